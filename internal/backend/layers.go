@@ -1,0 +1,100 @@
+package backend
+
+// Factor is one side of a MatMul: FP32 or BF16 with an optional Scale, or FP8
+// where Info.MultipliesFP8 allows it.
+type Factor struct {
+	Packed
+	// Transposed says that Codes holds the factor's transpose. Never for FP8.
+	Transposed bool
+}
+
+// Shape returns the factor's rows and its contracted length.
+func (f Factor) Shape() (outer, inner int) {
+	if f.Transposed {
+		return f.Codes.Cols, f.Codes.Rows
+	}
+	return f.Codes.Rows, f.Codes.Cols
+}
+
+// MatMul computes Out = A Bᵀ + Bias + Addend, of any shape, and rounds once. A
+// is M x K and B is N x K; both are FP32, both BF16 or both FP8.
+type MatMul struct {
+	A, B Factor
+	Out  Tensor // M x N, FP32 or BF16
+	// Bias, optional, is 1 x N in Out's format.
+	Bias Tensor
+	// Addend, optional, has Out's shape and format, and may be Out itself.
+	Addend           Tensor
+	FastAccumulation bool
+}
+
+// NormBackward differentiates Norm. With u = DZ * Gamma,
+//
+//	DX = rstd * (u - mean(u) - h * mean(u*h)) + Addend
+//
+// without mean(u) under RMS. DGamma sums DZ*h over rows, and DBeta sums DZ.
+type NormBackward struct {
+	Norm          Norm     // Beta is not read
+	X, DZ         Tensor   // in one format, with DX and Addend
+	DX, Addend    Tensor   // both optional
+	DGamma, DBeta Gradient // both optional
+}
+
+// Attention is causal self-attention, softmax(Q Kᵀ / sqrt(D)) V, for each of
+// Batch sequences of T tokens and each of Heads heads of width D.
+type Attention struct {
+	// QKV is Batch*T x 3*Heads*D: all heads' Q, then their K, then their V.
+	QKV Tensor
+	// Out is Batch*T x Heads*D, in QKV's format.
+	Out Tensor
+	// LogSumExp is FP32, Batch*Heads x T: the natural log of each softmax's denominator.
+	LogSumExp    Tensor
+	Batch, Heads int
+}
+
+// Shape returns T and D.
+func (a *Attention) Shape() (tokens, width int) { return a.QKV.Rows / a.Batch, a.Out.Cols / a.Heads }
+
+// AttentionBackward differentiates Forward, whose tensors it only reads.
+type AttentionBackward struct {
+	Forward    Attention
+	DOut, DQKV Tensor
+}
+
+// Embed computes Out[i] = Table[IDs[i]] + Positions[i % Period].
+type Embed struct {
+	IDs Tensor // Int32, one for each row of Out, all in range
+	// Table and the optional Positions, of at least Period rows, have Out's format.
+	Table, Positions Tensor
+	Period           int
+	Out              Tensor
+}
+
+// EmbedBackward differentiates Embed. Rows that no token touches get zero, or
+// stay as they are under Accumulate.
+type EmbedBackward struct {
+	IDs, DOut          Tensor
+	Period             int
+	DTable, DPositions Gradient // both optional
+}
+
+// CrossEntropy computes each row's loss, logsumexp(Logits[i]) - Logits[i][Targets[i]].
+type CrossEntropy struct {
+	Logits  Tensor
+	Targets Tensor // Int32, one for each row, all in range
+	Losses  Tensor // FP32, one for each row
+	// GradScale, unless zero, replaces Logits by (softmax - onehot) * GradScale.
+	GradScale float32
+}
+
+// Mean averages FP32 values into the one element of Out.
+type Mean struct{ In, Out Tensor }
+
+func (*MatMul) kernel()            {}
+func (*NormBackward) kernel()      {}
+func (*Attention) kernel()         {}
+func (*AttentionBackward) kernel() {}
+func (*Embed) kernel()             {}
+func (*EmbedBackward) kernel()     {}
+func (*CrossEntropy) kernel()      {}
+func (*Mean) kernel()              {}

@@ -1,0 +1,57 @@
+package backend
+
+import "github.com/octocoral-ml/octocoral/quant"
+
+// Estimate multiplies a weight gradient by fp4.Slope of each scaled weight,
+// which is the weight divided by the product of its two scales in Quantized.
+type Estimate struct {
+	Grad Tensor // FP32
+	// Weight, an Identity source, is what Quantized was cast from.
+	Weight    Source
+	Quantized Packed
+	Estimator quant.Estimator
+	Out       Gradient
+}
+
+// GradNorm measures the global norm of Scale times the gradients. It sets
+// Control.GradNorm; Control.GradFactor, which is Scale * min(1, Clip/(norm + 1e-6)),
+// or Scale if Clip is zero; and Control.NonFinite if the norm is not finite.
+type GradNorm struct {
+	Grads       []Packed // FP32, or E4M3 with one scale
+	Scale, Clip float32
+}
+
+// AdamTensor is one parameter of an AdamW step. Its state is FP32, or else has
+// one power-of-two scale, chosen anew from each step's amax.
+type AdamTensor struct {
+	// Weight is FP32, or FP16 by way of numeric.RoundToFP16Precision.
+	Weight Packed
+	Grad   Packed // FP32 or E4M3; only read
+	M      Packed // FP32 or E4M3
+	V      Packed // FP32 or FP16
+	// RateScale multiplies Control.Rate.
+	RateScale, Decay float32
+	// Stream picks the weight's random bits, with AdamW.Seed and Control.Draw.
+	Stream uint32
+	// The optional copies are those of a Cast of the new weight as it is stored.
+	// Their specs need no selection: no quantile scale and no clamping.
+	Dense      Tensor
+	Rows, Cols Target
+}
+
+// AdamW updates every tensor and writes its copies, unless Control.NonFinite is
+// set: then it changes nothing. With each operation rounded by itself,
+//
+//	g = Grad * GradFactor
+//	m = Beta1*m + (1-Beta1)*g
+//	v = Beta2*v + (1-Beta2)*(g*g)
+//	w = w*(1 - rate*Decay) - (rate*Correct1) * (m / (sqrt(v)*Correct2 + Epsilon))
+type AdamW struct {
+	Tensors               []AdamTensor
+	Beta1, Beta2, Epsilon float32
+	Seed                  uint64
+}
+
+func (*Estimate) kernel() {}
+func (*GradNorm) kernel() {}
+func (*AdamW) kernel()    {}

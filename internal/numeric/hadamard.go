@@ -1,0 +1,37 @@
+package numeric
+
+import "github.com/octocoral-ml/octocoral/quant"
+
+// HadamardRun is how many neighbours the transform mixes.
+const HadamardRun = 16
+
+// hadamardFlips has bit i set where NVFP4's fixed sign vector negates element i.
+const hadamardFlips = 0b1101_0111_1110_1000
+
+// Hadamard returns x with its rows padded by zeros to a multiple of 16 and each
+// run v of 16 replaced by BF16(v diag(z) H / 4), and the new row length.
+func Hadamard(x []float32, rows, cols int) (out []float32, padded int) {
+	padded = (cols + HadamardRun - 1) / HadamardRun * HadamardRun
+	out = make([]float32, rows*padded)
+	for row := range rows {
+		copy(out[row*padded:], x[row*cols:][:cols])
+	}
+	for start := 0; start < len(out); start += HadamardRun {
+		run := (*[HadamardRun]float32)(out[start:])
+		for i := range run {
+			run[i] = float32(run[i] * (0.25 - 0.5*float32(uint16(hadamardFlips)>>i&1)))
+		}
+		// The order of these sums is part of the definition: the GPU follows it.
+		for stride := 1; stride < HadamardRun; stride *= 2 {
+			for i := range run {
+				if i&stride == 0 {
+					run[i], run[i+stride] = run[i]+run[i+stride], run[i]-run[i+stride]
+				}
+			}
+		}
+		for i, value := range run {
+			run[i] = quant.BF16.Round(value)
+		}
+	}
+	return out, padded
+}

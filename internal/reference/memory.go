@@ -1,0 +1,53 @@
+package reference
+
+import (
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// Host memory cannot fail, so the helpers here drop the errors of backend.Memory.
+
+// load returns a copy of a tensor's values, or nil for an absent one.
+func load(t backend.Tensor) []float32 {
+	if !t.Present() {
+		return nil
+	}
+	values, _ := backend.ReadFloats(Engine{}, t)
+	return values
+}
+
+// store rounds values into a tensor, if it is present.
+func store[T float32 | float64](t backend.Tensor, values []T) {
+	if !t.Present() {
+		return
+	}
+	narrow := make([]float32, len(values))
+	for i, value := range values {
+		narrow[i] = float32(value)
+	}
+	_ = backend.WriteFloats(Engine{}, t, narrow)
+}
+
+// storeGradient overwrites or adds to a gradient, if it is present.
+func storeGradient(g backend.Gradient, values []float64) {
+	if g.Accumulate {
+		addTo(values, g.Tensor)
+	}
+	store(g.Tensor, values)
+}
+
+// addTo adds an optional tensor to sums, repeating it if it is shorter.
+func addTo(sums []float64, t backend.Tensor) {
+	if values := load(t); values != nil {
+		for i := range sums {
+			sums[i] += float64(values[i%len(values)])
+		}
+	}
+}
+
+func download(p backend.Packed) *quant.Tensor {
+	t, _ := p.Download(Engine{})
+	return t
+}
+
+func upload(p backend.Packed, t *quant.Tensor) { _ = p.Upload(Engine{}, t) }

@@ -1,0 +1,57 @@
+package reference
+
+import "github.com/octocoral-ml/octocoral/internal/backend"
+
+func embed(k *backend.Embed) {
+	cols := k.Out.Cols
+	table, positions, out := load(k.Table), load(k.Positions), make([]float64, k.Out.Len())
+	for i, id := range backend.Elements[int32](k.IDs) {
+		addScaled(out[i*cols:][:cols], 1, table[int(id)*cols:])
+		if positions != nil {
+			addScaled(out[i*cols:][:cols], 1, positions[i%k.Period*cols:])
+		}
+	}
+	store(k.Out, out)
+}
+
+func embedBackward(k *backend.EmbedBackward) {
+	cols := k.DOut.Cols
+	dOut, dTable, dPositions := load(k.DOut), make([]float64, k.DTable.Len()), make([]float64, k.DPositions.Len())
+	for i, id := range backend.Elements[int32](k.IDs) {
+		if k.DTable.Present() {
+			addScaled(dTable[int(id)*cols:][:cols], 1, dOut[i*cols:])
+		}
+		if k.DPositions.Present() {
+			addScaled(dPositions[i%k.Period*cols:][:cols], 1, dOut[i*cols:])
+		}
+	}
+	storeGradient(k.DTable, dTable)
+	storeGradient(k.DPositions, dPositions)
+}
+
+func crossEntropy(k *backend.CrossEntropy) {
+	cols := k.Logits.Cols
+	logits, losses := make([]float64, k.Logits.Len()), make([]float64, k.Logits.Rows)
+	addTo(logits, k.Logits)
+	for i, target := range backend.Elements[int32](k.Targets) {
+		row := logits[i*cols:][:cols]
+		wanted := row[target]
+		losses[i] = softmax(row) - wanted
+		row[target]--
+		for c := range row {
+			row[c] *= float64(k.GradScale)
+		}
+	}
+	store(k.Losses, losses)
+	if k.GradScale != 0 {
+		store(k.Logits, logits)
+	}
+}
+
+func mean(k *backend.Mean) {
+	var sum float64
+	for _, value := range backend.Elements[float32](k.In) {
+		sum += float64(value)
+	}
+	store(k.Out, []float64{sum / float64(k.In.Len())})
+}
