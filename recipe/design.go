@@ -1,0 +1,76 @@
+package recipe
+
+import "github.com/octocoral-ml/octocoral/quant"
+
+// role is one of a linear layer's three tensors.
+type role int
+
+const (
+	input role = iota
+	weight
+	gradient
+)
+
+var (
+	roleNames    = [...]string{input: "input", weight: "weight", gradient: "gradient"}
+	productNames = [...]string{"fprop", "dgrad", "wgrad"}
+)
+
+// design is a recipe as its authors state it: a spec for each tensor, not for
+// each operand. Keys edit a design, so the two uses of a tensor stay in step.
+type design struct {
+	// specs quantize each role, with the blocks' columns along the contracted axis.
+	specs [3]quant.Spec
+	// carriers, if set, hold the input and the weight, whose specs are then simulated.
+	carriers [2]quant.Spec
+	// fast is the accumulation of fprop, dgrad and wgrad.
+	fast      [3]bool
+	estimator quant.Estimator
+	// keepForward reuses the forward's X and W even though their blocks then run
+	// across the contracted axis.
+	keepForward bool
+	// hadamard rotates both operands of wgrad.
+	hadamard bool
+}
+
+func (d *design) recipe() quant.Recipe {
+	return quant.Recipe{
+		Forward:    quant.GEMM{A: d.first(input), B: d.first(weight), FastAccumulation: d.fast[0]},
+		InputGrad:  quant.GEMM{A: d.first(gradient), B: d.second(weight), FastAccumulation: d.fast[1]},
+		WeightGrad: quant.GEMM{A: d.second(gradient), B: d.second(input), FastAccumulation: d.fast[2]},
+		Estimator:  d.estimator,
+	}
+}
+
+// casts returns the specs that a tensor passes through, in order.
+func (d *design) casts(r role) []*quant.Spec {
+	if r != gradient && d.carriers[r] != (quant.Spec{}) {
+		return []*quant.Spec{&d.specs[r], &d.carriers[r]}
+	}
+	return []*quant.Spec{&d.specs[r]}
+}
+
+// first returns a tensor's operand in the first product that takes it.
+func (d *design) first(r role) quant.Operand {
+	if casts := d.casts(r); len(casts) == 2 {
+		return quant.Operand{Simulate: *casts[0], Spec: *casts[1]}
+	}
+	return quant.Operand{Spec: d.specs[r]}
+}
+
+// second returns its operand in the other product, which contracts its other axis.
+func (d *design) second(r role) quant.Operand {
+	spec := d.specs[r]
+	switch {
+	case d.keepForward && r != gradient:
+		return quant.Operand{Reuse: true}
+	case spec.Scale == quant.ScaleQuantile:
+		return quant.Operand{Spec: quant.Spec{Format: spec.Format}}
+	case d.hadamard && r != weight:
+		spec.Hadamard = true
+	case spec.Block.Rows == spec.Block.Cols:
+		return quant.Operand{Reuse: true}
+	}
+	spec.Outliers = quant.Outliers{}
+	return quant.Operand{Spec: spec}
+}

@@ -1,0 +1,180 @@
+package recipe
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// keys are applied in this order: each after those that decide whether it applies.
+var keys = slices.Concat(
+	formatKeys(),
+	tensorKeys("epsilon", amaxScaled, setEpsilon),
+	tensorKeys("pow2", amaxScaled, setPowerOfTwo),
+	tensorKeys("history", delayed, setHistory),
+	tensorKeys("margin", delayed, setMargin),
+	tensorKeys("algorithm", delayed, setAlgorithm),
+	tensorKeys("quantile", quantileScaled, setQuantile),
+	tensorKeys("granularity", vectorScaledFP4, setGranularity),
+	tensorKeys("ties", vectorScaledFP4, setTies),
+	accumulationKeys(),
+	[]key{
+		specKey("occ", fourBit, setClamp, input),
+		specKey("compensate", fourBit, setCompensate, input),
+		specKey("stochastic", fourBit, setStochastic, gradient),
+		{name: "hadamard", applies: fourBitGradients, set: setHadamard},
+		{name: "dge", applies: fourBitWeights, set: setEstimator},
+		{name: "k", applies: estimates, set: func(d *design, v string) error { return positive(&d.estimator.K, v) }},
+		{name: "cap", applies: estimates, set: func(d *design, v string) error { return positive(&d.estimator.Cap, v) }},
+	},
+)
+
+func scaled(_ *design, s quant.Spec) bool         { return s.Format.Bits() <= 8 }
+func fourBit(_ *design, s quant.Spec) bool        { return s.Format.Bits() == 4 }
+func delayed(_ *design, s quant.Spec) bool        { return s.History.Length > 0 }
+func quantileScaled(_ *design, s quant.Spec) bool { return s.Scale == quant.ScaleQuantile }
+
+func amaxScaled(d *design, s quant.Spec) bool {
+	return scaled(d, s) && (s.Scale == quant.ScaleExact || s.Scale == quant.ScalePowerOfTwo)
+}
+
+func vectorScaledFP4(d *design, s quant.Spec) bool { return fourBit(d, s) && amaxScaled(d, s) }
+
+func fourBitWeights(d *design) bool   { return fourBit(d, d.specs[weight]) }
+func fourBitGradients(d *design) bool { return fourBit(d, d.specs[gradient]) }
+func estimates(d *design) bool        { return d.estimator != quant.Estimator{} }
+
+// formatKeys leave the FP8 gradient of an FP4 recipe to gradient-format alone.
+func formatKeys() []key {
+	likeWeights := func(d *design, s quant.Spec) bool {
+		return scaled(d, s) && s.Format.Bits() == d.specs[weight].Format.Bits()
+	}
+	forms := tensorKeys("format", scaled, setFormat)
+	forms[0] = specKey("format", likeWeights, setFormat, input, weight, gradient)
+	return forms
+}
+
+func accumulationKeys() []key {
+	form := func(name string, from, to int) key {
+		return key{
+			name:    name,
+			narrow:  to-from == 1,
+			applies: func(d *design) bool { return d.first(weight).Spec.Format.Bits() == 8 },
+			set: func(d *design, value string) error {
+				fast, err := catalog[bool]{{"fast", true}, {"split", false}}.find("value", value)
+				for product := from; product < to; product++ {
+					d.fast[product] = fast
+				}
+				return err
+			},
+		}
+	}
+	forms := []key{form("accumulation", 0, len(productNames))}
+	for i, product := range productNames {
+		forms = append(forms, form(product+"-accumulation", i, i+1))
+	}
+	return forms
+}
+
+func setFormat(s *quant.Spec, _ role, value string) error {
+	formats := catalog[quant.Format]{{"e4m3", quant.E4M3}, {"e5m2", quant.E5M2}}
+	if s.Format.Bits() == 4 {
+		formats = catalog[quant.Format]{{"e2m1", quant.E2M1}, {"e1m2", quant.E1M2}}
+	}
+	err := choose(&s.Format, value, formats)
+	if s.Format == quant.E1M2 && s.Rounding == quant.RoundNearestUp {
+		s.Rounding = quant.RoundNearestEven // MS-AMP's own rule for E1M2
+	}
+	return err
+}
+
+func setEpsilon(s *quant.Spec, _ role, value string) error {
+	epsilon, err := strconv.ParseFloat(value, 32)
+	if err != nil {
+		return fmt.Errorf("%q is not a float32", value)
+	}
+	s.Epsilon = float32(epsilon)
+	return nil
+}
+
+func setPowerOfTwo(s *quant.Spec, _ role, value string) error {
+	return toggle(&s.Scale, value, quant.ScalePowerOfTwo, quant.ScaleExact)
+}
+
+func setHistory(s *quant.Spec, _ role, value string) error { return count(&s.History.Length, value, 1) }
+func setMargin(s *quant.Spec, _ role, value string) error  { return count(&s.History.Margin, value, 0) }
+
+func setAlgorithm(s *quant.Spec, _ role, value string) error {
+	return choose(&s.History.MostRecent, value, catalog[bool]{{"max", false}, {"most-recent", true}})
+}
+
+func setQuantile(s *quant.Spec, _ role, value string) error { return positive(&s.Quantile, value) }
+
+// granularities differ by role, as a channel is a column of X but a row of W.
+var granularities = [...]catalog[quant.Block]{
+	input:  {{"tensor", quant.Block{}}, {"vector", byRow}, {"token", byRow}, {"channel", byColumn}},
+	weight: {{"tensor", quant.Block{}}, {"vector", byRow}, {"channel", byRow}, {"input-channel", byColumn}},
+}
+
+func setGranularity(s *quant.Spec, r role, value string) (err error) {
+	s.Block, err = granularities[r].find(roleNames[r]+" granularity", value)
+	return err
+}
+
+func setTies(s *quant.Spec, _ role, value string) error {
+	return choose(&s.Rounding, value, catalog[quant.Rounding]{{"even", quant.RoundNearestEven}, {"up", quant.RoundNearestUp}})
+}
+
+func setClamp(s *quant.Spec, _ role, value string) error {
+	if value == "off" {
+		s.Outliers = quant.Outliers{}
+	} else if positive(&s.Outliers.Quantile, value) != nil {
+		return fmt.Errorf("%q is neither a quantile, such as 0.99, nor off", value)
+	}
+	return nil
+}
+
+func setCompensate(s *quant.Spec, _ role, value string) error {
+	return toggle(&s.Outliers.Compensate, value, true, false)
+}
+
+func setStochastic(s *quant.Spec, _ role, value string) error {
+	return toggle(&s.Rounding, value, quant.RoundStochastic, quant.RoundNearestEven)
+}
+
+func setHadamard(d *design, value string) error { return toggle(&d.hadamard, value, true, false) }
+
+func setEstimator(d *design, value string) error {
+	return toggle(&d.estimator, value, paperEstimator, quant.Estimator{})
+}
+
+func choose[T any](field *T, value string, choices catalog[T]) (err error) {
+	*field, err = choices.find("value", value)
+	return err
+}
+
+func toggle[T any](field *T, value string, on, off T) error {
+	return choose(field, value, catalog[T]{{"on", on}, {"off", off}})
+}
+
+// positive refuses zero, which in a spec would quietly turn the feature off.
+func positive[T float32 | float64](field *T, value string) error {
+	x, err := strconv.ParseFloat(value, 64)
+	if err != nil || !(x >= math.SmallestNonzeroFloat32 && x <= math.MaxFloat32) {
+		return fmt.Errorf("%q is not a positive, finite number", value)
+	}
+	*field = T(x)
+	return nil
+}
+
+func count(field *int, value string, least int) error {
+	n, err := strconv.Atoi(value)
+	if err != nil || n < least {
+		return fmt.Errorf("%q is not a whole number of at least %d", value, least)
+	}
+	*field = n
+	return nil
+}

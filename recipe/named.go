@@ -1,0 +1,86 @@
+package recipe
+
+import "github.com/octocoral-ml/octocoral/quant"
+
+var (
+	// fastForward is the usual accumulation of FP8 products: gradients need the split one.
+	fastForward = [3]bool{true, false, false}
+	// paperEstimator is the estimator of arXiv 2501.17116.
+	paperEstimator = quant.Estimator{K: 5, Cap: 3}
+)
+
+const (
+	outlierQuantile = 0.99
+	delayedHistory  = 1024
+	msampHistory    = 16
+)
+
+var designs = catalog[design]{
+	{"fp32", design{}},
+	{"bf16", design{specs: alike(quant.Spec{Format: quant.BF16})}},
+	{"fp8", design{specs: hybrid(quant.History{}), fast: fastForward}},
+	{"fp8-delayed", design{specs: hybrid(quant.History{Length: delayedHistory}), fast: fastForward}},
+	{"fp8-rowwise", design{specs: alike(e4m3Row), fast: fastForward}},
+	{"fp8-blockwise", design{specs: [3]quant.Spec{e4m3Strip, e4m3Tile, e4m3Strip}}},
+	{"mxfp8", design{specs: alike(mxfp8), fast: fastForward}},
+	{"fp8-quantile", design{specs: [3]quant.Spec{e4m3Quantile, e4m3Quantile, e5m2}, fast: fastForward}},
+	{"fp4", vectorFP4(paperEstimator)},
+	{"fp4-ste", vectorFP4(quant.Estimator{})},
+	{"fp4-msamp", msampFP4()},
+	{"nvfp4", blockFP4(nvfp4, nvfp4Tile)},
+	{"mxfp4", blockFP4(mxfp4, mxfp4)},
+}
+
+// Names returns the names that [Named] and [Parse] know.
+func Names() []string { return designs.names() }
+
+// Named returns the recipe of that name, in any letter case.
+func Named(name string) (quant.Recipe, error) {
+	d, err := designs.find("recipe", name)
+	if err != nil {
+		return quant.Recipe{}, err
+	}
+	return d.recipe(), nil
+}
+
+func alike(spec quant.Spec) [3]quant.Spec { return [3]quant.Spec{spec, spec, spec} }
+
+// hybrid is per-tensor FP8: precision for values, and range for gradients.
+func hybrid(history quant.History) [3]quant.Spec {
+	specs := alike(quant.Spec{Format: quant.E4M3, History: history})
+	specs[gradient].Format = quant.E5M2
+	return specs
+}
+
+// vectorFP4 scales X by token and W by output channel.
+func vectorFP4(estimator quant.Estimator) design {
+	d := design{specs: [3]quant.Spec{e2m1Row, e2m1Row, e5m2}, estimator: estimator, keepForward: true}
+	d.specs[input].Outliers = quant.Outliers{Quantile: outlierQuantile, Compensate: true}
+	return d
+}
+
+// msampFP4 rounds X and W to FP4, and then multiplies them as per-tensor FP8.
+func msampFP4() design {
+	window := quant.History{Length: msampHistory, WarmUp: true}
+	x := quant.Spec{Format: quant.E2M1, Scale: quant.ScalePowerOfTwo, Rounding: quant.RoundNearestUp}
+	w := x
+	x.Block, x.Outliers.Quantile = byRow, outlierQuantile
+	w.Block = byColumn
+	g := quant.Spec{Format: quant.E5M2, Scale: quant.ScalePowerOfTwo, History: window}
+	d := design{
+		specs:       [3]quant.Spec{x, w, g},
+		carriers:    [2]quant.Spec{e4m3PowerOfTwo, e4m3PowerOfTwo},
+		fast:        fastForward,
+		estimator:   paperEstimator,
+		keepForward: true,
+	}
+	d.carriers[input].History = window
+	return d
+}
+
+// blockFP4 makes all three products in FP4.
+func blockFP4(activations, weights quant.Spec) design {
+	d := design{specs: [3]quant.Spec{activations, weights, activations}, hadamard: true}
+	d.specs[gradient].Rounding = quant.RoundStochastic
+	return d
+}

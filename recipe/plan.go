@@ -1,0 +1,132 @@
+package recipe
+
+import (
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// Plan gives a recipe to each layer at each step of a run. It comes from
+// [Parse] and never changes; the zero Plan is FP32 throughout.
+type Plan struct {
+	text      string
+	optimizer string
+	base      quant.Recipe
+	layers    []layerRule
+	switches  []switchRule
+	seed      uint64
+}
+
+// layerRule is layer.PATTERN=NAME.
+type layerRule struct {
+	pattern string
+	recipe  quant.Recipe
+}
+
+// switchRule is NAME-from=X, where X is a share or a step: the other is zero.
+type switchRule struct {
+	share  float64
+	step   int
+	recipe quant.Recipe
+}
+
+func (s switchRule) start(steps int) int { return s.step + int(math.Round(s.share*float64(steps))) }
+
+// String returns the text that was parsed, in lower case and without spaces
+// around its parts.
+func (p Plan) String() string { return p.text }
+
+// Optimizer returns the optimizer's storage level, which is fp32, o1, o2 or o3,
+// or "" if the text gave none.
+func (p Plan) Optimizer() string { return p.optimizer }
+
+// WithSeed returns the plan with its stochastic rounding keyed by seed.
+func (p Plan) WithSeed(seed uint64) Plan {
+	p.seed = seed
+	return p
+}
+
+// For returns a layer's recipe at a step, counted from 0, of a run that has
+// that many steps. A switch that has begun overrides the layer patterns.
+func (p Plan) For(layer string, step, steps int) quant.Recipe {
+	r, switched := p.switchedTo(step, steps)
+	if !switched {
+		r = p.base
+		if i := p.match(layer); i >= 0 {
+			r = p.layers[i].recipe
+		}
+	}
+	for _, product := range []*quant.GEMM{&r.Forward, &r.InputGrad, &r.WeightGrad} {
+		for _, spec := range []*quant.Spec{&product.A.Spec, &product.B.Spec} {
+			if spec.Rounding == quant.RoundStochastic {
+				spec.Seed = p.seed
+			}
+		}
+	}
+	return r
+}
+
+// Switches returns, in order, the steps from 1 to steps-1 at which some layer's
+// recipe differs from its recipe at the step before.
+func (p Plan) Switches(steps int) []int {
+	var at []int
+	for _, s := range p.switches {
+		if step := s.start(steps); step > 0 && step < steps && p.changesAt(step, steps) {
+			at = append(at, step)
+		}
+	}
+	slices.Sort(at)
+	return slices.Compact(at)
+}
+
+// CheckLayers returns an error if a layer pattern decides the recipe of none of
+// a model's layers: it is misspelt, or earlier patterns take all that it matches.
+func (p Plan) CheckLayers(layers []string) error {
+	for i, rule := range p.layers {
+		switch {
+		case slices.ContainsFunc(layers, func(layer string) bool { return p.match(layer) == i }):
+		case slices.ContainsFunc(layers, rule.matches):
+			return fmt.Errorf("recipe %q: earlier patterns take every layer that %q matches: put it before them",
+				p.text, rule.pattern)
+		default:
+			const shown = 4
+			return fmt.Errorf("recipe %q: pattern %q matches no layer: layers have names such as %q",
+				p.text, rule.pattern, layers[:min(len(layers), shown)])
+		}
+	}
+	return nil
+}
+
+// match returns the index of the first rule that matches, or -1.
+func (p Plan) match(layer string) int {
+	return slices.IndexFunc(p.layers, func(rule layerRule) bool { return rule.matches(layer) })
+}
+
+func (r layerRule) matches(layer string) bool {
+	matched, err := path.Match(r.pattern, strings.ToLower(layer))
+	return matched && err == nil
+}
+
+// switchedTo returns the recipe of the switch that began last, if one has
+// begun. Of two that begin together, the one written later wins.
+func (p Plan) switchedTo(step, steps int) (r quant.Recipe, ok bool) {
+	latest := -1
+	for _, s := range p.switches {
+		if start := s.start(steps); start <= step && start >= latest {
+			r, latest = s.recipe, start
+		}
+	}
+	return r, latest >= 0
+}
+
+func (p Plan) changesAt(step, steps int) bool {
+	after, _ := p.switchedTo(step, steps)
+	if before, ok := p.switchedTo(step-1, steps); ok {
+		return before != after
+	}
+	return p.base != after || slices.ContainsFunc(p.layers, func(rule layerRule) bool { return rule.recipe != after })
+}
