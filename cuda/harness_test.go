@@ -1,0 +1,87 @@
+package cuda
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
+)
+
+// gpuEngine opens the first GPU for the length of a test, or skips the test.
+func gpuEngine(t testing.TB) backend.Engine {
+	t.Helper()
+	gate.Check(t, gate.GPU, errors.New("no GPU"))
+	return nil
+}
+
+var anyCompiler = sync.OnceValues(func() (*nvrtc.Compiler, error) { return nvrtc.Load(0) })
+
+// planKernels plans kernels, whose tensors need no places, for an architecture.
+func planKernels(t testing.TB, arch int, kernels []backend.Kernel) *plan {
+	t.Helper()
+	p := &plan{arch: arch, multiprocessors: 132, control: backend.NewControl()}
+	require.NoError(t, p.addAll(kernels))
+	p.place(backend.Alignment)
+	return p
+}
+
+// compileKernels plans and compiles kernels without a GPU, and checks the number
+// and sizes of each launch's arguments. It skips the test where NVRTC is missing;
+// VIRTUAL_ENV may name a Python environment that holds NVIDIA's wheel.
+func compileKernels(t testing.TB, arch int, kernels []backend.Kernel) {
+	t.Helper()
+	compilePlan(t, planKernels(t, arch, kernels))
+}
+
+func compilePlan(t testing.TB, p *plan) {
+	t.Helper()
+	compiler, err := anyCompiler()
+	if err != nil {
+		gate.Check(t, gate.NVRTC, fmt.Errorf("NVRTC: %w", err))
+	}
+	cubins, err := compileModules(compiler, p.arch, p.modules())
+	require.NoError(t, err)
+	for _, s := range p.steps {
+		if l := s.launch; l != nil {
+			sizes := map[int]int{}
+			for i, a := range l.args {
+				sizes[i] = a.size
+			}
+			require.Equal(t, parameterSizes(t, cubins[l.module()], l.variant), sizes, "bytes of each argument of %v", l.variant)
+		}
+	}
+}
+
+// parameterSizes reads an entry point's signature from its cubin. The section is
+// a list of records: a layout byte, a kind byte, and 16 bits of value or length.
+func parameterSizes(t testing.TB, cubin []byte, v variant) map[int]int {
+	t.Helper()
+	const withPayload, parameterInfo = 4, 0x17
+	file, err := elf.NewFile(bytes.NewReader(cubin))
+	require.NoError(t, err)
+	section := file.Section(".nv.info." + v.entry)
+	require.NotNil(t, section, "no entry point for %v", v)
+	records, err := section.Data()
+	require.NoError(t, err)
+	sizes := map[int]int{}
+	for len(records) > 0 {
+		length := 4
+		if records[0] == withPayload {
+			length += int(binary.LittleEndian.Uint16(records[2:]))
+		}
+		if records[1] == parameterInfo {
+			sizes[int(binary.LittleEndian.Uint16(records[8:]))] = int(binary.LittleEndian.Uint32(records[12:]) >> 18)
+		}
+		records = records[length:]
+	}
+	return sizes
+}

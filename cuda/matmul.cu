@@ -1,0 +1,1 @@
+// What cuBLASLt cannot do for a MatMul.

@@ -1,0 +1,95 @@
+package cuda
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
+)
+
+//go:embed *.cu*
+var sources embed.FS
+
+// headers are the .cuh files, which any kernel may include by name.
+var headers = sync.OnceValues(func() ([]nvrtc.File, error) {
+	names, err := fs.Glob(sources, "*.cuh")
+	files := make([]nvrtc.File, len(names))
+	for i := 0; i < len(names) && err == nil; i++ {
+		files[i], err = sourceFile(names[i])
+	}
+	return files, err
+})
+
+func sourceFile(name string) (nvrtc.File, error) {
+	text, err := sources.ReadFile(name)
+	return nvrtc.File{Name: name, Text: string(text)}, err
+}
+
+// module names a file and its defines, which are compiled as one.
+type module struct{ file, defines string }
+
+func (v variant) module() module {
+	return module{v.file, strings.Join(slices.Sorted(slices.Values(v.defines)), "\n")}
+}
+
+// unit returns what NVRTC compiles for m. Arithmetic is IEEE and never fused
+// unasked, so that kernels can match the CPU bit for bit.
+func (m module) unit(arch int) (nvrtc.Unit, error) {
+	target := fmt.Sprintf("--gpu-architecture=sm_%d", arch)
+	if arch == 90 {
+		target += "a" // for wgmma
+	}
+	options := []string{target, "--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"}
+	for define := range strings.Lines(m.defines) {
+		options = append(options, "-D"+strings.TrimSuffix(define, "\n"))
+	}
+	source, err := sourceFile(m.file)
+	if err != nil {
+		return nvrtc.Unit{}, err
+	}
+	included, err := headers()
+	return nvrtc.Unit{Source: source, Headers: included, Options: options}, err
+}
+
+// modules returns those that the plan launches, each once.
+func (p *plan) modules() []module {
+	var modules []module
+	seen := map[module]bool{}
+	for _, s := range p.steps {
+		if s.launch == nil {
+			continue
+		}
+		if m := s.launch.module(); !seen[m] {
+			seen[m] = true
+			modules = append(modules, m)
+		}
+	}
+	return modules
+}
+
+// compileModules returns each module's cubin, compiling them side by side.
+func compileModules(compiler *nvrtc.Compiler, arch int, modules []module) (map[module][]byte, error) {
+	images, errs := make([][]byte, len(modules)), make([]error, len(modules))
+	var group sync.WaitGroup
+	for i, m := range modules {
+		group.Go(func() {
+			var unit nvrtc.Unit
+			if unit, errs[i] = m.unit(arch); errs[i] == nil {
+				images[i], errs[i] = compiler.Compile(unit)
+			}
+		})
+	}
+	group.Wait()
+	cubins := make(map[module][]byte, len(modules))
+	for i, m := range modules {
+		if errs[i] != nil {
+			return nil, errs[i]
+		}
+		cubins[m] = images[i]
+	}
+	return cubins, nil
+}

@@ -1,0 +1,29 @@
+// Package gate decides whether a test that lacks a part of CUDA skips or fails.
+// It stands apart from gputest so that the tests inside package cuda can use it.
+package gate
+
+import (
+	"os"
+	"testing"
+)
+
+// The environment variables that, set to 1, turn a skip into a failure.
+const (
+	GPU   = "OCTOCORAL_REQUIRE_GPU"
+	NVRTC = "OCTOCORAL_REQUIRE_NVRTC"
+)
+
+// Required reports whether GPU or NVRTC is set.
+func Required(variable string) bool { return os.Getenv(variable) == "1" }
+
+// Check ends the test if err, the reason why a part is missing, is not nil.
+func Check(t testing.TB, variable string, err error) {
+	t.Helper()
+	switch {
+	case err == nil:
+	case Required(variable):
+		t.Fatalf("%s=1, but: %v", variable, err)
+	default:
+		t.Skip(err)
+	}
+}
