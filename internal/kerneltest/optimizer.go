@@ -1,0 +1,176 @@
+package kerneltest
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+func estimateCases() (cases []Case) {
+	paper := quant.Estimator{K: 5, Cap: 3}
+	samples := append(randomSamples(basicShapes...),
+		sample{"every BF16 to 6", shape{256, 256}, bf16UpTo(6)},
+		sample{"NaN", small, Normal(1).With(nan, 0.5)})
+	for i, c := range []struct {
+		scheme    string
+		format    quant.Format
+		estimator quant.Estimator
+	}{
+		{"e2m1-row", quant.FP32, paper}, {"e2m1-row", quant.FP16, paper}, {"ties-up", quant.BF16, paper},
+		{"e2m1", quant.FP32, quant.Estimator{K: 1, Cap: 2}}, {"e1m2", quant.FP32, quant.Estimator{K: 2.5, Cap: 40}},
+		{"nvfp4-16x16", quant.FP32, paper}, {"mxfp4", quant.FP32, paper},
+	} {
+		for j, x := range samples {
+			cases = append(cases, Case{fmt.Sprintf("Estimate/%s %v/%v", c.scheme, c.format, x), i == 0 && x.shape == ragged, func(s *Setup) {
+				target := s.Target("Quantized", scheme(c.scheme), x.rows, x.cols)
+				k := &backend.Estimate{
+					Grad: s.Input("Grad", quant.FP32, x.rows, x.cols, Normal(1)), Weight: identity(s, c.format, x.shape, x.data),
+					Quantized: target.Packed, Estimator: c.estimator, Out: s.Gradient("Out", x.rows, x.cols, (i+j)%2 == 1),
+				}
+				s.Given(&backend.Cast{Source: k.Weight, Rows: target})
+				// The slope may be the next BF16 value.
+				bound := sumBound(k.Out, func([]float64) {})
+				bound.Relative, bound.Absolute = 0x1p-7, 0x1p-7
+				s.Run(k).Within(k.Out.Tensor, bound)
+			}})
+		}
+	}
+	return cases
+}
+
+// stored returns the spec of optimizer state in a format.
+func stored(format quant.Format) quant.Spec {
+	if format == quant.FP32 {
+		return quant.Spec{}
+	}
+	return quant.Spec{Format: format, Scale: powerOfTwo}
+}
+
+func gradNormCases() (cases []Case) {
+	mixed := []quant.Format{quant.FP32, quant.E4M3}
+	for _, c := range []struct {
+		name        string
+		formats     []quant.Format
+		count       int
+		data        Data
+		scale, clip float32
+	}{
+		{"one value", mixed[:1], 1, Normal(1), 1, 0},
+		{"clipped", mixed[:1], 4, Varied(1), 1, 1},
+		{"below the clip", mixed[1:], 4, Normal(1e-4), 0.25, 1},
+		{"mixed", mixed, 7, Varied(1), 0.5, 2},
+		{"many", mixed[:1], 41, Normal(1), 1, 1},
+		{"zeros", mixed, 2, Cycle(0), 1, 1},
+		{"NaN", mixed[:1], 3, Normal(1).With(nan, 1), 1, 0},
+		{"NaN code", mixed[1:], 3, Normal(1).With(nan, 0.5), 1, 0},
+		{"Inf", mixed[:1], 3, Normal(1).With(inf, 0), 1, 0},
+		{"overflow", mixed[:1], 3, Normal(1e20), 1, 0},
+	} {
+		cases = append(cases, Case{"GradNorm/" + c.name, c.name == "mixed", func(s *Setup) {
+			k := &backend.GradNorm{Scale: c.scale, Clip: c.clip}
+			for i := range c.count {
+				size := basicShapes[i%len(basicShapes)]
+				k.Grads = append(k.Grads, s.Quantized(fmt.Sprint("Grad", i), stored(c.formats[i%len(c.formats)]), size.rows, size.cols, c.data))
+			}
+			s.Run(k).Within(s.control, Bound{Relative: 0x1p-18})
+		}})
+	}
+	return cases
+}
+
+// level is the storage of an optimizer's state.
+type level struct{ weight, grad, m, v quant.Format }
+
+var (
+	fullLevel   = level{}
+	middleLevel = level{weight: quant.FP16, grad: quant.E4M3}
+	lowLevel    = level{quant.FP16, quant.E4M3, quant.E4M3, quant.FP16}
+)
+
+// parameter is one kind of AdamTensor.
+type parameter struct {
+	name string
+	level
+	dense  bool // it has a BF16 copy
+	copies outputs
+}
+
+var parameters = []parameter{
+	{"fp32", fullLevel, false, outputs{}},
+	{"fp32 bf16", fullLevel, true, outputs{}},
+	{"fp32 e4m3", fullLevel, false, outputs{"e4m3", "e4m3"}},
+	{"fp32 bf16 delayed", fullLevel, true, outputs{"delayed", "delayed"}},
+	{"fp32 row", fullLevel, false, outputs{"row", "row"}},
+	{"fp32 128x128", fullLevel, false, outputs{"128x128", "128x128"}},
+	{"fp32 e2m1-row", fullLevel, false, outputs{rows: "e2m1-row"}},
+	{"fp32 nvfp4", fullLevel, false, outputs{"nvfp4-16x16", "nvfp4-16x16"}},
+	{"o1 bf16", middleLevel, true, outputs{}},
+	{"o1 mx-up", middleLevel, false, outputs{"mx-up", "mx-up"}},
+	{"o2", lowLevel, false, outputs{}},
+	{"o2 e4m3", lowLevel, false, outputs{"e4m3", "e4m3"}},
+	{"o2 bf16 ties-up", lowLevel, true, outputs{rows: "ties-up"}},
+}
+
+// declare makes tensor number i of a kernel. Every third has moments of zero.
+func (p parameter) declare(s *Setup, i int, size shape) backend.AdamTensor {
+	prefix := fmt.Sprint("Tensor", i, ".")
+	state := func(name string, format quant.Format, data Data) backend.Packed {
+		return s.Quantized(prefix+name, stored(format), size.rows, size.cols, data)
+	}
+	moment := Normal(0.01 * float64((i+1)%3))
+	t := backend.AdamTensor{
+		Weight: state("Weight", p.weight, Varied(0.02)), Grad: state("Grad", p.grad, Varied(0.01).With(0, 0.5)),
+		M: state("M", p.m, moment), V: state("V", p.v, moment.Map(func(x float32) float32 { return x * x })),
+		RateScale: 1 + float32(i%2)/2, Decay: 0.1 * float32((i+1)%4), Stream: uint32(100 + i),
+	}
+	if p.dense {
+		t.Dense = s.Output(prefix+"Dense", quant.BF16, size.rows, size.cols)
+	}
+	t.Rows, t.Cols = p.copies.targets(s, prefix, size)
+	return t
+}
+
+// adamControl is the Control of a step, counted from 1.
+func adamControl(k *backend.AdamW, step int) backend.Control {
+	return backend.Control{
+		Draw: uint32(step), Rate: 3e-3, GradFactor: 0.7,
+		Correct1: float32(1 / (1 - math.Pow(float64(k.Beta1), float64(step)))),
+		Correct2: float32(1 / math.Sqrt(1-math.Pow(float64(k.Beta2), float64(step)))),
+	}
+}
+
+func newAdamW() *backend.AdamW {
+	return &backend.AdamW{Beta1: 0.9, Beta2: 0.95, Epsilon: 1e-8, Seed: seed}
+}
+
+// adamCase takes a step, skips one and takes another, with a tensor of each kind in each shape.
+func adamCase(name string, short bool, kinds []parameter, shapes ...shape) Case {
+	return Case{"AdamW/" + name, short, func(s *Setup) {
+		k := newAdamW()
+		for _, size := range shapes {
+			for _, p := range kinds {
+				k.Tensors = append(k.Tensors, p.declare(s, len(k.Tensors), size))
+			}
+		}
+		for step := 1; step <= 3; step++ {
+			control := adamControl(k, step)
+			if step == 2 {
+				control.NonFinite = 1
+			}
+			s.SetControl(control)
+			s.Run(k)
+		}
+	}}
+}
+
+func adamCases() (cases []Case) {
+	for i, p := range parameters {
+		kind := parameters[i : i+1]
+		cases = append(cases,
+			adamCase(p.name+"/ragged", p.copies.rows == "e4m3", kind, ragged, shape{1, 1}, small),
+			adamCase(p.name+"/aligned", false, kind, shape{128, 256}, shape{1, 128}))
+	}
+	return append(cases, adamCase("mixed", false, parameters, small, shape{32, 128}, shape{1, 131}))
+}

@@ -1,0 +1,133 @@
+package kerneltest
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// fusion is a computed source, with the outputs that are cast from it.
+type fusion struct {
+	name          string
+	op            backend.SourceOp
+	input, result quant.Format
+	norm          backend.Norm // its settings alone
+	outputs       outputs
+	sums          bool // ColumnSums rides along
+	dense         bool // a further cast asks for Dense too
+}
+
+var fusions = []fusion{
+	{name: "add", op: backend.Add, input: quant.BF16, result: quant.BF16, outputs: outputs{"e5m2", "e5m2"}, sums: true, dense: true},
+	{name: "gelu", op: backend.GELU, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
+	{name: "gelu", op: backend.GELU, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
+	{name: "gelu", op: backend.GELU, input: quant.FP32, result: quant.FP32, outputs: outputs{"1x128", "1x128"}},
+	{name: "gelu-grad", op: backend.GELUGrad, input: quant.BF16, result: quant.BF16, outputs: outputs{"e5m2", "e5m2"}, sums: true},
+	{name: "gelu-grad", op: backend.GELUGrad, input: quant.BF16, result: quant.BF16, outputs: outputs{"nvfp4-stochastic", "nvfp4-random"}},
+	{name: "gelu-grad", op: backend.GELUGrad, input: quant.FP32, result: quant.FP32, sums: true, dense: true},
+	{name: "norm", op: backend.Normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
+	{name: "norm", op: backend.Normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
+	{name: "norm", op: backend.Normalize, input: quant.BF16, result: quant.FP32, outputs: outputs{"delayed", "delayed"}},
+	{name: "norm-centred", op: backend.Normalize, input: quant.FP32, result: quant.FP32, norm: backend.Norm{ZeroCentered: true}, outputs: outputs{"row", "row"}},
+	{name: "rms", op: backend.Normalize, input: quant.BF16, result: quant.BF16, norm: backend.Norm{RMS: true}, outputs: outputs{"mx-up", "mx-up"}},
+}
+
+func sourceCases() (cases []Case) {
+	for _, f := range fusions {
+		name := fmt.Sprintf("Cast/%s %v to %v %v", f.name, f.input, f.result, f.outputs)
+		for i, size := range append([]shape{{3, 5003}, {40, 768}}, basicShapes...) {
+			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, size), f.dense && size == ragged, func(s *Setup) {
+				data := Normal(2).With(40, 0.3).With(-90, 0.6)
+				if f.op == backend.Normalize {
+					// A mean far from zero defeats a variance taken in one pass.
+					data = Normal(1).plus([]float32{0.5, 50}[i%2])
+				}
+				f.build(s, size, data)
+			}})
+		}
+		if f.outputs.rows != "" {
+			cases = append(cases, Case{name + "/NaN", false, func(s *Setup) { f.build(s, small, Normal(1).With(nan, 0.5)) }})
+		}
+	}
+	return cases
+}
+
+// build bounds the engine's Dense, and then wants the other outputs to be exactly
+// those of that Dense.
+func (f fusion) build(s *Setup, size shape, data Data) {
+	source := identity(s, f.input, size, data)
+	source.Op, source.Format = f.op, f.result
+	switch f.op {
+	case backend.Add, backend.GELUGrad:
+		source.Y = s.Input("Y", f.input, size.rows, size.cols, Normal(1))
+	case backend.Normalize:
+		source.Norm = declareNorm(s, f.norm, size)
+	default:
+	}
+	statsBound := Bound{Relative: 0x1p-17, Absolute: 0x1p-19}
+	dense := s.Output("Dense", f.result, size.rows, size.cols)
+	stage := s.Run(&backend.Cast{Source: source, Dense: dense}).Within(source.Norm.Stats, statsBound)
+	if f.op != backend.Add {
+		stage.Within(dense, sourceBound(source))
+	}
+	for _, withDense := range []bool{false, true} {
+		if withDense && !f.dense {
+			break
+		}
+		k := backend.Cast{Source: source}
+		k.Rows, k.Cols = f.outputs.targets(s, "", size)
+		if f.op == backend.Normalize {
+			k.Source.Norm.Stats = s.Output("Stats", quant.FP32, size.rows, 2)
+		}
+		if f.sums {
+			k.ColumnSums = s.Gradient("ColumnSums", 1, size.cols, withDense)
+		}
+		if withDense {
+			k.Dense = s.Output("Dense", f.result, size.rows, size.cols)
+		}
+		ofDense := k
+		ofDense.Source = backend.Read(dense)
+		s.Run(&k).Like(&backend.Cast{Source: k.Source}, &ofDense).
+			Within(k.Source.Norm.Stats, statsBound).Within(k.ColumnSums.Tensor, columnSumBound(k.ColumnSums, dense))
+	}
+}
+
+// declareNorm gives tensors to a norm's settings.
+func declareNorm(s *Setup, norm backend.Norm, size shape) backend.Norm {
+	gamma := Normal(0.2)
+	if !norm.ZeroCentered {
+		gamma = gamma.plus(1)
+	}
+	norm.Epsilon = 1e-5
+	norm.Gamma = s.Input("Gamma", quant.FP32, 1, size.cols, gamma)
+	if !norm.RMS {
+		norm.Beta = s.Input("Beta", quant.FP32, 1, size.cols, Normal(0.5))
+	}
+	norm.Stats = s.Output("Stats", quant.FP32, size.rows, 2)
+	return norm
+}
+
+// sourceBound carries the error of a tanh, or of a mean, through the source's formula.
+func sourceBound(source backend.Source) Bound {
+	unit := 0x1p-20
+	if source.Op != backend.Normalize && source.Format == quant.BF16 {
+		unit = 0x1p-11 // a GPU's tanh.approx
+	}
+	return Bound{Relative: 0x1p-19, Absolute: unit, Magnitudes: func() []float64 {
+		magnitudes, y := addMagnitudes(make([]float64, source.X.Len()), source.X), Values(source.Y)
+		for i, x := range magnitudes {
+			switch source.Op {
+			case backend.GELUGrad:
+				// tanh is exactly 1 in FP32 long before x is 10.
+				x = min(x, 10)
+				magnitudes[i] = math.Abs(float64(y[i])) * (1 + 0.8*x*(1+0.135*x*x))
+			case backend.Normalize:
+				magnitudes[i] = 8 + x
+			default:
+			}
+		}
+		return magnitudes
+	}}
+}
