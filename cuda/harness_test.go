@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
-	"fmt"
-	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
+	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
 )
@@ -19,16 +17,21 @@ import (
 // gpuEngine opens the first GPU for the length of a test, or skips the test.
 func gpuEngine(t testing.TB) backend.Engine {
 	t.Helper()
-	gate.Check(t, gate.GPU, errors.New("no GPU"))
-	return nil
+	e, err := installed.open(0)
+	gate.Check(t, gate.GPU, err)
+	t.Cleanup(func() { assert.NoError(t, e.Close()) })
+	return e
 }
 
-var anyCompiler = sync.OnceValues(func() (*nvrtc.Compiler, error) { return nvrtc.Load(0) })
+// infoOf returns what an engine on that architecture can do, with a recent cuBLASLt.
+func infoOf(arch int) backend.Info {
+	return gpu{hardware: hardware{capability: arch}, blas: &cublaslt.Library{Version: cublaslt.Scaled}}.Info()
+}
 
 // planKernels plans kernels, whose tensors need no places, for an architecture.
 func planKernels(t testing.TB, arch int, kernels []backend.Kernel) *plan {
 	t.Helper()
-	p := &plan{arch: arch, multiprocessors: 132, control: backend.NewControl()}
+	p := &plan{arch: arch, multiprocessors: 132, control: backend.NewControl(), info: infoOf(arch)}
 	require.NoError(t, p.addAll(kernels))
 	p.place(backend.Alignment)
 	return p
@@ -44,10 +47,8 @@ func compileKernels(t testing.TB, arch int, kernels []backend.Kernel) {
 
 func compilePlan(t testing.TB, p *plan) {
 	t.Helper()
-	compiler, err := anyCompiler()
-	if err != nil {
-		gate.Check(t, gate.NVRTC, fmt.Errorf("NVRTC: %w", err))
-	}
+	compiler, err := installed.compiler()
+	gate.Check(t, gate.NVRTC, err)
 	cubins, err := compileModules(compiler, p.arch, p.modules())
 	require.NoError(t, err)
 	for _, s := range p.steps {

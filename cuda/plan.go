@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -125,6 +126,9 @@ type plan struct {
 	arch            int // 80, 89, 90
 	multiprocessors int
 	control         backend.Tensor
+	info            backend.Info
+	// supported, if set, asks cuBLASLt whether it has an algorithm.
+	supported func(cublaslt.Problem) bool
 
 	steps                         []step
 	kernels                       int // how many have been planned

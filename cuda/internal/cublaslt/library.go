@@ -1,0 +1,86 @@
+// Package cublaslt multiplies row-major matrices with NVIDIA's cuBLASLt.
+package cublaslt
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
+)
+
+// Version is cuBLASLt's: 10000*major + 100*minor + patch.
+type Version int
+
+const (
+	// Oldest is the first version that multiplies FP8 on both Ada and Hopper.
+	Oldest Version = 12_01_03
+	// Scaled is the first that takes FP8 scaled by row or by block on Hopper.
+	Scaled Version = 12_09_00
+)
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d.%d", v/10000, v/100%100, v%100) }
+
+// Status is a cublasStatus_t.
+type Status int32
+
+// Calls are the library's functions. Handles are uintptrs.
+type Calls struct {
+	GetVersion func() int                   `c:"cublasLtGetVersion"`
+	StatusName func(s Status) string        `c:"cublasLtGetStatusName"`
+	Create     func(handle *uintptr) Status `c:"cublasLtCreate"`
+	Destroy    func(handle uintptr) Status  `c:"cublasLtDestroy"`
+
+	CreateOperation  func(operation *uintptr, computeType, scaleType int32) Status `c:"cublasLtMatmulDescCreate"`
+	SetOperation     setter                                                        `c:"cublasLtMatmulDescSetAttribute"`
+	DestroyOperation func(operation uintptr) Status                                `c:"cublasLtMatmulDescDestroy"`
+
+	CreateLayout  func(layout *uintptr, dataType int32, rows, cols, stride int) Status `c:"cublasLtMatrixLayoutCreate"`
+	DestroyLayout func(layout uintptr) Status                                          `c:"cublasLtMatrixLayoutDestroy"`
+
+	CreatePreference  func(preference *uintptr) Status `c:"cublasLtMatmulPreferenceCreate"`
+	SetPreference     setter                           `c:"cublasLtMatmulPreferenceSetAttribute"`
+	DestroyPreference func(preference uintptr) Status  `c:"cublasLtMatmulPreferenceDestroy"`
+
+	Heuristic func(handle, operation, a, b, c, d, preference uintptr, wanted int32, results unsafe.Pointer, found *int32) Status `c:"cublasLtMatmulAlgoGetHeuristic"`
+	Matmul    uintptr                                                                                                            `c:"cublasLtMatmul"`
+}
+
+type setter = func(descriptor uintptr, attribute int32, value unsafe.Pointer, size uintptr) Status
+
+// Library is a loaded cuBLASLt.
+type Library struct {
+	Calls
+	Version Version
+	Path    string
+}
+
+// Load finds a cuBLASLt that a driver of the given major CUDA version can run.
+// Zero stands for any driver.
+func Load(driverMajor int) (*Library, error) {
+	l := new(Library)
+	err := dylib.Find(dylib.Versioned("libcublasLt", driverMajor), dylib.ToolkitFolders(), func(library *dylib.Library) error {
+		if err := library.Bind(&l.Calls); err != nil {
+			return err
+		}
+		l.Version, l.Path = Version(l.GetVersion()), library.Path
+		return l.checkVersion()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Library) checkVersion() error {
+	if l.Version < Oldest {
+		return fmt.Errorf("%s is version %v, older than %v", l.Path, l.Version, Oldest)
+	}
+	return nil
+}
+
+func (l *Library) check(s Status, doing string) error {
+	if s == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: %s", doing, l.StatusName(s))
+}

@@ -1,0 +1,92 @@
+package cuda
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
+)
+
+// loadedModule is a module in an engine's context, where it stays until Close.
+type loadedModule struct {
+	handle    uintptr
+	functions map[string]*loadedFunction
+}
+
+type loadedFunction struct {
+	handle uintptr
+	shared int // the most dynamic shared memory that it has been allowed
+}
+
+// loadModules compiles and loads those of modules that the engine lacks. Others
+// may use the engine during the compilation.
+func (e *engine) loadModules(modules []module) error {
+	e.mutex.Lock()
+	missing := slices.DeleteFunc(modules, func(m module) bool { return e.modules[m] != nil })
+	e.mutex.Unlock()
+	if len(missing) == 0 {
+		return nil
+	}
+	cubins, err := compileModules(e.compiler, e.capability, missing)
+	if err != nil {
+		return err
+	}
+	return e.do(func() error {
+		contextWide.Lock()
+		defer contextWide.Unlock()
+		for _, m := range missing {
+			if e.modules[m] != nil {
+				continue
+			}
+			loaded := &loadedModule{functions: map[string]*loadedFunction{}}
+			if err := e.driver.Check(e.driver.LoadModule(&loaded.handle, cubins[m]), "loading "+m.file); err != nil {
+				return err
+			}
+			e.modules[m] = loaded
+		}
+		return nil
+	})
+}
+
+// function returns a variant of a loaded module, allowed that much dynamic shared memory.
+func (e *engine) function(v variant, shared int) (uintptr, error) {
+	m := e.modules[v.module()]
+	f := m.functions[v.entry]
+	if f != nil && shared <= f.shared {
+		return f.handle, nil
+	}
+	contextWide.Lock() // the driver loads a function's code when it is first asked for
+	defer contextWide.Unlock()
+	if f == nil {
+		f = new(loadedFunction)
+		if err := e.driver.Check(e.driver.Function(&f.handle, m.handle, v.entry), "finding "+v.entry+" in "+v.file); err != nil {
+			return 0, err
+		}
+		m.functions[v.entry] = f
+	}
+	if shared > f.shared {
+		result := e.driver.SetFunctionAttribute(f.handle, driver.MaxDynamicShared, int32(shared))
+		if err := e.driver.Check(result, fmt.Sprintf("giving %s %d bytes of shared memory", v.entry, shared)); err != nil {
+			return 0, err
+		}
+		f.shared = shared
+	}
+	return f.handle, nil
+}
+
+// bind returns a function that starts l on a stream.
+func (e *engine) bind(l *launch) (func(stream uintptr) error, error) {
+	function, err := e.function(l.variant, l.shared)
+	if err != nil {
+		return nil, err
+	}
+	call := &driver.Launch{Function: function, Grid: l.grid.sides(), Block: l.block.sides(), Shared: l.shared}
+	slots := make([]uint64, len(l.args))
+	for i, a := range l.args {
+		slots[i] = a.slot()
+		call.Arguments = append(call.Arguments, unsafe.Pointer(&slots[i]))
+	}
+	doing := "launching " + l.entry
+	return func(stream uintptr) error { return e.driver.Check(e.driver.Launch(call, stream), doing) }, nil
+}

@@ -1,0 +1,162 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+// program is a plan whose memory and code are on the device.
+type program struct {
+	engine *engine
+	// memory is the program's own allocation, whose first zeroed bytes each run clears.
+	memory       uintptr
+	size, zeroed int
+	// kernels holds, for each backend kernel, the calls that start it on a stream.
+	kernels  [][]func(stream uintptr) error
+	products []*cublaslt.Product
+	graph    uintptr // 0 unless captured
+}
+
+var errProgramClosed = errors.New("the program is closed")
+
+// Compile plans kernels, compiles and loads their code, and captures them if asked.
+func (e *engine) Compile(kernels []backend.Kernel, options backend.Options) (backend.Program, error) {
+	if !options.Control.Present() || !placed(options.Control) {
+		return nil, fmt.Errorf("the control block: %w", errNoPlace)
+	}
+	for i, k := range kernels {
+		all := true
+		if backend.Visit(k, func(t *backend.Tensor) { all = all && placed(*t) }); !all {
+			return nil, fmt.Errorf("kernel %d (%T): %w", i, k, errNoPlace)
+		}
+	}
+	p := e.newPlan(options.Control)
+	if err := p.addAll(kernels); err != nil {
+		return nil, err
+	}
+	return e.link(p, options.Capture)
+}
+
+func (e *engine) newPlan(control backend.Tensor) *plan {
+	supported := func(problem cublaslt.Problem) (ok bool) {
+		return e.do(func() error {
+			ok = e.products.Supports(problem)
+			return nil
+		}) == nil && ok
+	}
+	return &plan{arch: e.arch(), multiprocessors: e.multiprocessors, control: control, info: e.Info(), supported: supported}
+}
+
+// link makes a program of a finished plan.
+func (e *engine) link(p *plan, capture bool) (backend.Program, error) {
+	if err := e.loadModules(p.modules()); err != nil {
+		return nil, err
+	}
+	linked := &program{engine: e, zeroed: p.zeros.size, kernels: make([][]func(uintptr) error, p.kernels)}
+	err := e.do(func() error {
+		e.programs[linked] = true
+		err := linked.prepare(p)
+		if err == nil && capture {
+			linked.graph, err = e.capture(linked.enqueue)
+		}
+		if err != nil {
+			return cmp.Or(err, linked.release())
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return linked, nil
+}
+
+func (p *program) prepare(from *plan) (err error) {
+	e := p.engine
+	if from.size() > 0 {
+		if p.memory, err = e.allocate(from.size()); err != nil {
+			return err
+		}
+		p.size = from.size()
+		e.workspace.Add(int64(p.size))
+	}
+	if err := e.upload(p.memory+uintptr(p.zeroed), from.place(p.memory)); err != nil {
+		return err
+	}
+	for _, s := range from.steps {
+		start, err := p.bind(s)
+		if err != nil {
+			return fmt.Errorf("kernel %d: %w", s.kernel, err)
+		}
+		p.kernels[s.kernel] = append(p.kernels[s.kernel], start)
+	}
+	return nil
+}
+
+func (p *program) bind(s step) (func(stream uintptr) error, error) {
+	if s.launch != nil {
+		return p.engine.bind(s.launch)
+	}
+	prepared, err := p.engine.products.Prepare(s.product.Problem, s.product.addresses())
+	if err != nil {
+		return nil, err
+	}
+	p.products = append(p.products, prepared)
+	return prepared.Run, nil
+}
+
+// enqueue starts one run on a stream.
+func (p *program) enqueue(stream uintptr) error {
+	err := p.engine.clear(p.memory, p.zeroed, stream)
+	for i := 0; i < len(p.kernels) && err == nil; i++ {
+		err = p.enqueueKernel(i, stream)
+	}
+	return err
+}
+
+func (p *program) enqueueKernel(index int, stream uintptr) error {
+	for _, start := range p.kernels[index] {
+		if err := start(stream); err != nil {
+			return fmt.Errorf("kernel %d: %w", index, err)
+		}
+	}
+	return nil
+}
+
+// do is the engine's do, for as long as the program is open.
+func (p *program) do(f func() error) error {
+	return p.engine.do(func() error {
+		if !p.engine.programs[p] {
+			return errProgramClosed
+		}
+		return f()
+	})
+}
+
+// Run starts the kernels and does not wait for them.
+func (p *program) Run() error {
+	return p.do(func() error {
+		if p.graph != 0 {
+			return p.engine.replay(p.graph)
+		}
+		return p.enqueue(p.engine.stream)
+	})
+}
+
+// Close releases the program, once its runs have ended.
+func (p *program) Close() {
+	_ = p.do(p.release) // it is gone already, or the next Read reports the device's fault
+}
+
+func (p *program) release() error {
+	e := p.engine
+	delete(e.programs, p)
+	e.workspace.Add(-int64(p.size))
+	for _, prepared := range p.products {
+		prepared.Close()
+	}
+	return cmp.Or(e.destroyGraph(p.graph), e.free(p.memory))
+}
