@@ -1,7 +1,5 @@
 package numeric
 
-import "github.com/octocoral-ml/octocoral/quant"
-
 // HadamardRun is how many neighbours the transform mixes.
 const HadamardRun = 16
 
@@ -9,7 +7,8 @@ const HadamardRun = 16
 const hadamardFlips = 0b1101_0111_1110_1000
 
 // Hadamard returns x with its rows padded by zeros to a multiple of 16 and each
-// run v of 16 replaced by BF16(v diag(z) H / 4), and the new row length.
+// run v of 16 replaced by BF16(v diag(z) H / 4), and the new row length. A
+// result beyond BF16's range saturates.
 func Hadamard(x []float32, rows, cols int) (out []float32, padded int) {
 	padded = (cols + HadamardRun - 1) / HadamardRun * HadamardRun
 	out = make([]float32, rows*padded)
@@ -18,8 +17,9 @@ func Hadamard(x []float32, rows, cols int) (out []float32, padded int) {
 	}
 	for start := 0; start < len(out); start += HadamardRun {
 		run := (*[HadamardRun]float32)(out[start:])
+		// Dividing by 16 first, and multiplying by 4 last, keeps every sum finite.
 		for i := range run {
-			run[i] = float32(run[i] * (0.25 - 0.5*float32(uint16(hadamardFlips)>>i&1)))
+			run[i] = float32(run[i] * (0.0625 - 0.125*float32(uint16(hadamardFlips)>>i&1)))
 		}
 		// The order of these sums is part of the definition: the GPU follows it.
 		for stride := 1; stride < HadamardRun; stride *= 2 {
@@ -30,7 +30,7 @@ func Hadamard(x []float32, rows, cols int) (out []float32, padded int) {
 			}
 		}
 		for i, value := range run {
-			run[i] = quant.BF16.Round(value)
+			run[i] = SaturateBF16(4 * value)
 		}
 	}
 	return out, padded
