@@ -1,0 +1,69 @@
+package recipe_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/quant"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+var layers = []string{"h.0.attn.c_attn", "h.0.mlp.c_fc", "h.1.attn.c_attn", "h.1.MLP.c_fc"}
+
+func TestFirstMatchingPatternWins(t *testing.T) {
+	plan := parse(t, "fp4:dge=off:layer.h.0.*=bf16:layer.*.mlp.*=fp8:fp32-from=8")
+	require.NoError(t, plan.CheckLayers(layers))
+	for i, want := range []string{"bf16", "bf16", "fp4-ste", "fp8"} {
+		assert.Equal(t, named(t, want), plan.For(layers[i], 7, 10), layers[i])
+		assert.Equal(t, named(t, "fp32"), plan.For(layers[i], 8, 10), layers[i])
+	}
+}
+
+func TestCheckLayersRefusesAnIdlePattern(t *testing.T) {
+	require.ErrorContains(t, parse(t, "fp8:layer.h.9.*=bf16").CheckLayers(layers), `pattern "h.9.*" matches no layer`)
+	require.ErrorContains(t, parse(t, "fp8:layer.h.*=fp4:layer.h.0.*=bf16").CheckLayers(layers), `every layer that "h.0.*" matches`)
+}
+
+func TestSwitchesAreWhereForChanges(t *testing.T) {
+	const steps = 100
+	for text, want := range map[string][]int{
+		"fp4":                                {},
+		"fp4:bf16-from=0.9":                  {90},
+		"fp4:bf16-from=0.29":                 {29}, // 0.29 * 100 is just under 29
+		"fp4:bf16-from=1":                    {1},
+		"fp4:bf16-from=1.0":                  {},
+		"fp4:bf16-from=0":                    {},
+		"fp4:bf16-from=500":                  {},
+		"fp4:bf16-from=80:fp8-from=.5":       {50, 80},
+		"fp4:bf16-from=50:fp8-from=0.5":      {50},
+		"fp4:bf16-from=0:fp4-from=10":        {10},
+		"bf16:bf16-from=10":                  {},
+		"bf16:layer.h.0.*=fp8:bf16-from=0.1": {10},
+	} {
+		plan, changes := parse(t, text), []int{}
+		for step := 1; step < steps; step++ {
+			if plan.For(layers[0], step, steps) != plan.For(layers[0], step-1, steps) {
+				changes = append(changes, step)
+			}
+		}
+		assert.Equal(t, want, changes, text)
+		assert.Equal(t, want, append([]int{}, plan.Switches(steps)...), text)
+	}
+	assert.Equal(t, named(t, "bf16"), parse(t, "fp4:bf16-from=80:fp8-from=.5").For("any", 99, steps))
+}
+
+func TestWithSeedKeysOnlyStochasticRounding(t *testing.T) {
+	plan := parse(t, "fp8:layer.a=nvfp4")
+	seeded := plan.WithSeed(7)
+	want := named(t, "nvfp4")
+	assert.Equal(t, want, plan.For("a", 0, 1), "the original is unchanged")
+	want.InputGrad.A.Spec.Seed, want.WeightGrad.A.Spec.Seed = 7, 7
+	assert.Equal(t, want, seeded.For("a", 0, 1))
+	assert.Equal(t, named(t, "fp8"), seeded.For("b", 0, 1))
+}
+
+func TestZeroPlanIsFP32(t *testing.T) {
+	assert.Equal(t, quant.Recipe{}, recipe.Plan{}.For("any", 0, 1))
+}
