@@ -1,0 +1,122 @@
+package autograd
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorgonia.org/gorgonia"
+)
+
+// layout is what a VM learns from a graph before it records anything.
+type layout struct {
+	device *Device
+	// nodes are in order of creation, which is an order of execution.
+	nodes    []*gorgonia.Node
+	children map[*gorgonia.Node][]*gorgonia.Node
+	// readers counts the uses of each node's value.
+	readers map[*gorgonia.Node]int
+	kept    map[*gorgonia.Node]bool
+	params  []*Param
+	// inputs are the variables and constants that are read and are not parameters.
+	inputs map[*gorgonia.Node]port
+}
+
+func newLayout(g *gorgonia.ExprGraph, keep []*gorgonia.Node) (*layout, error) {
+	l := &layout{
+		nodes:    slices.Clone(g.AllNodes()),
+		children: map[*gorgonia.Node][]*gorgonia.Node{},
+		readers:  map[*gorgonia.Node]int{},
+		kept:     map[*gorgonia.Node]bool{},
+		inputs:   map[*gorgonia.Node]port{},
+	}
+	for _, node := range l.nodes {
+		if err := l.admit(node); err != nil {
+			return nil, err
+		}
+	}
+	if len(l.readers) == 0 {
+		return nil, errors.New("the graph has no ops")
+	}
+	for _, node := range l.nodes {
+		_, forward := node.Op().(*forwardOp)
+		result := (forward || isStockAdd(node)) && (node.IsScalar() || l.readers[node] == 0 && len(node.DerivOf()) == 0)
+		l.kept[node] = result || slices.ContainsFunc(node.DerivOf(), (*gorgonia.Node).IsVar)
+	}
+	for _, node := range keep {
+		if node == nil || node.Graph() != g {
+			return nil, errors.New("a node to keep is not in the graph")
+		}
+		l.kept[node] = true
+	}
+	l.device = orDefault(l.device)
+	return l, nil
+}
+
+func (l *layout) admit(node *gorgonia.Node) error {
+	children := childrenOf(node)
+	l.children[node] = children
+	read := children
+	var ports []port
+	switch op := node.Op().(type) {
+	case *forwardOp:
+		if l.device == nil {
+			l.device = op.device
+		} else if op.device != nil && op.device != l.device {
+			return fmt.Errorf("%s is on another device than the ops before it: give every layer the same one", op.name)
+		}
+		ports = op.inputs
+	case *backwardOp:
+		read = children[1:]
+	case *pickOp:
+		return nil
+	default:
+		if len(children) == 0 && (node.IsVar() || node.Value() != nil) {
+			return nil
+		}
+		if !isStockAdd(node) || !slices.Equal(children[0].Shape(), children[1].Shape()) {
+			return fmt.Errorf("the stock op %q (%T) cannot run on device values: this machine runs Octocoral's ops and Add of equal shapes; "+
+				"use the stock TapeMachine for others, and VMOptions.Keep in place of Read", node.Op().String(), node.Op())
+		}
+	}
+	for i, child := range read {
+		l.readers[child]++
+		if len(l.children[child]) > 0 {
+			continue
+		}
+		p := portOf(child)
+		if ports != nil {
+			p = ports[i]
+		}
+		if err := l.addLeaf(child, p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *layout) addLeaf(node *gorgonia.Node, p port) error {
+	if p.param != nil {
+		if !slices.Contains(l.params, p.param) {
+			l.params = append(l.params, p.param)
+		}
+		return nil
+	}
+	if _, err := formatOf(p.dtype); err != nil {
+		return fmt.Errorf("%s: %w", node.Name(), err)
+	}
+	if earlier, ok := l.inputs[node]; ok {
+		p.vocabulary = min(p.vocabulary, earlier.vocabulary)
+	}
+	l.inputs[node] = p
+	return nil
+}
+
+// isOne reports whether node is the constant with which gorgonia.Grad starts.
+func isOne(node *gorgonia.Node) bool {
+	if node == nil || node.IsVar() || len(childrenOf(node)) > 0 {
+		return false
+	}
+	value, ok := node.Value().(*gorgonia.F32)
+	return ok && *value == 1
+}

@@ -1,0 +1,227 @@
+package autograd
+
+import (
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// An op is written once, as two functions that emit kernels. A VM records all of
+// a graph's ops into one program; on the stock tape each has programs of its own.
+// What forward leaves for backward is whatever the second function closes over.
+type (
+	recordForward func(r *recorder, c call) (*operand, recordBackward)
+	// recordBackward returns the gradients of the inputs, in order. It leaves out,
+	// or nil, those that are not wanted and those that went to recorder.gradient.
+	recordBackward func(r *recorder, grad *operand) []*operand
+)
+
+// call is what an op is told about its use.
+type call struct {
+	inputs []*operand
+	// wanted says which inputs' gradients will be asked for.
+	wanted []bool
+	// unitSeed says that the output's gradient will be the constant 1.
+	unitSeed bool
+	// histories serves a layer whose weight is not a Param.
+	histories *weights.Histories
+}
+
+func (c call) training() bool { return slices.Contains(c.wanted, true) }
+
+// operand is a matrix during recording. It starts as a formula, and is written to
+// memory only if something has to read it from there.
+type operand struct {
+	source backend.Source
+	// ready is how many kernels come before the point where source can be read.
+	ready int
+	// addend, if set, is a free input of the kernel that writes this matrix, which
+	// can add another to it at no cost.
+	addend *backend.Tensor
+	// param is the parameter that this is, and resident its state under a VM.
+	param    *Param
+	resident *weights.Resident
+	// grad is what recorder.gradient gave out for this input of the current op.
+	grad backend.Tensor
+}
+
+func (o *operand) shape() (rows, cols int) { return o.source.X.Rows, o.source.X.Cols }
+func (o *operand) format() quant.Format    { return o.source.Format }
+
+// like returns a new temporary of o's shape and format.
+func (o *operand) like() backend.Tensor {
+	rows, cols := o.shape()
+	return backend.NewTensor(o.format(), rows, cols)
+}
+
+// stored reports whether o is in memory, in the given format.
+func (o *operand) stored(format quant.Format) bool {
+	return o.source.Op == backend.Identity && !o.source.Scale.Present() && o.source.X.Format == format && o.format() == format
+}
+
+// recorder is a program under construction, with what its ops share.
+type recorder struct {
+	*program.Builder
+	scope *program.Scope
+	info  backend.Info
+	// accumulate says that the parameters' gradients hold earlier micro-batches.
+	accumulate bool
+
+	trained   []*weights.Resident
+	copies    []*weights.Copy
+	histories []backend.HistoryState
+	// streams counts the casts of each site, to give each its own random bits.
+	streams map[string]int
+}
+
+func newRecorder(scope *program.Scope) *recorder {
+	return &recorder{Builder: new(program.Builder), scope: scope, info: scope.Heap.Info(), streams: map[string]int{}}
+}
+
+// wrote returns the operand for a tensor that the kernels so far have filled.
+func (r *recorder) wrote(t backend.Tensor) *operand { return r.formula(backend.Read(t)) }
+
+func (r *recorder) formula(source backend.Source) *operand {
+	return &operand{source: source, ready: r.Len()}
+}
+
+// dense returns o in memory, in FP32 or BF16.
+func (r *recorder) dense(o *operand, format quant.Format) backend.Tensor {
+	return r.cast(o, weights.Want{Dense: true, DenseFormat: format}, scaling{}, backend.Gradient{}).Dense
+}
+
+// tensor returns o in memory, in its own format.
+func (r *recorder) tensor(o *operand) backend.Tensor { return r.dense(o, o.format()) }
+
+// scaling is what a quantizer needs to know about the tensor that it casts.
+type scaling struct {
+	role      weights.Role
+	histories *weights.Histories
+	// training says that this cast counts toward the history.
+	training bool
+}
+
+// cast returns the wanted forms of o, and fills sums if it is present. A weight
+// under a VM gives its lasting copies; anything else is cast here and now.
+func (r *recorder) cast(o *operand, want weights.Want, how scaling, sums backend.Gradient) weights.Forms {
+	simulated := want.Simulate != quant.Spec{}
+	inMemory := want.Dense && !simulated && o.stored(want.DenseFormat)
+	if inMemory {
+		want.Dense, want.DenseFormat = false, 0
+	}
+	rows, cols := o.shape()
+	var forms weights.Forms
+	switch {
+	case want == weights.Want{} && !sums.Present():
+	case o.resident != nil:
+		held := o.resident.Hold(r.scope, want, func(scope *program.Scope) weights.Forms {
+			return r.layOut(scope, want, how, rows, cols)
+		})
+		if !slices.Contains(r.copies, held) {
+			r.copies = append(r.copies, held)
+		}
+		forms = held.Forms
+	default:
+		forms = r.layOut(r.scope, want, how, rows, cols)
+		forms.Record(r.Builder, o.source, sums)
+		if want.Dense && !simulated && want.DenseFormat == o.format() {
+			o.source, o.ready = backend.Read(forms.Dense), r.Len()
+		}
+	}
+	if inMemory {
+		forms.Dense = o.source.X
+	}
+	for _, target := range forms.Targets() {
+		known := func(s backend.HistoryState) bool { return s.History == target.History }
+		if how.training && target.History.Present() && !slices.ContainsFunc(r.histories, known) {
+			r.histories = append(r.histories, backend.HistoryState{Spec: target.Spec, History: target.History, Lasting: o.resident != nil})
+		}
+	}
+	return forms
+}
+
+func (r *recorder) layOut(scope *program.Scope, want weights.Want, how scaling, rows, cols int) weights.Forms {
+	forms := weights.NewForms(want, rows, cols)
+	for i, target := range forms.Targets() {
+		if target.Spec.Rounding == quant.RoundStochastic {
+			target.Stream = weights.Stream(r.Site, 16*r.streams[r.Site]+4*int(how.role)+i)
+		}
+		if target.Spec.History.Length > 0 {
+			target.History = how.histories.Hold(scope, how.role, target.Spec)
+			// A weight's copy may later serve a training graph, whoever made it.
+			target.Observe = how.training || scope != r.scope
+		}
+	}
+	if how.role == weights.Gradient {
+		r.streams[r.Site]++
+	}
+	return forms
+}
+
+// gradient returns where an op should put the FP32 gradient of one of its
+// inputs: straight into a parameter's buffer, where that is FP32.
+func (r *recorder) gradient(c call, input int) backend.Gradient {
+	if input < 0 || !c.wanted[input] {
+		return backend.Gradient{}
+	}
+	o := c.inputs[input]
+	if o.resident != nil && o.resident.Storage.Grad == (quant.Spec{}) {
+		accumulate := r.touch(o.resident)
+		return backend.Gradient{Tensor: o.resident.Grad.Codes, Accumulate: accumulate}
+	}
+	rows, cols := o.shape()
+	o.grad = backend.NewTensor(quant.FP32, rows, cols)
+	return backend.Gradient{Tensor: o.grad}
+}
+
+// touch notes that a parameter's gradient is about to be written, and reports
+// whether it already holds part of this step's.
+func (r *recorder) touch(p *weights.Resident) (accumulate bool) {
+	if slices.Contains(r.trained, p) {
+		return true
+	}
+	r.trained = append(r.trained, p)
+	r.scope.Fail(p.NeedGrad())
+	return r.accumulate
+}
+
+// differentiate records an op's backward pass. It returns the wanted gradients,
+// apart from those that it has added into their parameters' buffers.
+func (r *recorder) differentiate(c call, backward recordBackward, grad *operand) []*operand {
+	grads := make([]*operand, len(c.inputs))
+	copy(grads, backward(r, grad))
+	for i, input := range c.inputs {
+		if input.grad.Present() {
+			grads[i], input.grad = r.wrote(input.grad), backend.Tensor{}
+		}
+		if grads[i] != nil && input.resident != nil {
+			r.addGradient(input.resident, grads[i])
+			grads[i] = nil
+		}
+	}
+	return grads
+}
+
+func (r *recorder) addGradient(p *weights.Resident, grad *operand) {
+	switch accumulate := r.touch(p); {
+	case p.Storage.Grad != quant.Spec{} && accumulate:
+		r.Emit(&backend.AddFP8{Sum: p.Grad, Addend: r.tensor(grad)})
+	case p.Storage.Grad != quant.Spec{}:
+		r.Emit(&backend.Cast{Source: grad.source, Rows: backend.Target{Packed: p.Grad}})
+	case accumulate:
+		r.Emit(&backend.Cast{Source: backend.Source{Op: backend.Add, X: r.tensor(grad), Y: p.Grad.Codes}, Dense: p.Grad.Codes})
+	default:
+		r.Emit(&backend.Cast{Source: grad.source, Dense: p.Grad.Codes})
+	}
+}
+
+// addendOf returns what a kernel must add to its result to fill g.
+func addendOf(g backend.Gradient) backend.Tensor {
+	if g.Accumulate {
+		return g.Tensor
+	}
+	return backend.Tensor{}
+}

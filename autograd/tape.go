@@ -1,0 +1,247 @@
+package autograd
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
+)
+
+// tapeState is an op's memory and programs on the stock tape. Inputs from the
+// host are copied in, so nothing that the tape later overwrites is ever saved.
+// The tape never says when it is done, so the garbage collector frees all this.
+type tapeState struct {
+	scope    *program.Scope
+	recorder *recorder
+	control  backend.Control
+	call     call
+	backward recordBackward
+
+	// given holds the device values that the programs read in place, or nil for a
+	// host value, which goes to staged. The output's gradient comes last.
+	given  []*Value
+	staged []backend.Tensor
+
+	forwardProgram, backwardProgram *program.Program
+	output                          *Value
+	grads                           []*Value
+	gradients                       []gorgonia.Value
+}
+
+// guard names the op in an error. It also stops a panic, which on the tape's own
+// goroutine would end the process.
+func (a *application) guard(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("internal error: %v", cause)
+	}
+	if *err != nil && a.tape != nil {
+		_ = a.tape.scope.Close()
+		a.tape = nil
+	}
+	*err = a.wrap(*err)
+}
+
+func (a *application) forward(values []gorgonia.Value) (result gorgonia.Value, err error) {
+	defer a.guard(&err)
+	for _, input := range a.inputs {
+		if input.param != nil {
+			if err := input.param.adoptLet(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if a.tape == nil || !a.tape.reads(0, values) {
+		if err := a.linkForward(values); err != nil {
+			return nil, err
+		}
+	}
+	t := a.tape
+	t.control = backend.Control{Draw: t.control.Draw + 1}
+	if err := t.run(t.forwardProgram, 0, a.inputs, values); err != nil {
+		return nil, err
+	}
+	resident := a.placement == onDevice
+	for i, input := range a.inputs {
+		resident = resident || a.placement == likeInputs && t.given[i] != nil && input.param == nil
+	}
+	return t.deliver(t.output, resident)
+}
+
+func (a *application) linkForward(values []gorgonia.Value) error {
+	device := a.device
+	for _, value := range values {
+		if v, ok := value.(*Value); ok && device == nil {
+			device = v.device
+		}
+	}
+	device = orDefault(device)
+	t := &tapeState{scope: program.NewScope(backend.HeapOf(device))}
+	if a.tape != nil {
+		t.control = a.tape.control
+		defer a.tape.scope.Close() //nolint:errcheck // After the new scope holds the histories, nothing is read back.
+	}
+	a.tape = t
+	runtime.AddCleanup(t, func(scope *program.Scope) { _ = scope.Close() }, t.scope)
+	t.recorder = newRecorder(t.scope)
+	t.recorder.Site = a.name
+	t.call = call{wanted: a.wanted(), histories: &a.histories}
+	for i, value := range values {
+		input, err := t.admit(a.inputs[i], value, device)
+		if err != nil {
+			return err
+		}
+		t.call.inputs = append(t.call.inputs, input)
+	}
+	var output *operand
+	output, t.backward = a.record(t.recorder, t.call)
+	t.output = t.expose(output, a.output, device)
+	if t.call.training() {
+		t.recorder.PinAll()
+	}
+	t.forwardProgram = t.scope.Link(false, t.recorder.Builder)[0]
+	return t.scope.Err()
+}
+
+func (a *application) backward(grad gorgonia.Value) (err error) {
+	defer a.guard(&err)
+	t := a.tape
+	if t == nil {
+		return errors.New("backward ran before forward")
+	}
+	values := []gorgonia.Value{grad}
+	if t.backwardProgram == nil || !t.reads(len(a.inputs), values) {
+		if err := a.linkBackward(grad); err != nil {
+			return err
+		}
+	}
+	if err := t.run(t.backwardProgram, len(a.inputs), []port{a.output}, values); err != nil {
+		return err
+	}
+	t.gradients = make([]gorgonia.Value, len(a.inputs))
+	for i, value := range t.grads {
+		if value == nil {
+			continue
+		}
+		if t.gradients[i], err = t.deliver(value, t.given[i] != nil && a.inputs[i].param == nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *application) linkBackward(value gorgonia.Value) error {
+	t, device := a.tape, a.tape.output.device
+	t.given, t.staged = t.given[:len(a.inputs)], t.staged[:len(a.inputs)]
+	t.recorder.Builder = &program.Builder{Site: a.name}
+	grad, err := t.admit(a.output, value, device)
+	if err != nil {
+		return err
+	}
+	t.grads = make([]*Value, len(a.inputs))
+	for i, o := range t.recorder.differentiate(t.call, t.backward, grad) {
+		if o != nil {
+			t.grads[i] = t.expose(o, a.inputs[i], device)
+		}
+	}
+	if states := t.recorder.histories; len(states) > 0 {
+		t.recorder.Emit(&backend.UpdateHistories{States: states})
+	}
+	t.backwardProgram = t.scope.Link(false, t.recorder.Builder)[0]
+	return t.scope.Err()
+}
+
+// reads reports whether the programs were recorded for these values, which are
+// the given ones from first on.
+func (t *tapeState) reads(first int, values []gorgonia.Value) bool {
+	return slices.EqualFunc(t.given[first:][:len(values)], values, func(given *Value, value gorgonia.Value) bool {
+		v, _ := value.(*Value)
+		return v == given
+	})
+}
+
+// admit makes a value the next input of the programs.
+func (t *tapeState) admit(p port, value gorgonia.Value, device *Device) (*operand, error) {
+	v, resident := value.(*Value)
+	var staged backend.Tensor
+	var source backend.Source
+	if resident {
+		if err := v.usableOn(device); err != nil {
+			return nil, err
+		}
+		source = v.source()
+	} else {
+		staged = t.scope.Place(p.newTensor(), backend.ForActivations)
+		source = backend.Read(staged)
+	}
+	t.given, t.staged = append(t.given, v), append(t.staged, staged)
+	return &operand{source: source, param: p.param}, nil
+}
+
+// newTensor returns a tensor, with no place yet, for a port of a checked dtype.
+func (p port) newTensor() backend.Tensor {
+	format, _ := formatOf(p.dtype)
+	rows, cols := matrixOf(p.shape)
+	return backend.NewTensor(format, rows, cols)
+}
+
+func (v *Value) usableOn(device *Device) error {
+	if v.device != device {
+		return fmt.Errorf("got a value on another device (%s) than the op's (%s)", v.device.Name(), device.Name())
+	}
+	return v.check()
+}
+
+// expose makes o readable after its program has run.
+func (t *tapeState) expose(o *operand, p port, device *Device) *Value {
+	v := t.recorder.expose(o, p, device)
+	v.owner = t
+	return v
+}
+
+func (r *recorder) expose(o *operand, p port, device *Device) *Value {
+	data := r.dense(o, p.newTensor().Format)
+	r.Pin(data)
+	return newValue(device, backend.Plain(data), p.shape, p.dtype)
+}
+
+func (t *tapeState) run(p *program.Program, first int, ports []port, values []gorgonia.Value) error {
+	for i, value := range values {
+		var err error
+		if given := t.given[first+i]; given == nil {
+			err = send(t.scope.Heap, t.staged[first+i], value, ports[i].vocabulary)
+		} else if err = given.check(); given.poisoned {
+			t.control.NonFinite = 1
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return p.Run(&t.control)
+}
+
+// deliver returns a result as the tape should see it.
+func (t *tapeState) deliver(v *Value, resident bool) (gorgonia.Value, error) {
+	v.poisoned = t.control.NonFinite != 0
+	switch {
+	case v.IsScalar():
+		return v.scalar()
+	case resident || v.dtype != tensor.Float32:
+		return v, nil
+	default:
+		return v.Download()
+	}
+}
+
+func (v *Value) scalar() (gorgonia.Value, error) {
+	values, err := fetch(v.heap(), v.data, v.poisoned)
+	if err != nil {
+		return nil, err
+	}
+	return gorgonia.NewF32(values[0]), nil
+}

@@ -1,0 +1,186 @@
+package autograd
+
+import (
+	"errors"
+	"fmt"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// opaque supplies the methods of tensor.Tensor that a Value has no use for.
+// Gorgonia's Add, and so every sum of gradients, takes nothing but tensors.
+type opaque = tensor.Tensor
+
+// Value is a tensor on a device. It is a gorgonia.Value that this package's ops
+// and gorgonia.Add accept; other stock ops cannot read it.
+//
+// A Value that an op or a machine produced holds the result of the latest run.
+type Value struct {
+	opaque
+	device   *Device
+	data     backend.Packed
+	shape    tensor.Shape
+	dtype    tensor.Dtype
+	poisoned bool
+	gone     bool
+	// owner keeps a tape op's memory from being collected.
+	owner any
+	// scope is the memory of a value that the user owns.
+	scope *program.Scope
+	// sums holds the stock tape's additions in which this is the left operand.
+	sums map[*Value]*application
+}
+
+func newValue(device *Device, data backend.Packed, shape tensor.Shape, dtype tensor.Dtype) *Value {
+	return &Value{opaque: new(tensor.Dense), device: device, data: data, shape: shape, dtype: dtype}
+}
+
+// allocate returns a Value of zeros that the user owns.
+func allocate(device *Device, shape tensor.Shape, format quant.Format) (*Value, error) {
+	rows, cols := matrixOf(shape)
+	if rows*cols == 0 {
+		return nil, fmt.Errorf("autograd: a tensor of shape %v is empty", shape)
+	}
+	scope := program.NewScope(backend.HeapOf(device))
+	data := scope.Place(backend.NewTensor(format, rows, cols), backend.ForActivations)
+	v := newValue(device, backend.Plain(data), shape, dtypeOf(format))
+	v.scope = scope
+	if err := scope.Err(); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// Upload copies a float32 tensor to a device, rounded to FP32, BF16 or FP16.
+// FP16 serves only as an addend or a source for [Quantize].
+func Upload(device *Device, host *tensor.Dense, format quant.Format) (*Value, error) {
+	if format != quant.FP32 && format != quant.BF16 && format != quant.FP16 {
+		return nil, fmt.Errorf("autograd: cannot upload as %v: upload as FP32, then Quantize", format)
+	}
+	v, err := allocate(orDefault(device), host.Shape().Clone(), format)
+	if err != nil {
+		return nil, err
+	}
+	if err := send(v.heap(), v.data.Codes, host, 0); err != nil {
+		v.Free()
+		return nil, fmt.Errorf("autograd: upload: %w", err)
+	}
+	return v, nil
+}
+
+func (v *Value) heap() *backend.Heap { return backend.HeapOf(v.device) }
+
+func (v *Value) check() error {
+	if v.gone {
+		return errors.New("the value was freed, or its machine closed")
+	}
+	return nil
+}
+
+// Download copies the value to the host as float32.
+func (v *Value) Download() (*tensor.Dense, error) {
+	if err := v.check(); err != nil {
+		return nil, fmt.Errorf("autograd: download: %w", err)
+	}
+	values, err := fetch(v.heap(), v.data, v.poisoned)
+	if err != nil {
+		return nil, fmt.Errorf("autograd: download: %w", err)
+	}
+	return newDense(v.shape, values), nil
+}
+
+// Free releases a value that came from [Upload] or [Quantized.Dequantize]. It
+// does nothing to one that an op, a machine or a parameter owns.
+func (v *Value) Free() {
+	if v.scope != nil {
+		v.gone = true
+		_ = v.scope.Close()
+	}
+}
+
+// Shape returns the sizes of the axes.
+func (v *Value) Shape() tensor.Shape { return v.shape }
+
+// Dims returns the number of axes.
+func (v *Value) Dims() int { return len(v.shape) }
+
+// Size returns the number of elements.
+func (v *Value) Size() int { return v.data.Codes.Len() }
+
+// IsScalar reports whether the value has no axes.
+func (v *Value) IsScalar() bool { return len(v.shape) == 0 }
+
+// Dtype returns float32, or a dtype of this package's for BF16 and FP16.
+func (v *Value) Dtype() tensor.Dtype { return v.dtype }
+
+// MemSize returns the bytes that the elements take on the device.
+func (v *Value) MemSize() uintptr { return uintptr(v.data.Codes.Size()) }
+
+// Engine returns a tensor.Engine that can add two Values, and nothing else.
+func (v *Value) Engine() tensor.Engine { return adder{} }
+
+// Data returns a downloaded []float32, or nil where Download would fail.
+func (v *Value) Data() any {
+	host, err := v.Download()
+	if err != nil {
+		return nil
+	}
+	return host.Data()
+}
+
+// Clone returns a downloaded *tensor.Dense, of NaN where Download would fail.
+func (v *Value) Clone() any {
+	host, err := v.Download()
+	if err != nil {
+		values, _ := fetch(nil, v.data, true)
+		return newDense(v.shape, values)
+	}
+	return host
+}
+
+// String describes the value without reading it.
+func (v *Value) String() string {
+	return fmt.Sprintf("%v %v on %s", v.data.Spec.Format, v.shape, v.device.Name())
+}
+
+// Format prints String, whatever the verb.
+func (v *Value) Format(state fmt.State, _ rune) { _, _ = fmt.Fprint(state, v.String()) }
+
+// adder is how the stock tape's Add reaches two Values.
+type adder struct{ tensor.Engine }
+
+// AllocAccessible is false: the memory is the device's.
+func (adder) AllocAccessible() bool { return false }
+
+// Add ignores the tape's hints to overwrite an operand, which an op may have saved.
+func (adder) Add(a, b tensor.Tensor, _ ...tensor.FuncOpt) (tensor.Tensor, error) {
+	left, leftOK := a.(*Value)
+	right, rightOK := b.(*Value)
+	if !leftOK || !rightOK {
+		return nil, errMixedAdd
+	}
+	if left.sums[right] == nil {
+		if left.sums == nil {
+			left.sums = map[*Value]*application{}
+		}
+		ports := []port{{shape: left.shape, dtype: left.dtype}, {shape: left.shape, dtype: left.dtype}}
+		left.sums[right] = &application{name: "add", record: recordAdd, device: left.device, inputs: ports, output: ports[0]}
+	}
+	sum, err := left.sums[right].forward([]gorgonia.Value{left, right})
+	if err != nil {
+		return nil, err
+	}
+	return sum.(*Value), nil
+}
+
+// AddScalar is not supported.
+func (adder) AddScalar(tensor.Tensor, any, bool, ...tensor.FuncOpt) (tensor.Tensor, error) {
+	return nil, errMixedAdd
+}
+
+var errMixedAdd = errors.New("autograd: cannot add a host value to a device value: pass one through ToDevice or ToHost")

@@ -1,0 +1,169 @@
+package autograd
+
+import (
+	"errors"
+	"fmt"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+)
+
+// VMOptions configure a [VM].
+type VMOptions struct {
+	// Solver, if set, updates every [Param] that was given to gorgonia.Grad. It
+	// must come from package optim, and the machine steps it.
+	Solver gorgonia.Solver
+	// MicroBatches is how many runs make one step; 0 means 1. Their gradients add
+	// up, and the solver uses the mean.
+	MicroBatches int
+	// Keep lists nodes to read after a run, beyond those that are always kept:
+	// scalars, results that nothing consumes, and the gradients of variables.
+	Keep []*gorgonia.Node
+	// NoCapture launches a GPU's kernels one by one instead of as one CUDA graph.
+	// The results are the same.
+	NoCapture bool
+}
+
+type programsLink = weights.Link[func() []*program.Program]
+
+// VM is a gorgonia.VM that runs a graph of this package's ops, and of
+// gorgonia.Add, on the device of its parameters.
+//
+// Give the variables their values with gorgonia.Let, then call RunAll. After it,
+// a scalar node's Value is a *gorgonia.F32, and another kept node's a [*Value].
+type VM struct {
+	programsLink
+	layout  *layout
+	options VMOptions
+	solver  weights.Solver
+	built   *build // nil once closed
+	control backend.Control
+	// micro is the next run's place in its step.
+	micro, runs int
+	// firstAffected is the layer where a traced step met its first non-finite value.
+	firstAffected string
+}
+
+// NewVM plans and compiles g, and moves its parameters to their device until Close.
+func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
+	if options.MicroBatches < 0 {
+		return nil, fmt.Errorf("autograd: %d micro-batches: give at least 1", options.MicroBatches)
+	}
+	options.MicroBatches = max(options.MicroBatches, 1)
+	vm := &VM{options: options}
+	vm.programsLink = weights.NewLink(func() []*program.Program { return vm.built.programs })
+	if options.Solver != nil {
+		var ours bool
+		if vm.solver, ours = weights.Follow[weights.Solver](options.Solver); !ours {
+			return nil, fmt.Errorf("autograd: solver %T cannot update device values: use optim.AdamW, or the stock TapeMachine", options.Solver)
+		}
+	}
+	var err error
+	if vm.layout, err = newLayout(g, options.Keep); err == nil {
+		vm.built, err = newBuild(vm.layout, options, vm.solver)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("autograd: %w", err)
+	}
+	return vm, nil
+}
+
+// RunAll runs one micro-batch and waits for it. A step's last one also runs the
+// solver. It does not need Reset in between.
+func (vm *VM) RunAll() error {
+	if err := vm.run(); err != nil {
+		return fmt.Errorf("autograd: %w", err)
+	}
+	return nil
+}
+
+func (vm *VM) run() error {
+	if err := vm.gatherInputs(); err != nil {
+		return err
+	}
+	last := vm.micro == vm.options.MicroBatches-1
+	if vm.micro == 0 {
+		vm.control, vm.firstAffected = backend.Control{}, ""
+	}
+	vm.control.Draw = uint32(vm.runs)
+	if vm.solver != nil {
+		vm.control.Draw = uint32(vm.solver.Steps()*vm.options.MicroBatches + vm.micro)
+		vm.solver.Prepare(&vm.control)
+	}
+	if vm.built.poisonedInput() {
+		vm.control.NonFinite = 1
+	}
+	if err := vm.built.refreshCopies(&vm.control); err != nil {
+		return err
+	}
+	pass := vm.built.pass(vm.micro, last)
+	if err := vm.execute(pass.program); err != nil {
+		return err
+	}
+	vm.runs++
+	vm.micro = (vm.micro + 1) % vm.options.MicroBatches
+	skipped := vm.control.NonFinite != 0
+	if err := vm.built.publish(pass, skipped); err != nil || !last || vm.solver == nil {
+		return err
+	}
+	if !skipped {
+		vm.built.noteStep()
+	}
+	return vm.solver.Finish(vm.control, vm.firstAffected)
+}
+
+func (vm *VM) gatherInputs() error {
+	if vm.built == nil {
+		return errors.New("the machine is closed")
+	}
+	if vm.built.outdated() {
+		if vm.solver != nil {
+			return errors.New("another machine's solver changed how this machine's parameters are stored: close one before building the other")
+		}
+		rebuilt, err := newBuild(vm.layout, vm.options, nil)
+		if err != nil {
+			return err
+		}
+		old := vm.built
+		vm.built, vm.micro = rebuilt, 0
+		if err := old.scope.Close(); err != nil {
+			return err
+		}
+	}
+	for _, p := range vm.layout.params {
+		if err := p.adoptLet(); err != nil {
+			return err
+		}
+	}
+	return vm.built.sendInputs()
+}
+
+// execute runs a program. The step that would stop training is traced instead,
+// to find the layer to blame, so that ordinary steps pay nothing for it.
+func (vm *VM) execute(p *program.Program) (err error) {
+	if vm.solver == nil || !vm.solver.LastChance() || vm.firstAffected != "" {
+		return p.Run(&vm.control)
+	}
+	vm.firstAffected, err = p.Trace(&vm.control)
+	return err
+}
+
+// Reset does nothing. It is here for loops written for the stock machines.
+func (vm *VM) Reset() {}
+
+// Close frees the machine's memory, and brings back to the host each parameter
+// that no other machine holds.
+func (vm *VM) Close() error {
+	if vm.built == nil {
+		return nil
+	}
+	scope := vm.built.scope
+	vm.built = nil
+	if err := scope.Close(); err != nil {
+		return fmt.Errorf("autograd: %w", err)
+	}
+	return nil
+}

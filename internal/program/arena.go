@@ -1,0 +1,69 @@
+package program
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+// temporary is a buffer's span of kernels, both ends included, and its place.
+type temporary struct {
+	buffer       *backend.Buffer
+	first, last  int
+	offset, size int
+}
+
+func (b *Builder) temporaries() []*temporary {
+	var all []*temporary
+	index := map[*backend.Buffer]*temporary{}
+	for i, k := range b.kernels {
+		backend.Visit(k, func(t *backend.Tensor) {
+			if t.Buffer.Host != nil || t.Buffer.Address != 0 {
+				return
+			}
+			if index[t.Buffer] == nil {
+				index[t.Buffer] = &temporary{buffer: t.Buffer, first: i, size: backend.RoundUp(t.Buffer.Size, backend.Alignment)}
+				all = append(all, index[t.Buffer])
+			}
+			index[t.Buffer].last = i
+		})
+	}
+	for _, buffer := range b.pinned {
+		if t := index[buffer]; t != nil {
+			t.last = len(b.kernels)
+		}
+	}
+	return all
+}
+
+// arrange gives each temporary an offset at which it meets no other that is
+// alive with it, and returns the bytes needed. The largest go first, each into
+// the lowest gap that fits, which leaves the small ones to fill the holes.
+func arrange(all []*temporary) (size int) {
+	slices.SortStableFunc(all, func(a, b *temporary) int { return cmp.Compare(b.size, a.size) })
+	var placed []*temporary // by offset
+	for _, t := range all {
+		for _, other := range placed {
+			if other.last < t.first || t.last < other.first {
+				continue
+			}
+			if t.offset+t.size <= other.offset {
+				break
+			}
+			t.offset = max(t.offset, other.offset+other.size)
+		}
+		at, _ := slices.BinarySearchFunc(placed, t, func(a, b *temporary) int { return cmp.Compare(a.offset, b.offset) })
+		placed = slices.Insert(placed, at, t)
+		size = max(size, t.offset+t.size)
+	}
+	return size
+}
+
+func (t *temporary) placeIn(arena *backend.Buffer) {
+	if arena.Host != nil {
+		t.buffer.Host = arena.Host[t.offset:][:t.buffer.Size]
+	} else {
+		t.buffer.Address = arena.Address + uintptr(t.offset)
+	}
+}

@@ -1,0 +1,35 @@
+// Package program records kernels, plans their memory and compiles them.
+//
+// A tensor whose buffer has no place when it is recorded is a temporary. It
+// lives from the first kernel that names it to the last, so nobody frees it.
+package program
+
+import "github.com/octocoral-ml/octocoral/internal/backend"
+
+// Builder is a list of kernels under construction.
+type Builder struct {
+	// Site names the layer that the next kernels belong to.
+	Site    string
+	kernels []backend.Kernel
+	sites   []string
+	pinned  []*backend.Buffer
+}
+
+// Emit appends a kernel. It may still be changed until it is linked.
+func (b *Builder) Emit(k backend.Kernel) {
+	b.kernels = append(b.kernels, k)
+	b.sites = append(b.sites, b.Site)
+}
+
+// Len returns the number of kernels so far.
+func (b *Builder) Len() int { return len(b.kernels) }
+
+// Pin keeps a temporary readable after the program has run.
+func (b *Builder) Pin(t backend.Tensor) { b.pinned = append(b.pinned, t.Buffer) }
+
+// PinAll pins every temporary recorded so far.
+func (b *Builder) PinAll() {
+	for _, k := range b.kernels {
+		backend.Visit(k, func(t *backend.Tensor) { b.Pin(*t) })
+	}
+}

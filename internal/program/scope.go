@@ -1,0 +1,102 @@
+package program
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+// Scope owns device resources that are released together. After a failure its
+// methods do nothing, so that a recording needs one check, of Err, at its end.
+type Scope struct {
+	Heap     *backend.Heap
+	err      error
+	releases []func() error
+	control  backend.Tensor
+}
+
+// NewScope returns an empty scope on a device.
+func NewScope(heap *backend.Heap) *Scope { return &Scope{Heap: heap} }
+
+// Err returns the first failure.
+func (s *Scope) Err() error { return s.err }
+
+// Fail records err, if it is the first failure.
+func (s *Scope) Fail(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
+// Defer runs release at Close.
+func (s *Scope) Defer(release func() error) { s.releases = append(s.releases, release) }
+
+// Close releases everything, the newest first.
+func (s *Scope) Close() (err error) {
+	for _, release := range slices.Backward(s.releases) {
+		err = errors.Join(err, release())
+	}
+	s.releases = nil
+	return err
+}
+
+func (s *Scope) alloc(b *backend.Buffer, use backend.Use) {
+	if s.err == nil {
+		s.err = s.Heap.Alloc(b, use)
+		s.Defer(func() error { s.Heap.Free(b); return nil })
+	}
+}
+
+// Place gives t lasting memory, filled with zeros, and returns it.
+func (s *Scope) Place(t backend.Tensor, use backend.Use) backend.Tensor {
+	s.alloc(t.Buffer, use)
+	return t
+}
+
+// PlacePacked is Place for each part of p. All but its codes count as scales.
+func (s *Scope) PlacePacked(p backend.Packed, use backend.Use) backend.Packed {
+	backend.Visit(&p, func(t *backend.Tensor) {
+		if t.Buffer == p.Codes.Buffer || use == backend.ForActivations {
+			s.Place(*t, use)
+		} else {
+			s.Place(*t, backend.ForScales)
+		}
+	})
+	return p
+}
+
+// Link compiles programs that never run at the same time, so that their
+// temporaries share one arena. All of a scope's programs share one Control.
+func (s *Scope) Link(capture bool, builders ...*Builder) []*Program {
+	if !s.control.Present() {
+		s.control = s.Place(backend.NewControl(), backend.ForActivations)
+	}
+	arena := new(backend.Buffer)
+	var all []*temporary
+	for _, b := range builders {
+		own := b.temporaries()
+		arena.Size = max(arena.Size, arrange(own))
+		all = append(all, own...)
+	}
+	if arena.Size > 0 {
+		s.alloc(arena, backend.ForActivations)
+	}
+	programs := make([]*Program, len(builders))
+	if s.err != nil {
+		return programs
+	}
+	for _, t := range all {
+		t.placeIn(arena)
+	}
+	for i, b := range builders {
+		compiled, err := s.Heap.Compile(b.kernels, backend.Options{Control: s.control, Capture: capture})
+		if err != nil {
+			s.err = err
+			break
+		}
+		s.Defer(func() error { compiled.Close(); return nil })
+		programs[i] = &Program{heap: s.Heap, control: s.control, compiled: compiled, Kernels: b.kernels, Sites: b.sites}
+	}
+	return programs
+}

@@ -1,0 +1,129 @@
+// Package weights holds what a parameter owns on a device: its master weight,
+// its gradient, its cast copies and its amax histories. It is also where the
+// machine and the solvers meet, out of users' sight.
+package weights
+
+import (
+	"hash/fnv"
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// Storage is how a weight and its gradient are kept. The zero value is FP32.
+type Storage struct{ Weight, Grad quant.Spec }
+
+// Resident is a parameter on a device.
+type Resident struct {
+	Name string
+	// Owner is the parameter, which outlives its stays on the device.
+	Owner   any
+	Storage Storage
+	Master  backend.Packed
+	// Grad is absent until a machine asks for it.
+	Grad backend.Packed
+	// Poisoned says that Grad comes from a pass that met a NaN or an Inf.
+	Poisoned bool
+	// Version counts the changes to Master.
+	Version int
+
+	scope  *program.Scope
+	copies []*Copy
+}
+
+// NewResident puts a rows x cols weight on a device.
+func NewResident(heap *backend.Heap, name string, storage Storage, values []float32, rows, cols int) (*Resident, error) {
+	r := &Resident{Name: name, Storage: storage, scope: program.NewScope(heap)}
+	r.Master = r.scope.PlacePacked(backend.NewPacked(storage.Weight, rows, cols), backend.ForWeights)
+	if r.scope.Err() == nil {
+		r.scope.Fail(r.Write(values))
+	}
+	if err := r.scope.Err(); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Heap returns the device that holds the parameter.
+func (r *Resident) Heap() *backend.Heap { return r.scope.Heap }
+
+// Close frees the weight and its gradient. Copies go with the scopes that hold them.
+func (r *Resident) Close() { _ = r.scope.Close() }
+
+// Write replaces the master weight, which makes every copy stale.
+func (r *Resident) Write(values []float32) error {
+	r.Version++
+	codes := r.Master.Codes
+	if codes.Format == quant.FP32 {
+		return backend.WriteFloats(r.Heap(), codes, values)
+	}
+	return r.Master.Upload(r.Heap(), numeric.Quantize(values, codes.Rows, codes.Cols, r.Master.Spec, numeric.State{}))
+}
+
+// NeedGrad allocates the gradient, if it is not there yet.
+func (r *Resident) NeedGrad() error {
+	if r.Grad.Present() {
+		return nil
+	}
+	scope := program.NewScope(r.Heap())
+	r.scope.Defer(scope.Close)
+	grad := scope.PlacePacked(backend.NewPacked(r.Storage.Grad, r.Master.Codes.Rows, r.Master.Codes.Cols), backend.ForGradients)
+	if scope.Err() == nil {
+		r.Grad = grad
+	}
+	return scope.Err()
+}
+
+// Source reads the master weight as FP32.
+func (r *Resident) Source() backend.Source {
+	return backend.Source{X: r.Master.Codes, Scale: r.Master.Scale}
+}
+
+// Copy is one cast of a master weight, shared by the machines that read it.
+type Copy struct {
+	Forms
+	Of *Resident
+	// Version is the master's version when the copy was last written.
+	Version int
+	holders int
+	scope   *program.Scope
+}
+
+// Stale reports whether the master has changed since the copy was written.
+func (c *Copy) Stale() bool { return c.Version != c.Of.Version }
+
+// Hold returns a copy that has the wanted forms, and keeps it until holder
+// closes. If there is none, it makes one from the forms that lay returns, giving
+// lay the scope in which the copy lives.
+func (r *Resident) Hold(holder *program.Scope, want Want, lay func(*program.Scope) Forms) *Copy {
+	at := slices.IndexFunc(r.copies, func(c *Copy) bool { return c.Want.covers(want) })
+	if at < 0 {
+		c := &Copy{Of: r, scope: program.NewScope(r.Heap())}
+		c.Forms = lay(c.scope)
+		c.place(c.scope)
+		holder.Fail(c.scope.Err())
+		at, r.copies = len(r.copies), append(r.copies, c)
+	}
+	c := r.copies[at]
+	c.holders++
+	holder.Defer(func() error {
+		if c.holders--; c.holders > 0 {
+			return nil
+		}
+		r.copies = slices.DeleteFunc(r.copies, func(other *Copy) bool { return other == c })
+		return c.scope.Close()
+	})
+	return c
+}
+
+// Stream derives a stream of random bits from a name and a count, so that it
+// does not depend on what else a process has built.
+func Stream(name string, count int) uint32 {
+	h := fnv.New32a()
+	h.Write([]byte(name))
+	return h.Sum32() + uint32(count)
+}

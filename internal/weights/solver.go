@@ -1,0 +1,50 @@
+package weights
+
+import (
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
+)
+
+// Step is what a solver has to do at the end of a machine's last micro-batch.
+type Step struct {
+	Params []*Resident
+	// Copies must all be rewritten from the new weights.
+	Copies []*Copy
+	// Histories must be updated once the step is known to be taken or skipped,
+	// and before the copies are cast.
+	Histories    []backend.HistoryState
+	MicroBatches int
+}
+
+// Solver is an optimizer whose step runs inside a machine's program.
+type Solver interface {
+	Storage() Storage
+	// Record emits the step. The solver is the machine's until scope closes.
+	Record(scope *program.Scope, b *program.Builder, step Step)
+	// Steps returns how many steps were taken, skipped ones apart.
+	Steps() int
+	// Prepare sets the step's rates.
+	Prepare(control *backend.Control)
+	// LastChance reports whether one more skipped step would stop training.
+	LastChance() bool
+	// Finish takes the step's outcome. If that ends training, its error names site.
+	Finish(control backend.Control, site string) error
+}
+
+// Link lets a public type, by embedding it under an unexported alias, carry a
+// value that only this module can reach.
+type Link[T any] struct{ value T }
+
+// NewLink wraps a value.
+func NewLink[T any](value T) Link[T] { return Link[T]{value} }
+
+// Follow returns the value of the Link[T] that holder embeds, if there is one.
+func Follow[T any](holder any) (value T, ok bool) {
+	link, ok := holder.(interface{ follow() T })
+	if !ok {
+		return value, false
+	}
+	return link.follow(), true
+}
+
+func (l Link[T]) follow() T { return l.value } //nolint:unused // Follow calls it through an interface.

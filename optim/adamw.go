@@ -1,0 +1,57 @@
+package optim
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/octocoral-ml/octocoral/internal/weights"
+)
+
+// ErrDiverged is in the error that ends a long run of skipped steps.
+var ErrDiverged = errors.New("training diverged")
+
+type solverLink = weights.Link[weights.Solver]
+
+// AdamW is Adam with decoupled weight decay. It is a gorgonia.Solver.
+//
+// A step whose gradients, or whose casts, hold a NaN or an Inf is skipped and
+// counted. It changes no weight, moment or scale, and the schedule waits.
+type AdamW struct {
+	solverLink
+	core *core
+}
+
+// NewAdamW returns a solver with no state yet: moments are made on first use.
+func NewAdamW(options AdamWOptions) (*AdamW, error) {
+	options, err := options.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("optim: %w", err)
+	}
+	c := &core{options: options, moments: map[any]*moments{}}
+	return &AdamW{solverLink: weights.NewLink[weights.Solver](c), core: c}, nil
+}
+
+// Stats describes a solver's progress.
+type Stats struct {
+	// Steps counts the steps taken, and Skipped those that were not.
+	Steps, Skipped int
+	// Rate is the latest step's learning rate.
+	Rate float64
+	// GradNorm is the global norm of the latest step's gradients, before clipping.
+	GradNorm float64
+}
+
+// Stats returns the solver's progress.
+func (a *AdamW) Stats() Stats { return a.core.stats }
+
+// Close frees the moments. Close the solver's machines first.
+func (a *AdamW) Close() error {
+	if a.core.machines > 0 {
+		return errors.New("optim: a machine still uses the solver: close it first")
+	}
+	for _, m := range a.core.moments {
+		_ = m.scope.Close()
+	}
+	a.core.moments = nil
+	return nil
+}

@@ -1,0 +1,152 @@
+package optim
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+)
+
+// core is AdamW's state, and its side of weights.Solver.
+type core struct {
+	options AdamWOptions
+	stats   Stats
+	// skipRun counts the steps skipped since the last one taken.
+	skipRun  int
+	machines int
+	// moments is keyed by parameter, or by node. It is nil once closed.
+	moments map[any]*moments
+}
+
+type moments struct {
+	scope         *program.Scope
+	first, second backend.Packed
+}
+
+func (c *core) Storage() weights.Storage { return c.options.Level.storage() }
+func (c *core) Steps() int               { return c.stats.Steps }
+func (c *core) LastChance() bool         { return c.skipRun+1 >= c.options.MaxSkips }
+
+func (c *core) Prepare(control *backend.Control) {
+	rate := c.options.Rate
+	if c.options.Schedule != nil {
+		rate *= c.options.Schedule(c.stats.Steps)
+	}
+	t := float64(c.stats.Steps + 1)
+	control.Rate = float32(rate)
+	control.Correct1 = float32(1 / (1 - math.Pow(c.options.Beta1, t)))
+	control.Correct2 = float32(1 / math.Sqrt(1-math.Pow(c.options.Beta2, t)))
+}
+
+func (c *core) Finish(control backend.Control, site string) error {
+	c.stats.Rate, c.stats.GradNorm = float64(control.Rate), float64(control.GradNorm)
+	if control.NonFinite == 0 {
+		c.stats.Steps++
+		c.skipRun = 0
+		return nil
+	}
+	c.stats.Skipped++
+	if c.skipRun++; c.skipRun < c.options.MaxSkips {
+		return nil
+	}
+	if site == "" {
+		site = "a weight or an input"
+	}
+	return fmt.Errorf("%w: %d steps in a row met NaN or Inf, first in %s; lower the learning rate, or use more precision there",
+		ErrDiverged, c.skipRun, site)
+}
+
+func (c *core) Record(scope *program.Scope, b *program.Builder, step weights.Step) {
+	c.machines++
+	scope.Defer(func() error { c.machines--; return nil })
+	scope.Fail(c.record(scope.Heap, b, step))
+}
+
+func (c *core) record(heap *backend.Heap, b *program.Builder, step weights.Step) error {
+	norm := &backend.GradNorm{Scale: 1 / float32(step.MicroBatches), Clip: float32(c.options.Clip)}
+	update := &backend.AdamW{
+		Beta1: float32(c.options.Beta1), Beta2: float32(c.options.Beta2), Epsilon: float32(c.options.Epsilon), Seed: c.options.Seed,
+	}
+	named := map[string]int{}
+	for _, p := range step.Params {
+		m, err := c.momentsOf(heap, p)
+		if err != nil {
+			return fmt.Errorf("moments of %s: %w", p.Name, err)
+		}
+		t := backend.AdamTensor{Weight: p.Master, Grad: p.Grad, M: m.first, V: m.second, Stream: weights.Stream(p.Name, named[p.Name])}
+		named[p.Name]++
+		t.RateScale, t.Decay = c.options.settingsOf(p.Name, p.Owner.(interface{ Shape() tensor.Shape }).Shape())
+		norm.Grads, update.Tensors = append(norm.Grads, p.Grad), append(update.Tensors, t)
+	}
+	b.Emit(norm)
+	if len(step.Histories) > 0 {
+		b.Emit(&backend.UpdateHistories{States: step.Histories})
+	}
+	b.Emit(update)
+	for _, cast := range step.Copies {
+		if !fuse(&update.Tensors[slices.Index(step.Params, cast.Of)], cast) {
+			cast.Record(b, cast.Of.Source(), backend.Gradient{})
+		}
+	}
+	return nil
+}
+
+// fuse has the update write a copy, if it can and has room for one of that kind.
+func fuse(t *backend.AdamTensor, cast *weights.Copy) bool {
+	switch {
+	case !cast.Fusable():
+		return false
+	case cast.Dense.Present() && !t.Dense.Present():
+		t.Dense = cast.Dense
+	case !cast.Dense.Present() && !t.Rows.Present() && !t.Cols.Present():
+		t.Rows, t.Cols = cast.Rows, cast.Cols
+	default:
+		return false
+	}
+	return true
+}
+
+// momentsOf returns a parameter's moments on heap, moving them there if need be.
+func (c *core) momentsOf(heap *backend.Heap, p *weights.Resident) (*moments, error) {
+	if c.moments == nil {
+		return nil, errors.New("the solver is closed")
+	}
+	old := c.moments[p.Owner]
+	if old != nil && old.scope.Heap == heap {
+		return old, nil
+	}
+	first, second := c.options.Level.moments()
+	rows, cols := p.Master.Codes.Rows, p.Master.Codes.Cols
+	m := &moments{scope: program.NewScope(heap)}
+	m.first = m.scope.PlacePacked(backend.NewPacked(first, rows, cols), backend.ForMoments)
+	m.second = m.scope.PlacePacked(backend.NewPacked(second, rows, cols), backend.ForMoments)
+	if old != nil {
+		m.take(m.first, old, old.first)
+		m.take(m.second, old, old.second)
+	}
+	if err := m.scope.Err(); err != nil {
+		return nil, errors.Join(err, m.scope.Close())
+	}
+	c.moments[p.Owner] = m
+	if old != nil {
+		return m, old.scope.Close()
+	}
+	return m, nil
+}
+
+func (m *moments) take(dst backend.Packed, from *moments, src backend.Packed) {
+	if m.scope.Err() != nil {
+		return
+	}
+	host, err := src.Download(from.scope.Heap)
+	if err == nil {
+		err = dst.Upload(m.scope.Heap, host)
+	}
+	m.scope.Fail(err)
+}

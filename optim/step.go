@@ -1,0 +1,147 @@
+package optim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/cpu"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+)
+
+// hostHeap holds the moments of weights that live in ordinary tensors.
+var hostHeap = sync.OnceValue(func() *backend.Heap { return backend.HeapOf(backend.NewDevice(cpu.New())) })
+
+// Step updates the model from its gradients, and zeroes those that are on the
+// host, as the stock solvers do. The model holds float32 nodes or parameters on
+// the host, or else parameters on one device. A solver that was given to
+// autograd.NewVM is stepped by that machine, and refuses this call.
+func (a *AdamW) Step(model []gorgonia.ValueGrad) error {
+	if err := a.core.step(model); err != nil {
+		return fmt.Errorf("optim: %w", err)
+	}
+	return nil
+}
+
+func (c *core) step(model []gorgonia.ValueGrad) error {
+	switch {
+	case c.machines > 0:
+		return errors.New("the machine that was given this solver steps it in RunAll: do not call Step too")
+	case len(model) == 0:
+		return errors.New("the model has no parameters")
+	case c.options.Level != FP32:
+		return fmt.Errorf("level %v keeps its weights on a device: give the solver to autograd.NewVM", c.options.Level)
+	}
+	params, heap, err := gather(model)
+	if err != nil {
+		return err
+	}
+	var b program.Builder
+	if err := c.record(heap, &b, weights.Step{Params: params, MicroBatches: 1}); err != nil {
+		return err
+	}
+	var control backend.Control
+	c.Prepare(&control)
+	if slices.ContainsFunc(params, func(p *weights.Resident) bool { return p.Poisoned }) {
+		control.NonFinite = 1
+	}
+	if err := program.RunOnce(heap, &b, &control); err != nil {
+		return err
+	}
+	site := ""
+	for _, p := range params {
+		p.Version++
+		if heap != hostHeap() {
+			continue
+		}
+		grad := backend.Elements[float32](p.Grad.Codes)
+		if control.NonFinite != 0 && site == "" && !numeric.AllFinite(grad) {
+			site = "the gradient of " + p.Name
+		}
+		clear(grad)
+	}
+	return c.Finish(control, site)
+}
+
+// gather returns the model's weights, each once, and the device that has them.
+func gather(model []gorgonia.ValueGrad) (params []*weights.Resident, heap *backend.Heap, err error) {
+	seen := map[any]bool{}
+	for i, member := range model {
+		if seen[member] {
+			continue
+		}
+		seen[member] = true
+		name := fmt.Sprintf("parameter %d", i)
+		if named, ok := member.(gorgonia.Namer); ok {
+			name = named.Name()
+		}
+		p, own, err := weightsOf(member, name)
+		if err == nil && heap != nil && own != heap {
+			err = errors.New("it is on another device than the parameters before it")
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", name, err)
+		}
+		params, heap = append(params, p), own
+	}
+	return params, heap, nil
+}
+
+func weightsOf(member gorgonia.ValueGrad, name string) (*weights.Resident, *backend.Heap, error) {
+	if lookUp, ok := weights.Follow[func() (*weights.Resident, error)](member); ok {
+		switch p, err := lookUp(); {
+		case err != nil:
+			return nil, nil, err
+		case p != nil && !p.Grad.Present():
+			return nil, nil, errors.New("it has no gradient: pass its node to gorgonia.Grad")
+		case p != nil:
+			return p, p.Heap(), nil
+		}
+	}
+	if _, ok := member.(interface{ Shape() tensor.Shape }); !ok {
+		return nil, nil, fmt.Errorf("%T has no Shape method: pass nodes or parameters", member)
+	}
+	gradValue, err := member.Grad()
+	if err != nil {
+		return nil, nil, err
+	}
+	weight, weightErr := hostTensor("value", member.Value())
+	grad, gradErr := hostTensor("gradient", gradValue)
+	if err := errors.Join(weightErr, gradErr); err != nil {
+		return nil, nil, err
+	}
+	if weight.Len() != grad.Len() {
+		return nil, nil, fmt.Errorf("it has %d values but %d gradients", weight.Len(), grad.Len())
+	}
+	grad = grad.Reshape(weight.Rows, weight.Cols)
+	return &weights.Resident{Name: name, Owner: member, Master: backend.Plain(weight), Grad: backend.Plain(grad)}, hostHeap(), nil
+}
+
+// hostTensor wraps a value's own memory, so that the update lands in it.
+func hostTensor(role string, value gorgonia.Value) (backend.Tensor, error) {
+	switch v := value.(type) {
+	case nil:
+		return backend.Tensor{}, fmt.Errorf("it has no %s: run the graph first", role)
+	case *gorgonia.F32:
+		return backend.HostTensor(unsafe.Slice((*float32)(v), 1), 1, 1), nil
+	case *tensor.Dense:
+		if v.Dtype() != tensor.Float32 || v.RequiresIterator() {
+			return backend.Tensor{}, fmt.Errorf("its %s must be a contiguous float32 tensor", role)
+		}
+		values, cols := v.Float32s(), 1
+		if v.Dims() > 0 {
+			cols = v.Shape()[v.Dims()-1]
+		}
+		return backend.HostTensor(values, len(values)/cols, cols), nil
+	default:
+		return backend.Tensor{}, fmt.Errorf("its %s is a %T: pass float32 nodes on the host, or the *autograd.Param itself", role, value)
+	}
+}
