@@ -34,6 +34,20 @@ func planUses(recipe quant.Recipe, info backend.Info, inputGrad, weightGrad bool
 	return all
 }
 
+// Native reports, for a recipe's forward, input-gradient and weight-gradient
+// products, whether device multiplies the operands in the format that they are
+// stored in, on hardware made for it. The others are emulated: their operands
+// are rounded as the recipe says, then widened to be multiplied.
+func Native(device *Device, recipe quant.Recipe) [3]bool {
+	info := backend.HeapOf(orDefault(device)).Info()
+	native := func(a, b use) bool {
+		return a.native || a.Spec.Format == quant.FP32 || info.BF16 && !a.quantized() && !b.quantized()
+	}
+	all := planUses(recipe, info, true, true)
+	x, w, g := all[weights.Input], all[weights.Weight], all[weights.Gradient]
+	return [3]bool{native(x.asIs, w.asIs), native(g.asIs, w.transposed), native(g.transposed, x.transposed)}
+}
+
 // set gives a reused operand the spec that its values follow, and reports whether
 // a cast by that spec gives them. Selection is the one step that depends on which
 // way a matrix is turned.
