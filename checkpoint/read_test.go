@@ -144,7 +144,7 @@ func TestOpenRefusesDamage(t *testing.T) {
 
 func TestOpenRefusesEveryTruncation(t *testing.T) {
 	whole := image(object(`"__metadata__":{"a":"b"}`, entry("x", "BF16", "2", 0, 4)), 1, 2, 3, 4)
-	for length := range len(whole) {
+	for length := range whole {
 		_, err := checkpoint.Open(save(t, whole[:length]))
 		require.ErrorContains(t, err, "truncated", "%d bytes", length)
 	}

@@ -68,7 +68,7 @@ func TestKeysChangeWhatTheyNameAndNothingElse(t *testing.T) {
 		name, _, _ := strings.Cut(text, ":")
 		want := named(t, name)
 		change(&want, &want.Forward.A.Spec, &want.Forward.B.Spec, &want.InputGrad.A.Spec)
-		assert.NotEqual(t, named(t, name), want, text)
+		assert.NotEqual(t, want, named(t, name), text)
 		assert.Equal(t, want, parse(t, text).For("any", 0, 1), text)
 	}
 }
