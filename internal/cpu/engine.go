@@ -1,16 +1,90 @@
 // Package cpu is the engine that runs kernels on the host's cores.
+//
+// Compile cuts each kernel into steps of independent tasks, and sets aside all the
+// scratch memory that they need. A task widens a band of rows to FP32, works on it
+// in cache with package simd, and stores it. Every sum is taken in an order that
+// depends on shapes alone, so results do not depend on the number of threads.
 package cpu
 
 import (
 	"fmt"
 	"runtime"
+	"sync/atomic"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
 	"github.com/octocoral-ml/octocoral/internal/reference"
 )
 
-// New opens the CPU.
-func New() backend.Engine {
-	model := fmt.Sprintf("%d %s cores, plain Go", runtime.GOMAXPROCS(0), runtime.GOARCH)
-	return reference.Engine{Capabilities: backend.Info{Name: "cpu", Model: model}}
+// engine keeps tensors on the Go heap, as the reference does.
+type engine struct {
+	reference.Engine
+	threads   int
+	workspace atomic.Int64
+}
+
+// New opens the CPU, with as many threads as GOMAXPROCS allows now.
+func New() backend.Engine { return newEngine(runtime.GOMAXPROCS(0)) }
+
+func newEngine(threads int) *engine {
+	cores := "cores"
+	if threads == 1 {
+		cores = "core"
+	}
+	info := backend.Info{Name: "cpu", Model: fmt.Sprintf("%d %s %s, %s", threads, runtime.GOARCH, cores, simd.Name())}
+	return &engine{Engine: reference.Engine{Capabilities: info}, threads: threads}
+}
+
+// Workspace returns the scratch memory of the open programs.
+func (e *engine) Workspace() int64 { return e.workspace.Load() }
+
+// Compile plans the kernels. Capture makes no difference.
+func (e *engine) Compile(kernels []backend.Kernel, options backend.Options) (backend.Program, error) {
+	p := &program{engine: e, controlTensor: options.Control}
+	for _, kernel := range kernels {
+		p.scratch.restart()
+		if err := p.plan(kernel); err != nil {
+			return nil, fmt.Errorf("cpu: %w", err)
+		}
+	}
+	p.allocate()
+	return p, nil
+}
+
+func (p *program) plan(kernel backend.Kernel) error {
+	switch k := kernel.(type) {
+	case *backend.Cast:
+		p.cast(k, true)
+	case *backend.Widen:
+		p.widen(k)
+	case *backend.AddFP8:
+		p.addFP8(k)
+	case *backend.UpdateHistories:
+		p.serial(func() { reference.Run(k, p.control()) })
+	case *backend.MatMul:
+		return p.matMul(k)
+	case *backend.NormBackward:
+		p.normBackward(k)
+	case *backend.Attention:
+		p.attention(k)
+	case *backend.AttentionBackward:
+		p.attentionBackward(k)
+	case *backend.Embed:
+		p.embed(k)
+	case *backend.EmbedBackward:
+		p.embedBackward(k)
+	case *backend.CrossEntropy:
+		p.crossEntropy(k)
+	case *backend.Mean:
+		p.serial(func() { reference.Run(k, p.control()) })
+	case *backend.Estimate:
+		p.estimate(k)
+	case *backend.GradNorm:
+		p.gradNorm(k)
+	case *backend.AdamW:
+		p.adamW(k)
+	default:
+		return fmt.Errorf("there is no kernel for %T", kernel)
+	}
+	return nil
 }

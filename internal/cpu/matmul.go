@@ -1,0 +1,140 @@
+package cpu
+
+import (
+	"fmt"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// A task computes one tile of the output. A strip of A stays in the L1 cache while
+// a block of packed B, tileDepth x tileCols, streams past it from L2.
+const (
+	tileRows  = 16 * simd.Strip
+	tileCols  = 256
+	tileDepth = 256
+	// slabSize limits the elements of B that are packed at once.
+	slabSize = 1 << 21
+)
+
+// matMul packs a slab of B's rows, multiplies all of A by it, and goes on to the
+// next. Only tileDepth decides the order of a sum, so the other sizes may follow
+// the number of threads.
+func (p *program) matMul(k *backend.MatMul) error {
+	for _, format := range []quant.Format{k.A.Codes.Format, k.B.Codes.Format} {
+		if format != quant.FP32 && format != quant.BF16 {
+			return fmt.Errorf("MatMul takes FP32 or BF16 factors, not %v: widen them first", format)
+		}
+	}
+	_, depth := k.A.Shape()
+	slabCols := max(slabSize/depth/tileCols, 1) * tileCols
+	for first := 0; first < k.Out.Cols; first += slabCols {
+		p.scratch.restart()
+		s := &slab{MatMul: k, first: first, cols: min(slabCols, k.Out.Cols-first), depth: depth}
+		s.padded = backend.RoundUp(s.cols, simd.Panel)
+		s.packed = p.scratch.temporary(quant.FP32, depth, s.padded)
+		p.pack(s)
+		p.multiply(s)
+	}
+	return nil
+}
+
+// slab is the part of a MatMul that makes cols columns of the output, from first on.
+type slab struct {
+	*backend.MatMul
+	first, cols, padded, depth int
+	// packed is Bᵀ in blocks of tileDepth rows, each cut into panels that are dense.
+	packed backend.Tensor
+
+	a, c, bias span
+}
+
+// panel returns packed B from row k on, in the panel that starts at col, and the
+// distance to the next panel.
+func (s *slab) panel(k, col int) (panel simd.Matrix, next int) {
+	blockStart := k / tileDepth * tileDepth
+	blockDepth := min(tileDepth, s.depth-blockStart)
+	at := blockStart*s.padded + col*blockDepth + (k-blockStart)*simd.Panel
+	return simd.Matrix{Data: floats(s.packed)[at:], Stride: simd.Panel}, blockDepth * simd.Panel
+}
+
+func (p *program) pack(s *slab) {
+	// Each task reads long runs of B's memory.
+	b := view{s.B.Codes, !s.B.Transposed}
+	depth, width := tileDepth, 64
+	if s.B.Transposed {
+		depth, width = 32, 512
+	}
+	across := ceilDiv(s.cols, width)
+	p.parallel(ceilDiv(s.depth, depth)*across, func(_ worker, i int) {
+		k, first := i/across*depth, i%across*width
+		rows := min(depth, s.depth-k)
+		for col := first; col < min(first+width, s.cols); col += simd.Panel {
+			panel, _ := s.panel(k, col)
+			cols := min(simd.Panel, s.cols-col)
+			if cols < simd.Panel {
+				clear(panel.Data[:rows*simd.Panel])
+			}
+			b.load(panel, k, s.first+col, rows, cols)
+		}
+	})
+}
+
+// tile is part of a slab's output.
+type tile struct{ row, col, rows, cols int }
+
+func (p *program) multiply(s *slab) {
+	rows, threads := s.Out.Rows, p.engine.threads
+	across := ceilDiv(s.cols, tileCols)
+	down := ceilDiv(rows, tileRows)
+	// Equal tiles, as many for each thread, keep all busy to the end.
+	for down*across%threads != 0 && down*across < 8*threads && rows/down >= 4*simd.Strip {
+		down++
+	}
+	across = max(across, ceilDiv(threads, down))
+	height, width := backend.RoundUp(ceilDiv(rows, down), simd.Lanes), backend.RoundUp(ceilDiv(s.cols, across), simd.Panel)
+	down, across = ceilDiv(rows, height), ceilDiv(s.cols, width)
+	s.a, s.c, s.bias = p.scratch.local(height*stagedStride), p.scratch.local(height*width), p.scratch.local(width)
+	p.parallel(down*across, func(w worker, i int) {
+		row, col := i%down*height, i/down*width
+		s.compute(w, tile{row, col, min(height, rows-row), min(width, s.cols-col)})
+	})
+}
+
+// stagedStride keeps the rows of a copy of A in different sets of the cache.
+const stagedStride = tileDepth + simd.Panel
+
+func (s *slab) compute(w worker, t tile) {
+	col := s.first + t.col
+	product := simd.Product{Rows: t.rows, Panels: ceilDiv(t.cols, simd.Panel), AStep: 1, Alpha: scaleOf(s.A.Scale) * scaleOf(s.B.Scale)}
+	if s.Bias.Present() {
+		product.Bias = w.floats(s.bias)
+		view{tensor: s.Bias}.load(simd.Matrix{Data: product.Bias}, 0, col, 1, t.cols)
+	}
+	direct := s.Out.Format == quant.FP32 && t.cols%simd.Panel == 0
+	if product.C = w.matrix(s.c, product.Panels*simd.Panel); direct {
+		product.C = matrixOf(s.Out).From(t.row, col)
+	}
+	if s.Addend.Present() && direct {
+		product.Addend = matrixOf(s.Addend).From(t.row, col)
+	} else if s.Addend.Present() {
+		product.Addend = product.C
+		view{tensor: s.Addend}.load(product.C, t.row, col, t.rows, t.cols)
+	}
+	for k := 0; k < s.depth; k += tileDepth {
+		product.Depth = min(tileDepth, s.depth-k)
+		if s.A.Codes.Format == quant.FP32 && !s.A.Transposed {
+			product.A = matrixOf(s.A.Codes).From(t.row, k)
+		} else {
+			product.A = w.matrix(s.a, stagedStride)
+			view{s.A.Codes, s.A.Transposed}.load(product.A, t.row, k, t.rows, product.Depth)
+		}
+		product.B, product.BPanel = s.panel(k, t.col)
+		product.Run()
+		product.Bias, product.Addend = nil, product.C
+	}
+	if !direct {
+		simd.Store(storedAt(s.Out, t.row, col), product.C, t.rows, t.cols)
+	}
+}

@@ -1,0 +1,130 @@
+package simd
+
+import (
+	"math"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// codec describes FP16, an FP8 or an FP4 format.
+type codec struct {
+	limit, leastNormal float32 // limit is the value that larger ones are encoded as
+	dropped            uint32  // of FP32's mantissa bits
+	largest, nan       uint32  // codes
+	values             [256]float32
+}
+
+var codecs = [...]*codec{
+	quant.FP16: newCodec(quant.FP16, 10, 65536), // which has Inf's code
+	quant.E4M3: newCodec(quant.E4M3, 3, quant.E4M3.Max()),
+	quant.E5M2: newCodec(quant.E5M2, 2, quant.E5M2.Max()),
+	quant.E2M1: newCodec(quant.E2M1, 1, quant.E2M1.Max()),
+	quant.E1M2: newCodec(quant.E1M2, 2, quant.E1M2.Max()),
+}
+
+func newCodec(format quant.Format, mantissa uint32, limit float32) *codec {
+	c := &codec{
+		limit: limit, leastNormal: format.Decode(1 << mantissa), dropped: 23 - mantissa,
+		largest: format.Encode(format.Max()), nan: format.Encode(float32(math.NaN())),
+	}
+	for code := range min(len(c.values), 1<<format.Bits()) {
+		c.values[code] = format.Decode(uint32(code))
+	}
+	return c
+}
+
+// Encode packs the codes of scale*x, in FP16, FP8 or FP4. A spare half byte is zero.
+func Encode(codes []byte, x []float32, scale float32, format quant.Format) {
+	c := codecs[format]
+	switch format.Bits() {
+	case 4:
+		for i := encode4AVX2(codes, x, scale, c.limit, c.leastNormal, c.dropped, c.nan); i < len(x); i += 2 {
+			pair := format.Encode(x[i] * scale)
+			if i+1 < len(x) {
+				pair |= format.Encode(x[i+1]*scale) << 4
+			}
+			codes[i/2] = byte(pair)
+		}
+	case 8:
+		for i := encode8AVX2(codes, x, scale, c.limit, c.leastNormal, c.dropped, c.nan); i < len(x); i++ {
+			codes[i] = byte(format.Encode(x[i] * scale))
+		}
+	default:
+		for i := encode16AVX2(codes, x, scale, c.limit, c.leastNormal, c.dropped, c.nan); i < len(x); i++ {
+			backend.As[uint16](codes)[i] = uint16(format.Encode(x[i] * scale))
+		}
+	}
+}
+
+// Decode fills dst with scale times the values of packed FP16, FP8 or FP4 codes.
+func Decode(dst []float32, codes []byte, scale float32, format quant.Format) {
+	c := codecs[format]
+	switch format.Bits() {
+	case 4:
+		for i := decode4AVX2(dst, codes, scale, c.leastNormal, c.dropped, c.largest); i < len(dst); i++ {
+			dst[i] = c.values[codes[i>>1]>>(i&1*4)&15] * scale
+		}
+	case 8:
+		for i := decode8AVX2(dst, codes, scale, c.leastNormal, c.dropped, c.largest); i < len(dst); i++ {
+			dst[i] = c.values[codes[i]] * scale
+		}
+	default:
+		for i := decode16AVX2(dst, codes, scale, c.leastNormal, c.dropped, c.largest); i < len(dst); i++ {
+			dst[i] = format.Decode(uint32(backend.As[uint16](codes)[i])) * scale
+		}
+	}
+}
+
+// RoundStochastic moves each value onto E2M1's grid by its random bits. NaN stays.
+func RoundStochastic(x []float32, random []uint16) {
+	for i := roundStochasticAVX2(x, random); i < len(x); i++ {
+		x[i] = roundE2M1(x[i], quant.RoundStochastic, random[i])
+	}
+}
+
+// RoundTiesUp moves each value onto E2M1's grid, with ties toward +Inf. NaN stays.
+func RoundTiesUp(x []float32) {
+	for i := roundTiesUpAVX2(x); i < len(x); i++ {
+		x[i] = roundE2M1(x[i], quant.RoundNearestUp, 0)
+	}
+}
+
+func roundE2M1(x float32, rounding quant.Rounding, random uint16) float32 {
+	if x != x {
+		return x
+	}
+	return codecs[quant.E2M1].values[numeric.Encode(quant.Spec{Format: quant.E2M1, Rounding: rounding}, x, random)]
+}
+
+// MidpointDistance replaces each value, clamped to an FP4 format's range, by its
+// distance from the middle of its interval: 0 there, and 1 on the grid. NaN stays.
+func MidpointDistance(x []float32, format quant.Format) {
+	limit := format.Max()
+	_, widest := numeric.Interval(format, limit)
+	for i := midpointDistanceAVX2(x, limit, widest); i < len(x); i++ {
+		magnitude := min(abs(x[i]), limit)
+		low, width := numeric.Interval(format, magnitude)
+		x[i] = abs(2*(magnitude-low)/width - 1)
+	}
+}
+
+// hadamardSigns is the ±1/16 by which the transform first multiplies each element of a run.
+var hadamardSigns = func() (signs [numeric.HadamardRun]float32) {
+	for i := range signs {
+		var unit [numeric.HadamardRun]float32
+		unit[i] = 1
+		out, _ := numeric.Hadamard(unit[:], 1, len(unit))
+		signs[i] = out[0] / 4
+	}
+	return signs
+}()
+
+// Hadamard is numeric.Hadamard in place, on whole runs.
+func Hadamard(x []float32) {
+	if rest := x[hadamardAVX2(x, &hadamardSigns):]; len(rest) > 0 {
+		out, _ := numeric.Hadamard(rest, 1, len(rest))
+		copy(rest, out)
+	}
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"math"
+
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// exp follows simd.exp.
+func exp(v value) reg.VecVirtual {
+	const rounder = 0x1.8p23 + 127
+	x := clamp(v, number(-88), number(89))
+	biased := fma(x, number(math.Log2E), number(rounder))
+	n := sub(biased, number(rounder))
+	rest := fma(n, number(0.693359375-math.Ln2), fma(n, number(-0.693359375), x))
+	series := load(number(1.0 / 720))
+	for _, coefficient := range []float32{1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1} {
+		build.VFMADD213PS(number(coefficient), rest, series)
+	}
+	return mul(series, left(biased, 23))
+}
+
+// GELU is x / (1 + exp(-u)), with u = linear*x + cubic*x³.
+const (
+	linear = 2 * math.Sqrt2 / math.SqrtPi
+	cubic  = linear * 0.044715
+)
+
+func geluDivisor(x, square value) reg.VecVirtual {
+	return add(exp(mul(x, fma(square, number(-cubic), number(-linear)))), number(1))
+}
+
+func exponentials() {
+	r := begin("exp", "dst, x []float32, shift float32", "total float32")
+	dst, x, shift := r.floats("dst"), r.floats("x"), scalar("shift")
+	r.reduction(zero(), add, func() value {
+		e := exp(sub(x, shift))
+		store(dst, e)
+		return e
+	})
+
+	r = begin("gelu", "dst, x []float32")
+	dst, x = r.floats("dst"), r.floats("x")
+	r.each(func() {
+		v := load(x)
+		store(dst, div(v, geluDivisor(v, mul(v, v))))
+	})
+	r.end()
+
+	pairwise("geluGrad", func(x, y value) reg.VecVirtual {
+		v := clamp(x, number(-30), number(30))
+		square := mul(v, v)
+		gate := div(number(1), geluDivisor(v, square))
+		rise := mul(x, mul(sub(number(1), gate), fma(square, number(3*cubic), number(linear))))
+		return mul(fma(gate, rise, gate), y)
+	})
+
+	softmax()
+}
+
+// softmax works down 16 columns: two vectors side by side.
+func softmax() {
+	r := begin("softmax", "x []float32, largest, total *[16]float32")
+	x := r.floats("x")
+	pass := func(body func(half int, at operand.Mem)) {
+		r.every(2*lanes, func() {
+			body(0, x)
+			body(1, x.Offset(32))
+		})
+	}
+	lowest := number(float32(math.Inf(-1)))
+	largest, total := [2]reg.VecVirtual{load(lowest), load(lowest)}, [2]reg.VecVirtual{zero(), zero()}
+	pass(func(half int, at operand.Mem) { build.VMAXPS(at, largest[half], largest[half]) })
+	pass(func(half int, at operand.Mem) {
+		e := exp(sub(at, largest[half]))
+		store(at, e)
+		build.VADDPS(e, total[half], total[half])
+	})
+	var inverse [2]reg.VecVirtual
+	for half := range inverse {
+		store(operand.Mem{Base: integer("largest"), Disp: 32 * half}, largest[half])
+		store(operand.Mem{Base: integer("total"), Disp: 32 * half}, total[half])
+		inverse[half] = div(number(1), total[half])
+	}
+	pass(func(half int, at operand.Mem) { store(at, mul(inverse[half], at)) })
+	r.end()
+}
+
+func norms() {
+	r := begin("normalize", "dst, x, gamma, beta []float32, mean, rstd float32")
+	dst, x, gamma, beta := r.floats("dst"), r.floats("x"), r.floats("gamma"), r.floats("beta")
+	mean, rstd := scalar("mean"), scalar("rstd")
+	r.each(func() { store(dst, fma(mul(sub(x, mean), rstd), gamma, beta)) })
+	r.end()
+
+	r = begin("normSums", "dGamma, dBeta, x, dz, gamma []float32, mean, rstd float32", "sumU float32", "sumUH float32")
+	dGamma, dBeta, x, dz, gamma := r.floats("dGamma"), r.floats("dBeta"), r.floats("x"), r.floats("dz"), r.floats("gamma")
+	mean, rstd = scalar("mean"), scalar("rstd")
+	sumU, sumUH := zero(), zero()
+	r.each(func() {
+		h, grad := mul(sub(x, mean), rstd), load(dz)
+		store(dGamma, fma(grad, h, dGamma))
+		store(dBeta, add(grad, dBeta))
+		u := mul(grad, gamma)
+		build.VADDPS(u, sumU, sumU)
+		build.VFMADD231PS(u, h, sumUH)
+	})
+	r.end(fold(sumU, add), fold(sumUH, add))
+
+	r = begin("normGrad", "dx, x, dz, gamma []float32, mean, rstd, meanU, meanUH float32")
+	dx, x, dz, gamma := r.floats("dx"), r.floats("x"), r.floats("dz"), r.floats("gamma")
+	mean, rstd = scalar("mean"), scalar("rstd")
+	meanU, meanUH := scalar("meanU"), scalar("meanUH")
+	r.each(func() { store(dx, mul(sub(mul(dz, gamma), fma(mul(sub(x, mean), rstd), meanUH, meanU)), rstd)) })
+	r.end()
+}
+
+// adam fuses nothing: each operation is rounded by itself, as on every device.
+func adam() {
+	r := begin("adam", "w, m, v, grad []float32, factor, beta1, beta2, correct2, epsilon, shrink, step float32")
+	w, m, v, grad := r.floats("w"), r.floats("m"), r.floats("v"), r.floats("grad")
+	factor, beta1, beta2, correct2 := scalar("factor"), scalar("beta1"), scalar("beta2"), scalar("correct2")
+	epsilon, shrink, step := scalar("epsilon"), scalar("shrink"), scalar("step")
+	rest1, rest2 := sub(number(1), beta1), sub(number(1), beta2)
+	r.each(func() {
+		g := mul(factor, grad)
+		first, second := add(mul(beta1, m), mul(rest1, g)), add(mul(beta2, v), mul(rest2, mul(g, g)))
+		store(m, first)
+		store(v, second)
+		denominator := add(mul(unary(build.VSQRTPS, second), correct2), epsilon)
+		store(w, sub(mul(shrink, w), mul(step, div(first, denominator))))
+	})
+	r.end()
+}

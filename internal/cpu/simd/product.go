@@ -1,0 +1,104 @@
+package simd
+
+const (
+	// Panel is the number of columns that the product's kernels compute at once.
+	Panel = 16
+	// Strip is the most rows that they compute at once.
+	Strip = 6
+)
+
+// Product is C = Alpha * A B + Bias + Addend, for operands that are in cache. An
+// element's bits do not depend on Rows, Panels or its place among them.
+type Product struct {
+	// Rows, Panels and Depth are at least 1. C is Rows x Panels*Panel.
+	Rows, Panels, Depth int
+	C                   Matrix
+	// A's element (i, k) is at i*A.Stride + k*AStep.
+	A     Matrix
+	AStep int
+	// B's first panel is Depth x Panel, and each starts BPanel elements after the last.
+	B      Matrix
+	BPanel int
+	Alpha  float32
+	// Bias is an optional row. The optional Addend has C's shape, and may be C.
+	Bias   []float32
+	Addend Matrix
+}
+
+// Run computes the product, a strip of rows at a time.
+func (p *Product) Run() {
+	p.checkBounds()
+	for row, rows := 0, 0; row < p.Rows; row += rows {
+		// Fewer than four rows leave the multipliers idle, so eight are split evenly.
+		if rows = min(Strip, p.Rows-row); p.Rows-row == 8 {
+			rows = 4
+		}
+		if avx2 || neon {
+			p.vectorStrip(row, rows)
+		} else {
+			p.plainStrip(row, rows)
+		}
+	}
+}
+
+func (p *Product) checkBounds() {
+	last := p.Panels*Panel - 1
+	_ = p.C.Data[(p.Rows-1)*p.C.Stride+last]
+	_ = p.A.Data[(p.Rows-1)*p.A.Stride+(p.Depth-1)*p.AStep]
+	_ = p.B.Data[(p.Panels-1)*p.BPanel+(p.Depth-1)*p.B.Stride+Panel-1]
+	if p.Bias != nil {
+		_ = p.Bias[last]
+	}
+	if p.Addend.Data != nil {
+		_ = p.Addend.Data[(p.Rows-1)*p.Addend.Stride+last]
+	}
+}
+
+var stripsAVX2 = [Strip]func(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32){
+	strip1AVX2, strip2AVX2, strip3AVX2, strip4AVX2, strip5AVX2, strip6AVX2,
+}
+
+func (p *Product) vectorStrip(row, rows int) {
+	var addend, bias *float32
+	if p.Addend.Data != nil {
+		addend = &p.Addend.Data[row*p.Addend.Stride]
+	}
+	if p.Bias != nil {
+		bias = &p.Bias[0]
+	}
+	c, a, b := &p.C.Data[row*p.C.Stride], &p.A.Data[row*p.A.Stride], &p.B.Data[0]
+	if neon {
+		stripNEON(c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, p.Panels, rows, p.Alpha)
+		return
+	}
+	stripsAVX2[rows-1](c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, 4*Panel*p.Panels, p.Alpha)
+}
+
+func (p *Product) plainStrip(first, rows int) {
+	for col := 0; col < p.Panels*Panel; col += Lanes {
+		b := p.B.Data[col/Panel*p.BPanel+col%Panel:]
+		for row := first; row < first+rows; row++ {
+			for j, sum := range rowByColumns(p.A.Data[row*p.A.Stride:], b, p.AStep, p.B.Stride, p.Depth) {
+				sum *= p.Alpha
+				if p.Bias != nil {
+					sum += p.Bias[col+j]
+				}
+				if p.Addend.Data != nil {
+					sum += p.Addend.Data[row*p.Addend.Stride+col+j]
+				}
+				p.C.Data[row*p.C.Stride+col+j] = sum
+			}
+		}
+	}
+}
+
+// rowByColumns names its sums, because Go keeps no array in registers.
+func rowByColumns(a, b []float32, aStep, bStride, depth int) [Lanes]float32 {
+	var s0, s1, s2, s3, s4, s5, s6, s7 float32
+	for i, j := 0, 0; depth > 0; i, j, depth = i+aStep, j+bStride, depth-1 {
+		x, y := a[i], b[j:j+Lanes:j+Lanes]
+		s0, s1, s2, s3 = s0+x*y[0], s1+x*y[1], s2+x*y[2], s3+x*y[3]
+		s4, s5, s6, s7 = s4+x*y[4], s5+x*y[5], s6+x*y[6], s7+x*y[7]
+	}
+	return [Lanes]float32{s0, s1, s2, s3, s4, s5, s6, s7}
+}

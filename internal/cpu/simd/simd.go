@@ -1,0 +1,40 @@
+// Package simd holds the CPU engine's inner loops.
+//
+// Most functions call an AVX2 routine, which returns how many elements it did, and
+// finish in a plain Go loop that shows what the routine computes. Without AVX2 the
+// routine does none, and the loop does them all. The two give the same bits, except
+// in sums, exponentials, norms and products.
+//
+// Unless a function says otherwise, its slices are at least as long as the first,
+// and an output may be the same slice as an input.
+package simd
+
+//go:generate go run -C gen . -out ../avx2_amd64.s -stubs ../avx2_amd64.go -pkg simd
+
+import (
+	"runtime"
+
+	"golang.org/x/sys/cpu"
+)
+
+var (
+	// avx2 is also read by the assembly.
+	avx2 = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+	// neon is part of every arm64 CPU. Only Product uses it.
+	neon = runtime.GOARCH == "arm64"
+)
+
+// Lanes is the number of float32 values in a vector.
+const Lanes = 8
+
+// Name returns the instructions in use.
+func Name() string {
+	switch {
+	case avx2:
+		return "AVX2+FMA"
+	case neon:
+		return "NEON"
+	default:
+		return "plain Go"
+	}
+}

@@ -1,0 +1,73 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
+)
+
+func (p *program) embed(k *backend.Embed) {
+	cols := k.Out.Cols
+	token, position := p.scratch.local(cols), p.scratch.local(cols)
+	p.eachBand(newBands(k.Out.Rows, cols, 1), func(w worker, r band) {
+		for i, id := range backend.Elements[int32](k.IDs)[r.first:][:r.rows] {
+			row := r.first + i
+			values := loadRow(k.Table, int(id), w.floats(token))
+			if k.Positions.Present() {
+				simd.Add(values, values, loadRow(k.Positions, row%k.Period, w.floats(position)))
+			}
+			write(k.Out.Slice(row, 1), values)
+		}
+	})
+}
+
+// loadRow copies a row, which unlike a Slice must lie within the tensor.
+func loadRow(t backend.Tensor, row int, buffer []float32) []float32 {
+	simd.Load(simd.Matrix{Data: buffer}, storedAt(t, row, 0), 1, t.Cols)
+	return buffer
+}
+
+func (p *program) embedBackward(k *backend.EmbedBackward) {
+	p.scatter(k.DTable, k.DOut, func(token int) int { return int(backend.Elements[int32](k.IDs)[token]) })
+	p.scatter(k.DPositions, k.DOut, func(token int) int { return token % k.Period })
+}
+
+// scatter adds each row i of x to row place(i) of an optional gradient. Each task
+// owns some of the gradient's rows and goes through all of x in order.
+func (p *program) scatter(g backend.Gradient, x backend.Tensor, place func(int) int) {
+	if !g.Present() {
+		return
+	}
+	buffer := p.scratch.local(x.Cols)
+	p.eachBand(newBands(g.Rows, g.Cols, ceilDiv(g.Rows, p.engine.threads)), func(w worker, r band) {
+		own := matrixOf(r.of(g.Tensor))
+		if !g.Accumulate {
+			clear(own.Data)
+		}
+		for i := range x.Rows {
+			if row := place(i) - r.first; row >= 0 && row < r.rows {
+				simd.Add(own.Row(row, x.Cols), own.Row(row, x.Cols), read(x.Slice(i, 1), w.floats(buffer)))
+			}
+		}
+	})
+}
+
+func (p *program) crossEntropy(k *backend.CrossEntropy) {
+	buffer := p.scratch.local(k.Logits.Cols)
+	p.eachBand(newBands(k.Logits.Rows, k.Logits.Cols, 1), func(w worker, r band) {
+		losses := floats(k.Losses)[r.first:]
+		for i, target := range backend.Elements[int32](k.Targets)[r.first:][:r.rows] {
+			row, x := k.Logits.Slice(r.first+i, 1), w.floats(buffer)
+			logits := read(row, x)
+			largest, wanted := simd.Max(logits), logits[target]
+			total := simd.Exp(x, logits, largest)
+			losses[i] = largest - wanted + float32(math.Log(float64(total)))
+			if k.GradScale != 0 {
+				x[target] -= total
+				simd.Scale(x, x, k.GradScale/total)
+				write(row, x)
+			}
+		}
+	})
+}
