@@ -8,35 +8,33 @@ __device__ inline Index stride_in_row() { return Index(gridDim.y) * blockDim.x; 
 
 // dst[r][c] = src[r * row_step + c * col_step] within rows x cols, and 0 beyond. dst's rows are multiples of 16 bytes.
 template <typename T>
-__device__ void relay(const T* __restrict__ src, Index rows, Index cols, Index row_step, Index col_step,
-                      T* __restrict__ dst, Index dst_cols) {
+__device__ void relay(const void* __restrict__ src, Index rows, Index cols, Index row_step, Index col_step,
+                      void* __restrict__ dst, Index dst_cols) {
   constexpr int kRun = 16 / sizeof(T);
   struct alignas(16) Run {
     T elements[kRun];
   };
   const Index row = blockIdx.x;
+  const T* src_row = static_cast<const T*>(src) + row * row_step;
+  T* dst_row = static_cast<T*>(dst) + row * dst_cols;
   for (Index col = first_in_row() * kRun; col < dst_cols; col += stride_in_row() * kRun) {
     Run run;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
-      run.elements[i] = row < rows && col + i < cols ? src[row * row_step + (col + i) * col_step] : T(0);
+      run.elements[i] = row < rows && col + i < cols ? src_row[(col + i) * col_step] : T(0);
     }
-    *reinterpret_cast<Run*>(dst + row * dst_cols + col) = run;
+    *reinterpret_cast<Run*>(dst_row + col) = run;
   }
 }
 
 extern "C" __global__ void matmul_relay(const void* src, Index rows, Index cols, Index row_step, Index col_step,
                                         void* dst, Index dst_cols, int bits) {
-  const auto as = [&](auto element) {
-    typedef decltype(element) T;
-    relay(static_cast<const T*>(src), rows, cols, row_step, col_step, static_cast<T*>(dst), dst_cols);
-  };
   if (bits == 8) {
-    as(char());
+    relay<char>(src, rows, cols, row_step, col_step, dst, dst_cols);
   } else if (bits == 16) {
-    as(short());
+    relay<short>(src, rows, cols, row_step, col_step, dst, dst_cols);
   } else {
-    as(int());
+    relay<int>(src, rows, cols, row_step, col_step, dst, dst_cols);
   }
 }
 

@@ -127,7 +127,7 @@ type plan struct {
 	multiprocessors int
 	control         backend.Tensor
 	info            backend.Info
-	// supported, if set, asks cuBLASLt whether it has an algorithm.
+	// supported, if set, says whether cuBLASLt can do all of a problem itself.
 	supported func(cublaslt.Problem) bool
 
 	steps                         []step

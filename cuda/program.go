@@ -7,6 +7,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // program is a plan whose memory and code are on the device.
@@ -42,13 +43,31 @@ func (e *engine) Compile(kernels []backend.Kernel, options backend.Options) (bac
 }
 
 func (e *engine) newPlan(control backend.Tensor) *plan {
-	supported := func(problem cublaslt.Problem) (ok bool) {
-		return e.do(func() error {
-			ok = e.products.Supports(problem)
+	return &plan{arch: e.arch(), multiprocessors: e.multiprocessors, control: control, info: e.Info(), supported: e.supports}
+}
+
+// supports reports whether cuBLASLt has an algorithm for a problem that rounds once.
+// Some add the bias in a further kernel, to a result that is already BF16, and no
+// attribute says which: only the number of kernels gives them away.
+func (e *engine) supports(problem cublaslt.Problem) (once bool) {
+	err := e.do(func() error {
+		trial, err := e.products.Rehearse(problem)
+		if err != nil {
+			return err
+		}
+		defer trial.Close()
+		if once = !problem.Bias || problem.Out == quant.FP32; once {
 			return nil
-		}) == nil && ok
-	}
-	return &plan{arch: e.arch(), multiprocessors: e.multiprocessors, control: control, info: e.Info(), supported: supported}
+		}
+		needed, err := trial.Kernels()
+		if err != nil {
+			return err
+		}
+		launched, err := e.countKernels(trial.Run)
+		once = launched <= needed
+		return err
+	})
+	return once && err == nil
 }
 
 // link makes a program of a finished plan.

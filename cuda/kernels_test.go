@@ -1,0 +1,97 @@
+package cuda
+
+import (
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
+	"github.com/octocoral-ml/octocoral/internal/kerneltest"
+)
+
+func TestKernels(t *testing.T) { kerneltest.Run(t, gpuEngine(t)) }
+
+func BenchmarkKernels(b *testing.B) {
+	kerneltest.Benchmark(b, gpuEngine(b), kerneltest.Model{Batch: 32, Context: 1024, Width: 768, Heads: 12, Vocabulary: 50304})
+}
+
+var architectures = []int{80, 89, 90}
+
+func suitePlan(t *testing.T, arch int) *plan {
+	t.Helper()
+	return planKernels(t, arch, kerneltest.Kernels(infoOf(arch)))
+}
+
+var entryPoint = regexp.MustCompile(`(?s)__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\s*\(`)
+
+func TestSuiteLaunchesEveryEntryPoint(t *testing.T) {
+	files, entries := map[string]bool{}, map[string]bool{}
+	for _, arch := range architectures {
+		for _, s := range suitePlan(t, arch).steps {
+			if s.launch != nil {
+				files[s.launch.file], entries[s.launch.entry] = true, true
+			}
+		}
+	}
+	names, err := fs.Glob(sources, "*")
+	require.NoError(t, err)
+	for _, name := range names {
+		assert.True(t, files[name] || strings.HasSuffix(name, ".cuh"), "no case launches anything in %s", name)
+		file, err := sourceFile(name)
+		require.NoError(t, err)
+		found := entryPoint.FindAllStringSubmatch(file.Text, -1)
+		assert.Len(t, found, strings.Count(file.Text, "__global__"), "entry points recognised in %s", name)
+		for _, match := range found {
+			assert.True(t, entries[match[1]], "no case launches %s of %s", match[1], name)
+		}
+	}
+}
+
+func TestEveryKernelCompiles(t *testing.T) {
+	if !gate.Required(gate.NVRTC) {
+		t.Skipf("it takes minutes; set %s=1", gate.NVRTC)
+	}
+	for _, arch := range architectures {
+		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
+			p := suitePlan(t, arch)
+			all, chosen := len(p.modules()), coveringModules(p)
+			p.steps = slices.DeleteFunc(p.steps, func(s step) bool { return s.launch == nil || !chosen[s.launch.module()] })
+			t.Logf("compiling %d of %d modules", len(chosen), all)
+			compilePlan(t, p)
+		})
+	}
+}
+
+// coveringModules picks, greedily, modules among which every file has each of its
+// entry points and each value of each of its defines.
+func coveringModules(p *plan) map[module]bool {
+	features := map[module][]string{}
+	for _, s := range p.steps {
+		if l := s.launch; l != nil {
+			m := l.module()
+			for _, feature := range append([]string{l.entry}, l.defines...) {
+				if feature = l.file + " " + feature; !slices.Contains(features[m], feature) {
+					features[m] = append(features[m], feature)
+				}
+			}
+		}
+	}
+	modules, chosen := p.modules(), map[module]bool{}
+	for {
+		best := slices.MaxFunc(modules, func(a, b module) int { return len(features[a]) - len(features[b]) })
+		covered := slices.Clone(features[best])
+		if len(covered) == 0 {
+			return chosen
+		}
+		chosen[best] = true
+		for m := range features {
+			features[m] = slices.DeleteFunc(features[m], func(feature string) bool { return slices.Contains(covered, feature) })
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package cuda
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/kerneltest"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+func specProduct(a, b quant.Spec, out quant.Format, m, n, k int) *backend.MatMul {
+	return &backend.MatMul{
+		A: backend.Factor{Packed: backend.NewPacked(a, m, k)}, B: backend.Factor{Packed: backend.NewPacked(b, n, k)},
+		Out: backend.NewTensor(out, m, n),
+	}
+}
+
+func plainProduct(format quant.Format, m, n, k int) *backend.MatMul {
+	return specProduct(quant.Spec{Format: format}, quant.Spec{Format: format}, format, m, n, k)
+}
+
+func e4m3In(rows, cols int) quant.Spec {
+	return quant.Spec{Format: quant.E4M3, Block: quant.Block{Rows: rows, Cols: cols}}
+}
+
+func TestRefusedEpilogueIsFinishedByHand(t *testing.T) {
+	k := plainProduct(quant.BF16, 16, 16, 16)
+	k.Bias = backend.NewTensor(quant.BF16, 1, 16)
+	p := &plan{supported: func(problem cublaslt.Problem) bool { return !problem.Bias }}
+	require.NoError(t, p.addAll([]backend.Kernel{k}))
+	require.Len(t, p.steps, 2)
+	assert.False(t, p.steps[0].product.Bias)
+	assert.Equal(t, quant.FP32, p.steps[0].product.Out, "the result is rounded once")
+	assert.Equal(t, "matmul_finish", p.steps[1].launch.entry)
+}
+
+func TestProductHelpersCompile(t *testing.T) {
+	k := plainProduct(quant.BF16, 5, 17, 3)
+	k.A.Scale, k.B.Scale = backend.NewTensor(quant.FP32, 1, 2), backend.NewTensor(quant.FP32, 1, 2)
+	compileKernels(t, 80, []backend.Kernel{k})
+}
+
+func TestImpossibleProductsAreRefused(t *testing.T) {
+	mismatched := plainProduct(quant.FP32, 2, 3, 4)
+	mismatched.Out.Rows = 1
+	for _, c := range []struct {
+		arch    int
+		kernel  *backend.MatMul
+		message string
+	}{
+		{90, mismatched, "2x4 by the transpose of 3x4 does not give 1x3"},
+		{90, specProduct(quant.Spec{}, e4m3In(0, 0), quant.FP32, 8, 8, 16), "FP32 and E4M3"},
+		{90, specProduct(e4m3In(128, 128), e4m3In(128, 128), quant.FP32, 8, 8, 16), "widen them"},
+		{80, specProduct(e4m3In(0, 0), e4m3In(0, 0), quant.FP32, 8, 8, 16), "compute capability 8.9"},
+		{89, specProduct(e4m3In(1, 0), e4m3In(1, 0), quant.FP32, 8, 8, 16), "cuBLASLt 12.9"},
+	} {
+		require.ErrorContains(t, (&plan{info: infoOf(c.arch)}).addAll([]backend.Kernel{c.kernel}), c.message)
+	}
+}
+
+// TestProductCorners covers what the shared suite leaves out. Its codes are small
+// integers and its scales powers of two, so that every sum is exact.
+func TestProductCorners(t *testing.T) {
+	e := gpuEngine(t)
+	bf16, e5m2 := quant.Spec{Format: quant.BF16}, quant.Spec{Format: quant.E5M2}
+	rowE5M2 := quant.Spec{Format: quant.E5M2, Block: quant.Block{Rows: 1}}
+	var cases []kerneltest.Case
+	for _, specs := range [][2]quant.Spec{
+		{{}, {}}, {bf16, bf16}, {e4m3In(0, 0), e5m2}, {e5m2, e5m2},
+		{rowE5M2, e4m3In(1, 0)}, {e4m3In(1, 0), rowE5M2}, {e4m3In(1, 128), e4m3In(128, 128)}, {e4m3In(1, 128), e4m3In(1, 128)},
+	} {
+		if specs[0].Format.Bits() == 8 && !e.Info().MultipliesFP8(specs[0], specs[1]) {
+			continue
+		}
+		for _, size := range [][3]int{{24, 136, 272}, {3, 8, 16}, {1001, 24, 48}, {8, 8, 0}, {0, 8, 16}} {
+			for _, shift := range []int{0, 4} {
+				for _, out := range []quant.Format{quant.FP32, quant.BF16} {
+					name := fmt.Sprintf("%v%v by %v%v to %v/%v shifted %d", specs[0].Format, specs[0].Block, specs[1].Format, specs[1].Block, out, size, shift)
+					cases = append(cases, kerneltest.Case{Name: name, Short: size[0] == 24, Build: func(s *kerneltest.Setup) {
+						declareExactProduct(s, specProduct(specs[0], specs[1], out, size[0], size[1], size[2]), shift)
+					}})
+				}
+			}
+		}
+	}
+	kerneltest.RunCases(t, e, cases)
+}
+
+// declareExactProduct fills k's tensors, each moved on by shift bytes, and runs it.
+func declareExactProduct(s *kerneltest.Setup, k *backend.MatMul, shift int) {
+	k.Addend = k.Out
+	if k.Out.Format == quant.BF16 {
+		k.Bias = k.Out.Reshape(1, k.Out.Cols)
+	}
+	backend.Visit(k, func(t *backend.Tensor) {
+		data := kerneltest.Cycle(1, -1, 0, 2, -1, 1, -2, 0, 1, 1, -1)
+		if t == &k.A.Scale || t == &k.B.Scale || t == &k.A.BlockScales || t == &k.B.BlockScales {
+			data = kerneltest.Cycle(2, 0.5, 4, 1, 0.25)
+		}
+		*t = s.Input("Tensor", t.Format, t.Rows, t.Cols, data)
+		s.Misalign(t, shift)
+	})
+	s.Run(k).Within(k.Out, kerneltest.Bound{})
+}
+
+// Each product here is 256 + 1, which BF16 cannot hold, and its epilogue takes the
+// 256 away again. Which algorithm cuBLASLt picks depends on the shape.
+func TestProductsRoundOnce(t *testing.T) {
+	e := gpuEngine(t)
+	sizes := [][3]int{{1, 64, 128}, {2, 2048, 64}, {48, 80, 96}, {8, 8, 4096}, {64, 128, 8192}, {200, 264, 64}, {1024, 384, 384}, {4096, 768, 768}}
+	if testing.Short() {
+		sizes = sizes[:3]
+	}
+	options := backend.Options{Control: *allocated(t, e, new(backend.NewControl()))}
+	filled := func(format quant.Format, rows, cols int, value float32) backend.Tensor {
+		tensor := deviceTensor(t, e, format, rows, cols)
+		require.NoError(t, e.Write(tensor, bytes.Repeat(encoded(format, value), tensor.Len())))
+		return tensor
+	}
+	for _, size := range sizes {
+		for _, side := range []cublaslt.Factor{{Format: quant.BF16}, {Format: quant.BF16, Transposed: true}, {Format: quant.E4M3}} {
+			if side.Format == quant.E4M3 && !e.Info().FP8 {
+				continue
+			}
+			m, n, inner, format := size[0], size[1], size[2], side.Format
+			row := slices.Concat(encoded(format, 256), bytes.Repeat(encoded(format, 0), inner-2), encoded(format, 1))
+			a, b := filled(format, m, inner, 1), deviceTensor(t, e, format, n, inner)
+			require.NoError(t, e.Write(b, bytes.Repeat(row, n)))
+			if side.Transposed {
+				a = a.Reshape(inner, m)
+			}
+			out := deviceTensor(t, e, quant.BF16, m, n)
+			bias, half := filled(quant.BF16, 1, n, -256), filled(quant.BF16, m, n, 0.5)
+			for _, c := range []struct {
+				bias, addend backend.Tensor
+				want         float32
+			}{{bias: bias, want: 1}, {bias, out, 2}, {addend: filled(quant.BF16, m, n, -256), want: 1}, {bias, half, 1.5}} {
+				program, err := e.Compile([]backend.Kernel{&backend.MatMul{
+					A: backend.Factor{Packed: backend.Plain(a), Transposed: side.Transposed}, B: backend.Factor{Packed: backend.Plain(b)},
+					Out: out, Bias: c.bias, Addend: c.addend,
+				}}, options)
+				require.NoError(t, err)
+				require.NoError(t, program.Run())
+				got := deviceValues[uint16](t, e, out)
+				assert.Equal(t, []float32{c.want, c.want}, []float32{quant.BF16.Decode(uint32(slices.Min(got))), quant.BF16.Decode(uint32(slices.Max(got)))},
+					"%v %+v, bias %t, addend %t", size, side, c.bias.Present(), c.addend.Present())
+			}
+		}
+	}
+}
+
+func encoded(format quant.Format, value float32) []byte {
+	return backend.Bytes([]uint32{format.Encode(value)})[:format.Bits()/8]
+}

@@ -1,0 +1,155 @@
+package cuda
+
+import (
+	_ "embed"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
+)
+
+//go:embed testdata/runtime.cu
+var runtimeSource string
+
+func runtimeKernel(entry string) variant { return variant{file: "runtime.cu", entry: entry} }
+
+func compileRuntimeKernels(t testing.TB, capability int) []byte {
+	t.Helper()
+	compiler, err := installed.compiler()
+	gate.Check(t, gate.NVRTC, err)
+	cubin, err := compiler.Compile(nvrtc.Unit{
+		Source: nvrtc.File{Name: "runtime.cu", Text: runtimeSource}, Options: []string{fmt.Sprint("-arch=sm_", capability)},
+	})
+	require.NoError(t, err)
+	return cubin
+}
+
+// runtimeEngine opens a GPU with the kernels of testdata/runtime.cu loaded.
+func runtimeEngine(t testing.TB) *engine {
+	t.Helper()
+	e := gpuEngine(t).(*engine)
+	cubin, loaded := compileRuntimeKernels(t, e.capability), &loadedModule{functions: map[string]*loadedFunction{}}
+	require.NoError(t, e.do(func() error { return e.driver.Check(e.driver.LoadModule(&loaded.handle, cubin), "loading") }))
+	e.modules[runtimeKernel("").module()] = loaded
+	return e
+}
+
+// linked makes a program with one kernel for each of launchers.
+func linked(t testing.TB, e *engine, capture bool, launchers ...func(*plan)) backend.Program {
+	t.Helper()
+	p := new(plan)
+	for _, launcher := range launchers {
+		launcher(p)
+		p.kernels++
+	}
+	require.NoError(t, p.err)
+	program, err := e.link(p, capture)
+	require.NoError(t, err)
+	return program
+}
+
+func TestSignaturesAreReadFromCubins(t *testing.T) {
+	sizes := parameterSizes(t, compileRuntimeKernels(t, 90), runtimeKernel("echo"))
+	assert.Equal(t, map[int]int{0: 8, 1: 8, 2: 8, 3: 4, 4: 4, 5: 8, 6: 4, 7: 4}, sizes)
+}
+
+func TestArgumentsArrive(t *testing.T) {
+	e := runtimeEngine(t)
+	for _, capture := range []bool{false, true} {
+		out := deviceTensor(t, e, backend.Int32, 8, 2)
+		require.NoError(t, linked(t, e, capture, func(p *plan) {
+			p.launch(runtimeKernel("echo"), geometry{}, out.Slice(1, 7), backend.Tensor{}, -2, int32(-3), uint32(1<<31), uint64(1<<63), float32(1.5), true)
+		}).Run())
+		assert.Equal(t, []int64{0, 0, -2, -3, 1 << 31, math.MinInt64, 0x3FC00000, 1}, deviceValues[int64](t, e, out))
+	}
+}
+
+// addThreadCount adds the 720 threads of a launch to sum, by way of a zeroed
+// tensor, a table and more shared memory than a kernel gets unasked.
+func addThreadCount(sum backend.Tensor) func(*plan) {
+	return func(p *plan) {
+		const shared = 90 << 10
+		count := p.zeroed(backend.Int32, 1, 1)
+		table := p.table(8, func(dst []byte) { binary.LittleEndian.PutUint64(dst, address(count)) })
+		p.launch(runtimeKernel("count_threads"), geometry{grid: dim3{2, 3, 4}, block: dim3{5, 0, 6}}, count)
+		p.launch(runtimeKernel("add_indirect"), geometry{shared: shared}, table, sum, shared/4)
+	}
+}
+
+func TestEachRunStartsAfresh(t *testing.T) {
+	e := runtimeEngine(t)
+	for _, capture := range []bool{false, true} {
+		sum := deviceTensor(t, e, backend.Int32, 1, 1)
+		program := linked(t, e, capture, addThreadCount(sum), addThreadCount(sum))
+		for runs := range int32(3) {
+			assert.Equal(t, []int32{runs * 2 * 720}, deviceValues[int32](t, e, sum), "compiling runs nothing")
+			require.NoError(t, program.Run())
+		}
+	}
+}
+
+func TestProfile(t *testing.T) {
+	e := runtimeEngine(t)
+	sum := deviceTensor(t, e, backend.Int32, 1, 1)
+	spin := func(p *plan) { p.launch(runtimeKernel("spin"), geometry{}, 10_000_000) }
+	program := linked(t, e, false, addThreadCount(sum), spin, func(*plan) {})
+	times, err := program.(interface {
+		Profile() ([]time.Duration, error)
+	}).Profile()
+	require.NoError(t, err)
+	require.Len(t, times, 3)
+	t.Log(times)
+	assert.Greater(t, times[1], 2*time.Millisecond, "no GPU counts ten million cycles faster")
+	assert.Equal(t, []int32{720}, deviceValues[int32](t, e, sum), "it is one run")
+}
+
+// Captures, frees and closes overlap here, on one shared engine and on several.
+func TestGoroutinesShareAGPU(t *testing.T) {
+	shared := runtimeEngine(t)
+	for i := range 8 {
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			t.Parallel()
+			e := shared
+			if i%2 == 1 {
+				e = runtimeEngine(t)
+			}
+			for round := range int32(5 + 5*i) {
+				sum := deviceTensor(t, e, backend.Int32, 1, 1)
+				program := linked(t, e, round%4 != 0, addThreadCount(sum))
+				require.NoError(t, e.Write(sum, backend.Bytes([]int32{round})))
+				require.NoError(t, program.Run())
+				require.Equal(t, []int32{round + 720}, deviceValues[int32](t, e, sum))
+				program.Close()
+				e.Free(sum.Buffer)
+			}
+		})
+	}
+}
+
+func BenchmarkLaunch(b *testing.B) {
+	e := runtimeEngine(b)
+	count := deviceTensor(b, e, backend.Int32, 1, 1)
+	for _, capture := range []bool{false, true} {
+		const launches = 500
+		program := linked(b, e, capture, func(p *plan) {
+			for range launches {
+				p.launch(runtimeKernel("count_threads"), geometry{}, count)
+			}
+		})
+		b.Run(fmt.Sprint("captured=", capture), func(b *testing.B) {
+			for b.Loop() {
+				require.NoError(b, program.Run())
+				deviceValues[int32](b, e, count)
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*launches), "ns/launch")
+		})
+	}
+}
