@@ -158,6 +158,14 @@ func TestFailuresLeakNothing(t *testing.T) {
 	}
 }
 
+func TestTableMayFailItsProgram(t *testing.T) {
+	_, e := fakeEngine(t)
+	p := new(plan)
+	p.table(1, func([]byte) { p.fail(assert.AnError) })
+	_, err := e.link(p, false)
+	require.ErrorIs(t, err, assert.AnError)
+}
+
 func TestFaultShowsInReadAndClose(t *testing.T) {
 	machine, e := fakeEngine(t)
 	tensor := deviceTensor(t, e, quant.FP32, 1, 1)

@@ -176,7 +176,7 @@ func (p *plan) zeroed(format quant.Format, rows, cols int) backend.Tensor {
 }
 
 // table returns size bytes of constant data. fill gets them zeroed, once every
-// tensor has its place, so it may call address.
+// tensor has its place, so it may call address. It may also call fail.
 func (p *plan) table(size int, fill func(dst []byte)) backend.Tensor {
 	return p.tableMemory.take(backend.NewTensor(quant.E8M0, 1, size), fill)
 }

@@ -102,7 +102,8 @@ func (p *program) prepare(from *plan) (err error) {
 		p.size = from.size()
 		e.workspace.Add(int64(p.size))
 	}
-	if err := e.upload(p.memory+uintptr(p.zeroed), from.place(p.memory)); err != nil {
+	tables := from.place(p.memory)
+	if err := cmp.Or(from.err, e.upload(p.memory+uintptr(p.zeroed), tables)); err != nil {
 		return err
 	}
 	for _, s := range from.steps {
