@@ -1,0 +1,103 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+)
+
+// Bench times whole training steps on random tokens.
+type Bench struct {
+	RecipeFlag
+	StepFlags
+	Steps  int `help:"Steps to time." default:"20"`
+	Warmup int `help:"Steps to run before the timed ones." default:"4"`
+}
+
+type benchResult struct {
+	subject
+	Recipe     string        `json:"recipe"`
+	Optimizer  string        `json:"optimizer"`
+	Steps      int           `json:"steps"`
+	MsPerStep  report.Number `json:"ms_per_step"`
+	TokensPerS report.Number `json:"tokens_per_s"`
+	PeakGiB    report.Number `json:"peak_gib"`
+	// FirstStepS runs from the program's start to the end of its first step.
+	FirstStepS float64             `json:"first_step_s"`
+	Loss       float64             `json:"loss"`
+	Ledger     []report.LedgerLine `json:"ledger"`
+}
+
+// Run runs the command.
+func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
+	if err := cmp.Or(within("--steps", c.Steps, 1, mostSteps/2), within("--warmup", c.Warmup, 0, mostSteps/2)); err != nil {
+		return err
+	}
+	s, err := newSetup(c.StepFlags, []string{c.Recipe})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.device.Close()) }()
+	// Random tokens teach nothing, so a small rate keeps the values in their usual range.
+	s.settings.Steps, s.settings.Warmup, s.settings.Rate = c.Warmup+c.Steps, 0, 1e-4
+	settings, err := s.settingsFor(s.plans[0])
+	if err != nil {
+		return err
+	}
+	s.announce(console)
+	m, err := s.source.Build(s.device, settings.Seed)
+	if err != nil {
+		return err
+	}
+	const rows = 1024
+	tokens := data.Random(rows*(m.Config.Context+1), m.Config.Vocabulary, settings.Seed)
+	t, err := trainer.New(m, data.Cut(tokens, m.Config.Context), settings)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, t.Close()) }()
+	result := benchResult{subject: s.subject(), Recipe: settings.Plan.String(), Optimizer: settings.Level.String(), Steps: c.Steps}
+	if err := c.measure(ctx, t, console.Started, &result); err != nil {
+		return err
+	}
+	memory := s.device.Memory()
+	result.PeakGiB, result.Ledger = report.GiB(memory.Peak), report.Ledger(memory, result.Parameters)
+	return console.result(result, result.write)
+}
+
+func (c *Bench) measure(ctx context.Context, t *trainer.Trainer, started time.Time, result *benchResult) error {
+	var times []time.Duration
+	for i := range c.Warmup + c.Steps {
+		if ctx.Err() != nil {
+			return ErrInterrupted
+		}
+		step, err := t.Step()
+		if err != nil {
+			return err
+		}
+		if step.Skipped() {
+			return fmt.Errorf("step %d met a NaN or an Inf and skipped its update, so its time would mislead: try another --recipe or --model", step.Number)
+		}
+		if i == 0 {
+			result.FirstStepS = time.Since(started).Seconds()
+		}
+		times, result.Loss = append(times, step.Took), step.Loss
+	}
+	result.MsPerStep = report.MedianMs(times[c.Warmup:])
+	result.TokensPerS = report.Number(result.Batch*result.Accumulate*result.Context) * 1000 / result.MsPerStep
+	return nil
+}
+
+func (r benchResult) write(out io.Writer) error {
+	fmt.Fprintf(out, "%s under %s with the %s optimizer, on %s\n", r.Model, r.Recipe, r.Optimizer, r.DeviceModel)
+	fmt.Fprintf(out, "%.2f ms a step (median of %d), %.0f tokens/s, peak %.3f GiB\n", r.MsPerStep, r.Steps, r.TokensPerS, r.PeakGiB)
+	fmt.Fprintf(out, "%.2f s from the start to the end of the first step\n\n", r.FirstStepS)
+	return report.WriteLedger(out, r.Ledger)
+}

@@ -1,0 +1,38 @@
+// Package command holds the program's commands. Each is a struct of its flags, with
+// the tags that kong reads, and a Run method.
+//
+// A command checks all its input before it says or writes anything, so that a
+// mistake costs one line and leaves nothing behind.
+package command
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+)
+
+// ErrInterrupted ends a command that was asked to stop, after it has saved its work.
+var ErrInterrupted = errors.New("interrupted")
+
+// Console is where a command talks: results on Out, and all else on Err.
+type Console struct {
+	Out, Err io.Writer
+	// JSON makes the result one JSON object.
+	JSON bool
+	// Started is when the program did.
+	Started time.Time
+}
+
+func (c *Console) sayf(format string, args ...any) { fmt.Fprintf(c.Err, format+"\n", args...) }
+
+// result prints a command's result: value as JSON, or else whatever asText writes.
+func (c *Console) result(value any, asText func(out io.Writer) error) error {
+	if !c.JSON {
+		return asText(c.Out)
+	}
+	encoder := json.NewEncoder(c.Out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

@@ -1,0 +1,94 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+)
+
+// StepFlags say what one step computes. A nil flag takes the model's default.
+type StepFlags struct {
+	Model      string `help:"tiny, 10m, 124m, 1.3b, or a folder in Hugging Face's GPT-2 layout. Default: tiny on a CPU, 10m on a GPU." placeholder:"NAME"`
+	Device     string `help:"auto, cpu, cuda or cuda:N." default:"auto"`
+	Optimizer  string `help:"How AdamW stores its state: fp32, o1, o2 or o3." default:"fp32"`
+	Batch      *int   `help:"Rows in a micro-batch. Default: by model." placeholder:"N"`
+	Accumulate int    `help:"Micro-batches in a step." default:"1"`
+	Seed       uint64 `help:"Seed of the weights, the batches and stochastic rounding." default:"1"`
+}
+
+// RunFlags add what a whole run needs.
+type RunFlags struct {
+	StepFlags
+	Data        *string  `help:"A text file, a folder or a glob. Default: the Go standard library's source." placeholder:"PATH"`
+	ValData     *string  `help:"Text to validate on. Default: 2% of --data, held out." placeholder:"PATH"`
+	ValRows     *int     `help:"Most rows to validate on. Default: all on a GPU, 32,768 tokens' worth on a CPU." placeholder:"N"`
+	EvalEvery   int      `help:"Also validate every N steps, not only after the last." placeholder:"N"`
+	Steps       *int     `help:"Steps of training. Default: by model." placeholder:"N"`
+	LR          *float64 `help:"Peak learning rate. Default: by model." placeholder:"RATE" name:"lr"`
+	Warmup      *int     `help:"Steps over which the rate rises. Default: by model, and at most a tenth of the steps." placeholder:"N"`
+	WeightDecay float64  `help:"Weight decay of the matrices." default:"0.1"`
+	Clip        float64  `help:"Largest global norm of the gradients; 0 for no clipping." default:"1"`
+	Out         string   `help:"Folder for the results. Default: a new one under runs/." placeholder:"FOLDER"`
+	Overwrite   bool     `help:"Replace the files of an earlier run in --out."`
+}
+
+var sizeDefaults = map[string]trainer.Settings{
+	"tiny": {Batch: 16, Steps: 200, Warmup: 20, Rate: 1e-3},
+	"10m":  {Batch: 64, Steps: 1800, Warmup: 100, Rate: 1e-3},
+	"124m": {Batch: 32, Steps: 1800, Warmup: 100, Rate: 6e-4},
+	"1.3b": {Batch: 16, Steps: 1800, Warmup: 100, Rate: 2e-4},
+}
+
+func defaultsFor(source model.Source) trainer.Settings {
+	if source.Pretrained {
+		// Fine-tuning takes gentler steps, of up to 4,096 tokens.
+		return trainer.Settings{Batch: min(16, max(1, 4096/source.Config.Context)), Steps: 200, Warmup: 20, Rate: 1e-4}
+	}
+	return sizeDefaults[source.Name]
+}
+
+// These keep a slip of the finger from overflowing a count.
+const (
+	mostRows  = 1 << 16
+	mostSteps = 1 << 30
+)
+
+// settings returns the model's defaults, with the flags that were given in their place.
+func (f StepFlags) settings(source model.Source) (trainer.Settings, error) {
+	s := defaultsFor(source)
+	s.Batch, s.Accumulate, s.Seed = or(f.Batch, s.Batch), f.Accumulate, f.Seed
+	s.WeightDecay, s.Clip = 0.1, 1
+	return s, cmp.Or(within("--batch", s.Batch, 1, mostRows), within("--accumulate", s.Accumulate, 1, mostRows))
+}
+
+// adjust does the same for the flags of a whole run.
+func (f RunFlags) adjust(s *trainer.Settings) error {
+	s.Steps, s.Rate = or(f.Steps, s.Steps), or(f.LR, s.Rate)
+	s.Warmup = or(f.Warmup, min(s.Warmup, s.Steps/10))
+	s.WeightDecay, s.Clip = f.WeightDecay, f.Clip
+	if !(s.Rate > 0 && s.Rate <= math.MaxFloat32) {
+		return fmt.Errorf("--lr is %v: give a finite rate above 0, such as 1e-3", s.Rate)
+	}
+	return cmp.Or(
+		within("--steps", s.Steps, 1, mostSteps), within("--warmup", s.Warmup, 0, mostSteps),
+		within("--eval-every", f.EvalEvery, 0, mostSteps), within("--val-rows", or(f.ValRows, 1), 1, mostSteps),
+		within("--weight-decay", s.WeightDecay, 0, 1e9), within("--clip", s.Clip, 0, 1e30),
+	)
+}
+
+func or[T any](flag *T, fallback T) T {
+	if flag == nil {
+		return fallback
+	}
+	return *flag
+}
+
+func within[T int | float64](flag string, value, least, most T) error {
+	if value >= least && value <= most {
+		return nil
+	}
+	return fmt.Errorf("%s is %v: give a number from %v to %v", flag, value, least, most)
+}

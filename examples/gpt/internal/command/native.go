@@ -1,0 +1,49 @@
+package command
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+// gemmNames are a linear layer's three products, in the order of autograd.Native.
+var gemmNames = [3]string{"forward", "input gradient", "weight gradient"}
+
+// describeGEMMs says which of the layers' products the hardware computes in the
+// recipe's own formats, and which are rounded as the recipe says but multiplied wider.
+func describeGEMMs(device *autograd.Device, plan recipe.Plan, layers []string, steps int) string {
+	var phases []string
+	for _, step := range append([]int{0}, plan.Switches(steps)...) {
+		var native [3]int
+		for _, layer := range layers {
+			for i, is := range autograd.Native(device, plan.For(layer, step, steps)) {
+				if is {
+					native[i]++
+				}
+			}
+		}
+		phase := describeCounts(native, len(layers))
+		if step > 0 {
+			phase = fmt.Sprintf("after step %d, %s", step, phase)
+		}
+		phases = append(phases, phase)
+	}
+	return strings.Join(phases, "; ")
+}
+
+func describeCounts(native [3]int, layers int) string {
+	var parts []string
+	for i, count := range native {
+		switch count {
+		case 0:
+			parts = append(parts, gemmNames[i]+" emulated")
+		case layers:
+			parts = append(parts, gemmNames[i]+" native")
+		default:
+			parts = append(parts, fmt.Sprintf("%s native in %d layers and emulated in %d", gemmNames[i], count, layers-count))
+		}
+	}
+	return strings.Join(parts, ", ")
+}

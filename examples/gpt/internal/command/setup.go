@@ -1,0 +1,128 @@
+package command
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/optim"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+// setup is what the step flags and the recipes come to, once checked.
+type setup struct {
+	device *autograd.Device
+	source model.Source
+	plans  []recipe.Plan
+	// settings lacks a Plan, and its Level is the one for plans that name none.
+	settings trainer.Settings
+	// notices wait until all the input has passed.
+	notices []string
+}
+
+// newSetup opens the device, which the caller must close.
+func newSetup(flags StepFlags, recipes []string) (*setup, error) {
+	plans, err := parsePlans(recipes)
+	if err != nil {
+		return nil, err
+	}
+	level, err := optim.ParseLevel(strings.TrimSpace(flags.Optimizer))
+	if err != nil {
+		return nil, err
+	}
+	device, err := autograd.Open(flags.Device)
+	if err != nil {
+		return nil, err
+	}
+	s := &setup{device: device, plans: plans}
+	if err := s.chooseModel(flags); err != nil {
+		return nil, errors.Join(err, device.Close())
+	}
+	s.settings.Level = level
+	return s, nil
+}
+
+func parsePlans(recipes []string) ([]recipe.Plan, error) {
+	var plans []recipe.Plan
+	for _, text := range recipes {
+		plan, err := recipe.Parse(text)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(plans, func(p recipe.Plan) bool { return p.String() == plan.String() }) {
+			return nil, fmt.Errorf("the recipe %s is given twice: name it once, and repeat it with --seeds", plan)
+		}
+		plans = append(plans, plan)
+	}
+	return plans, nil
+}
+
+func (s *setup) chooseModel(flags StepFlags) (err error) {
+	size := "10m"
+	if s.onCPU() {
+		size = "tiny"
+	}
+	if s.source, err = model.Find(cmp.Or(flags.Model, size), s.notify); err != nil {
+		return err
+	}
+	for _, plan := range s.plans {
+		if err := plan.CheckLayers(s.source.Config.Linears()); err != nil {
+			return err
+		}
+	}
+	s.settings, err = flags.settings(s.source)
+	return err
+}
+
+func (s *setup) onCPU() bool { return s.device.Name() == "cpu" }
+
+func (s *setup) notify(format string, args ...any) {
+	s.notices = append(s.notices, fmt.Sprintf(format, args...))
+}
+
+// settingsFor returns the settings of a plan's run. Its own optimizer key outranks the flag.
+func (s *setup) settingsFor(plan recipe.Plan) (settings trainer.Settings, err error) {
+	settings = s.settings
+	settings.Plan = plan
+	if level := plan.Optimizer(); level != "" {
+		settings.Level, err = optim.ParseLevel(level)
+	}
+	return settings, err
+}
+
+// announce says what is about to run, where, and how honestly.
+func (s *setup) announce(console *Console) {
+	for _, notice := range s.notices {
+		console.sayf("notice: %s", notice)
+	}
+	c := s.source.Config
+	console.sayf("device: %s (%s)", s.device.Name(), s.device.Model())
+	console.sayf("model:  %s, %.2fM parameters; a step takes %d rows of %d tokens",
+		s.source.Name, float64(c.Parameters())/1e6, s.settings.Batch*s.settings.Accumulate, c.Context)
+	for _, plan := range s.plans {
+		console.sayf("GEMMs:  %s: %s", plan, describeGEMMs(s.device, plan, c.Linears(), s.settings.Steps))
+	}
+}
+
+// subject is the part of every JSON result that says what ran where.
+type subject struct {
+	Model       string `json:"model"`
+	Parameters  int    `json:"parameters"`
+	Device      string `json:"device"`
+	DeviceModel string `json:"device_model"`
+	Batch       int    `json:"batch"`
+	Accumulate  int    `json:"accumulate"`
+	Context     int    `json:"context"`
+}
+
+func (s *setup) subject() subject {
+	return subject{
+		Model: s.source.Name, Parameters: s.source.Config.Parameters(), Device: s.device.Name(), DeviceModel: s.device.Model(),
+		Batch: s.settings.Batch, Accumulate: s.settings.Accumulate, Context: s.source.Config.Context,
+	}
+}

@@ -1,0 +1,52 @@
+package data
+
+import (
+	"bytes"
+	_ "embed"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+//go:embed reef.txt
+var builtIn []byte
+
+// Default returns the source of Go's standard library, which anyone who can build
+// this program has. Without a toolchain it tells notify, and returns a small text.
+func Default(notify func(format string, args ...any)) Text {
+	if documents := goSource(); len(documents) > 0 {
+		return Text{Name: "the Go standard library", documents: documents}
+	}
+	notify("found no Go toolchain to take the default text from, so this run uses %d built-in bytes, which a model soon memorizes: pass --data", len(builtIn))
+	return Text{Name: "the built-in text", documents: [][]byte{builtIn}}
+}
+
+// goSource returns the library's hand-written Go files, or none if any cannot be read.
+func goSource() [][]byte {
+	root, err := exec.Command("go", "env", "GOROOT").Output()
+	if err != nil {
+		return nil
+	}
+	files, err := filesUnder(filepath.Join(strings.TrimSpace(string(root)), "src"), func(name string) bool {
+		return name == "cmd" || name == "vendor" || name == "testdata" || strings.HasSuffix(name, "_test.go")
+	})
+	if err != nil {
+		return nil
+	}
+	var documents [][]byte
+	for _, file := range files {
+		if filepath.Ext(file) != ".go" {
+			continue
+		}
+		source, err := os.ReadFile(file)
+		if err != nil {
+			return nil
+		}
+		// A generated file says so above its package clause.
+		if header, _, _ := bytes.Cut(source, []byte("\npackage ")); !bytes.Contains(header, []byte("DO NOT EDIT")) {
+			documents = append(documents, source)
+		}
+	}
+	return documents
+}

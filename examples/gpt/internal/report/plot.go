@@ -1,0 +1,185 @@
+package report
+
+import (
+	"bytes"
+	"fmt"
+	"image/color"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/font"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgimg"
+	"gonum.org/v1/plot/vg/vgsvg"
+)
+
+const (
+	figureWidth = 8 * vg.Inch
+	panelHeight = 3.2 * vg.Inch
+	legendRow   = 15 // points
+	margin      = 10 // points
+)
+
+// Recipes differ both in Okabe and Ito's colours, which colour-blind readers can
+// tell apart, and in dashes. Six of one and five of the other make thirty styles.
+var (
+	colours = []color.RGBA{
+		{0x00, 0x72, 0xB2, 0xFF}, {0xD5, 0x5E, 0x00, 0xFF}, {0x00, 0x9E, 0x73, 0xFF},
+		{0xCC, 0x79, 0xA7, 0xFF}, {0xE6, 0x9F, 0x00, 0xFF}, {0x56, 0xB4, 0xE9, 0xFF},
+	}
+	dashes = [][]vg.Length{{6, 3}, {2, 2}, {8, 2, 2, 2}, {12, 3}, {6, 2, 2, 2, 2, 2}}
+)
+
+// Plot writes loss.png and loss.svg: the training losses, and below them each run's
+// gap to the baseline, if there is one. A recipe's seeds share its style.
+func (f *Folder) Plot(title string, runs []Run) error {
+	fig := newFigure(title, runs)
+	png := vgimg.PngCanvas{Canvas: vgimg.NewWith(vgimg.UseWH(figureWidth, fig.height()), vgimg.UseDPI(144))}
+	for name, canvas := range map[string]interface {
+		vg.CanvasSizer
+		io.WriterTo
+	}{pngFile: png, svgFile: vgsvg.New(figureWidth, fig.height())} {
+		fig.draw(draw.New(canvas))
+		var image bytes.Buffer
+		if _, err := canvas.WriteTo(&image); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(f.Path, name), image.Bytes(), 0o666); err != nil {
+			return unwritable(err)
+		}
+	}
+	return nil
+}
+
+// figure is a column of panels over one axis of steps, with the legend below.
+type figure struct {
+	panels  [][]*plot.Plot
+	recipes []string
+	styles  map[string]draw.LineStyle
+}
+
+func newFigure(title string, runs []Run) *figure {
+	steps := 1
+	for _, run := range runs {
+		steps = max(steps, len(run.Losses))
+	}
+	window := max(1, steps/20)
+	losses, gaps := newPanel("training loss (nats)", steps), newPanel(fmt.Sprintf("gap to %s (%%)", Baseline), steps)
+	losses.Title.Text, losses.Title.Padding = title, margin
+	fig := &figure{panels: [][]*plot.Plot{{losses}}, styles: map[string]draw.LineStyle{}}
+	addCurve(gaps, plotter.XYs{{X: 0}, {X: float64(steps)}}, baselineStyle())
+	for _, run := range runs {
+		style := fig.styleOf(run.Recipe)
+		addCurve(losses, smooth(run.Losses, window), style)
+		if baseline, ok := baselineOf(runs, run); ok {
+			// Both saw the same batches, so the batches' own noise cancels in the ratio.
+			gap := make([]float64, min(len(run.Losses), len(baseline.Losses)))
+			for i := range gap {
+				gap[i] = 100 * (run.Losses[i]/baseline.Losses[i] - 1)
+			}
+			addCurve(gaps, smooth(gap, window), style)
+			fig.panels = [][]*plot.Plot{{losses}, {gaps}}
+		}
+	}
+	axis := &fig.panels[len(fig.panels)-1][0].X
+	if axis.Label.Text = "step"; window > 1 {
+		axis.Label.Text = fmt.Sprintf("step (each point is a mean over up to %d steps around it)", window/2*2+1)
+	}
+	return fig
+}
+
+func baselineStyle() draw.LineStyle { return draw.LineStyle{Color: color.Black, Width: 1.2} }
+
+func (f *figure) styleOf(recipe string) draw.LineStyle {
+	if !slices.Contains(f.recipes, recipe) {
+		n := len(f.recipes)
+		if slices.Contains(f.recipes, Baseline) {
+			n--
+		}
+		f.recipes = append(f.recipes, recipe)
+		f.styles[recipe] = draw.LineStyle{Color: colours[n%len(colours)], Dashes: dashes[n%len(dashes)], Width: 1.6}
+		f.styles[Baseline] = baselineStyle()
+	}
+	return f.styles[recipe]
+}
+
+func sans(size vg.Length) font.Font {
+	return font.Font{Typeface: "Liberation", Variant: "Sans", Size: size}
+}
+
+func newPanel(label string, steps int) *plot.Plot {
+	p := plot.New()
+	p.Title.TextStyle.Font = sans(12)
+	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
+		axis.Label.TextStyle.Font, axis.Tick.Label.Font, axis.Label.Padding = sans(10), sans(9), 4
+	}
+	p.X.Min, p.X.Max, p.Y.Label.Text = 0, float64(steps), label
+	grid := plotter.NewGrid()
+	grid.Horizontal.Color, grid.Vertical.Color = color.Gray{Y: 0xE0}, color.Gray{Y: 0xE0}
+	p.Add(grid)
+	return p
+}
+
+func addCurve(p *plot.Plot, points plotter.XYs, style draw.LineStyle) {
+	if len(points) > 0 {
+		p.Add(&plotter.Line{XYs: points, LineStyle: style})
+	}
+}
+
+// smooth returns a few hundred points of a centred running mean, without the skipped
+// steps. The window narrows at the start, where the loss falls too fast to average.
+func smooth(values []float64, window int) plotter.XYs {
+	var points plotter.XYs
+	for i := 0; i < len(values); i += 1 + len(values)/400 {
+		reach := min(window/2, i)
+		sum, count := 0.0, 0.0
+		for _, value := range values[i-reach : min(i+reach+1, len(values))] {
+			if Number(value).known() {
+				sum, count = sum+value, count+1
+			}
+		}
+		if count > 0 && !math.IsNaN(values[i]) {
+			points = append(points, plotter.XY{X: float64(i + 1), Y: sum / count})
+		}
+	}
+	return points
+}
+
+// legendShape returns as many columns as the longest name allows, and the rows that they need.
+func (f *figure) legendShape() (columns, rows int) {
+	longest := 0
+	for _, recipe := range f.recipes {
+		longest = max(longest, len(recipe))
+	}
+	columns = max(1, min(4, 90/(longest+10)))
+	return columns, (len(f.recipes) + columns - 1) / columns
+}
+
+func (f *figure) height() vg.Length {
+	_, rows := f.legendShape()
+	return vg.Length(len(f.panels))*panelHeight + vg.Length(rows*legendRow+3*margin)
+}
+
+func (f *figure) draw(canvas draw.Canvas) {
+	canvas.SetColor(color.White)
+	canvas.Fill(canvas.Path())
+	columns, rows := f.legendShape()
+	legendTop := vg.Length(rows*legendRow + margin)
+	tiles := draw.Tiles{Rows: len(f.panels), Cols: 1, PadY: margin, PadTop: margin, PadLeft: margin, PadRight: 2 * margin, PadBottom: legendTop + margin}
+	for i, row := range plot.Align(f.panels, tiles, canvas) {
+		f.panels[i][0].Draw(row[0])
+	}
+	text := draw.TextStyle{Color: color.Black, Font: sans(10), YAlign: draw.YCenter, Handler: plot.DefaultTextHandler}
+	for i, recipe := range f.recipes {
+		x := 6*margin + vg.Length(i%columns)*(figureWidth-8*margin)/vg.Length(columns)
+		y := legendTop - vg.Length(i/columns*legendRow+legendRow/2)
+		canvas.StrokeLine2(f.styles[recipe], x, y, x+3*margin, y)
+		canvas.FillText(text, vg.Point{X: x + 3.6*margin, Y: y}, recipe)
+	}
+}

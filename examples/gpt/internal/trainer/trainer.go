@@ -1,0 +1,155 @@
+// Package trainer trains a GPT under a plan of recipes, and measures its loss.
+package trainer
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/optim"
+	"github.com/octocoral-ml/octocoral/quant"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+// Settings, with the model and the rows, decide every bit of a run.
+type Settings struct {
+	Plan  recipe.Plan
+	Level optim.Level
+	Seed  uint64
+	// Each of the Steps takes the mean gradient of Accumulate micro-batches of Batch rows.
+	Steps, Batch, Accumulate int
+	// The learning rate rises to Rate over Warmup steps, then falls to a tenth on a cosine.
+	Rate   float64
+	Warmup int
+	// WeightDecay applies to matrices. Clip bounds the gradients' global norm, unless it is 0.
+	WeightDecay, Clip float64
+}
+
+// Trainer takes a model through the steps of one run.
+type Trainer struct {
+	settings Settings
+	model    *model.GPT
+	samples  data.Rows
+	solver   *optim.AdamW
+	switches []int
+	done     int // steps, skipped ones included
+	training *machine
+	// evaluating has a machine for each batch size that validation has needed.
+	evaluating map[int]*machine
+}
+
+// New moves the model to its device, where it stays until Close.
+func New(m *model.GPT, rows data.Rows, s Settings) (*Trainer, error) {
+	solver, err := optim.NewAdamW(optim.AdamWOptions{
+		Rate: s.Rate, Schedule: optim.WarmupCosine(s.Warmup, s.Steps, 0.1),
+		Beta1: 0.9, Beta2: 0.95, Clip: s.Clip, Level: s.Level, Seed: s.Seed,
+		// Decay would pull the norms' gains toward zero, and biases are too few to overfit.
+		Groups: []optim.Group{{Match: func(_ string, shape []int) bool { return len(shape) == 2 }, WeightDecay: s.WeightDecay}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.Plan = s.Plan.WithSeed(s.Seed)
+	t := &Trainer{
+		settings: s, model: m, solver: solver, switches: s.Plan.Switches(s.Steps),
+		samples: rows.Shuffled(s.Steps*s.Accumulate*s.Batch, s.Seed), evaluating: map[int]*machine{},
+	}
+	if err := t.compile(); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+// compile builds the training machine for the recipes of the next step. The weights
+// belong to the model and the moments to the solver, so both outlive any machine.
+func (t *Trainer) compile() (err error) {
+	if err := t.closeMachines(); err != nil {
+		return err
+	}
+	s := t.settings
+	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, t.done, s.Steps) })
+	t.training, err = newMachine(t.model, s.Batch, autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate})
+	return err
+}
+
+// Step is what one step of training did.
+type Step struct {
+	// Number counts from 1.
+	Number int
+	// Loss is the batch's, before the update. It is NaN if the step was skipped.
+	Loss           float64
+	Rate, GradNorm float64
+	Took           time.Duration
+}
+
+// Skipped reports whether the step met a NaN or an Inf, and so changed nothing.
+func (s Step) Skipped() bool { return math.IsNaN(s.Loss) }
+
+// Step runs forward, backward and the optimizer. With optim.ErrDiverged it also
+// returns the step, which is the last of many that were skipped.
+func (t *Trainer) Step() (Step, error) {
+	if slices.Contains(t.switches, t.done) {
+		if err := t.compile(); err != nil {
+			return Step{}, err
+		}
+	}
+	s, start := t.settings, time.Now()
+	step := Step{Number: t.done + 1}
+	for micro := range s.Accumulate {
+		loss, err := t.training.run(t.samples, (t.done*s.Accumulate+micro)*s.Batch)
+		if err != nil {
+			return Step{Number: step.Number, Loss: math.NaN(), Rate: t.solver.Stats().Rate, GradNorm: math.NaN()}, err
+		}
+		step.Loss += loss / float64(s.Accumulate)
+	}
+	t.done++
+	stats := t.solver.Stats()
+	step.Rate, step.GradNorm, step.Took = stats.Rate, stats.GradNorm, time.Since(start)
+	return step, nil
+}
+
+// Evaluate returns the mean loss over the rows, under the latest step's recipes.
+// Shapes are static, so rows that do not fill a batch get a machine of their size:
+// padding would change the mean, and the scales that a batch's rows share.
+func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (float64, error) {
+	sum := 0.0
+	for first := 0; first < rows.Len(); first += t.settings.Batch {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		batch := min(t.settings.Batch, rows.Len()-first)
+		if t.evaluating[batch] == nil {
+			m, err := newMachine(t.model, batch, autograd.VMOptions{})
+			if err != nil {
+				return 0, err
+			}
+			t.evaluating[batch] = m
+		}
+		loss, err := t.evaluating[batch].run(rows, first)
+		if err != nil {
+			return 0, err
+		}
+		sum += loss * float64(batch)
+	}
+	return sum / float64(rows.Len()), nil
+}
+
+// Close frees the device's memory, and brings the model's weights back to the host.
+func (t *Trainer) Close() error { return errors.Join(t.closeMachines(), t.solver.Close()) }
+
+func (t *Trainer) closeMachines() (err error) {
+	for _, m := range t.evaluating {
+		err = errors.Join(err, m.vm.Close())
+	}
+	if t.training != nil {
+		err = errors.Join(err, t.training.vm.Close())
+	}
+	clear(t.evaluating)
+	t.training = nil
+	return err
+}

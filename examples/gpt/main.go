@@ -1,0 +1,74 @@
+// Gpt trains GPT-2 in BF16, FP8 and FP4, on a GPU or a CPU, and compares the losses.
+//
+//	go run ./examples/gpt compare
+//
+// docs/gpt.md is its manual.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/command"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+type flags struct {
+	Compare command.Compare `cmd:"" help:"Train several recipes from the same weights on the same batches, and plot their losses."`
+	Train   command.Train   `cmd:"" help:"Train one recipe, and save the model."`
+	Bench   command.Bench   `cmd:"" help:"Time training steps on random tokens, and account for their memory."`
+	Doctor  command.Doctor  `cmd:"" help:"Show the devices and libraries found, and which recipes run natively."`
+
+	JSON bool `help:"Print the result as one JSON object."`
+}
+
+// The exit statuses, beside 0.
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+func main() {
+	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, restore) // a second signal ends the program at once
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// run returns the exit status.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	console := &command.Console{Out: stdout, Err: stderr, Started: time.Now()}
+	var f flags
+	helped := false
+	parser := kong.Must(&f,
+		kong.Name("gpt"), kong.Description("Train GPT-2 in BF16, FP8 and FP4. Start with: gpt compare"),
+		kong.Vars{"recipes": strings.Join(recipe.Names(), ", ")},
+		kong.Writers(stdout, stderr), kong.Exit(func(int) { helped = true }), kong.WithHyphenPrefixedParameters(true),
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(console))
+	chosen, err := parser.Parse(args)
+	if helped {
+		return 0
+	}
+	if err != nil {
+		fmt.Fprintf(stderr, "gpt: %v: see gpt --help\n", err)
+		return exitUsage
+	}
+	console.JSON = f.JSON
+	if err = chosen.Run(); err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "gpt:", strings.ReplaceAll(err.Error(), "\n", "; "))
+	if errors.Is(err, command.ErrInterrupted) {
+		return exitInterrupted
+	}
+	return exitFailure
+}
