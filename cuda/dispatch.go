@@ -11,6 +11,34 @@ func (p *plan) add(k backend.Kernel) {
 	switch k := k.(type) {
 	case *backend.MatMul:
 		p.matMul(k)
+	case *backend.Attention:
+		p.attention(k)
+	case *backend.AttentionBackward:
+		p.attentionBackward(k)
+	case *backend.Cast:
+		p.cast(k)
+	case *backend.Widen:
+		p.widen(k)
+	case *backend.AddFP8:
+		p.addFP8(k)
+	case *backend.UpdateHistories:
+		p.updateHistories(k)
+	case *backend.NormBackward:
+		p.normBackward(k)
+	case *backend.Embed:
+		p.embed(k)
+	case *backend.EmbedBackward:
+		p.embedBackward(k)
+	case *backend.CrossEntropy:
+		p.crossEntropy(k)
+	case *backend.Mean:
+		p.mean(k)
+	case *backend.Estimate:
+		p.estimate(k)
+	case *backend.GradNorm:
+		p.gradNorm(k)
+	case *backend.AdamW:
+		p.adamW(k)
 	default:
 		p.fail(errors.New("it has no CUDA implementation"))
 	}

@@ -3,7 +3,7 @@ package cuda
 import (
 	"embed"
 	"fmt"
-	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -14,15 +14,25 @@ import (
 //go:embed *.cu*
 var sources embed.FS
 
-// headers are the .cuh files, which any kernel may include by name.
-var headers = sync.OnceValues(func() ([]nvrtc.File, error) {
-	names, err := fs.Glob(sources, "*.cuh")
-	files := make([]nvrtc.File, len(names))
-	for i := 0; i < len(names) && err == nil; i++ {
-		files[i], err = sourceFile(names[i])
+var include = regexp.MustCompile(`(?m)^#include "(.+)"`)
+
+// addHeaders appends the files that source includes, directly or not, each once.
+// Leaving out the others keeps a module cached when they change.
+func addHeaders(headers []nvrtc.File, source nvrtc.File) ([]nvrtc.File, error) {
+	for _, match := range include.FindAllStringSubmatch(source.Text, -1) {
+		if slices.ContainsFunc(headers, func(h nvrtc.File) bool { return h.Name == match[1] }) {
+			continue
+		}
+		header, err := sourceFile(match[1])
+		if err == nil {
+			headers, err = addHeaders(append(headers, header), header)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
-	return files, err
-})
+	return headers, nil
+}
 
 func sourceFile(name string) (nvrtc.File, error) {
 	text, err := sources.ReadFile(name)
@@ -43,7 +53,10 @@ func (m module) unit(arch int) (nvrtc.Unit, error) {
 	if arch == 90 {
 		target += "a" // for wgmma
 	}
-	options := []string{target, "--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"}
+	options := []string{
+		target, "--std=c++17", "--device-as-default-execution-space",
+		"--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true",
+	}
 	for define := range strings.Lines(m.defines) {
 		options = append(options, "-D"+strings.TrimSuffix(define, "\n"))
 	}
@@ -51,7 +64,7 @@ func (m module) unit(arch int) (nvrtc.Unit, error) {
 	if err != nil {
 		return nvrtc.Unit{}, err
 	}
-	included, err := headers()
+	included, err := addHeaders(nil, source)
 	return nvrtc.Unit{Source: source, Headers: included, Options: options}, err
 }
 

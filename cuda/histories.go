@@ -1,0 +1,30 @@
+package cuda
+
+import (
+	"math"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// historyArgs is histories.cu's State.
+type historyArgs struct {
+	history                                 uint64
+	length, mostRecent, powerOfTwo, lasting int32
+	limit, epsilon                          float32
+}
+
+func (p *plan) updateHistories(k *backend.UpdateHistories) {
+	if len(k.States) == 0 {
+		return
+	}
+	states := tableOf(p, len(k.States), func(i int) historyArgs {
+		state, spec := k.States[i], k.States[i].Spec
+		return historyArgs{
+			history: address(state.History), length: int32(spec.History.Length), mostRecent: flag(spec.History.MostRecent),
+			powerOfTwo: flag(spec.Scale == quant.ScalePowerOfTwo), lasting: flag(state.Lasting),
+			limit: float32(math.Ldexp(float64(spec.Format.Max()), -spec.History.Margin)), epsilon: spec.Epsilon,
+		}
+	})
+	p.launch(variant{"histories.cu", "update_histories", nil}, line(len(k.States), 1024), states, p.control)
+}

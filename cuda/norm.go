@@ -1,0 +1,44 @@
+package cuda
+
+import (
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// normForward writes a norm's statistics, its result if dense is present, and its
+// amax if a target wants that.
+func (p *plan) normForward(s backend.Source, dense backend.Tensor, t *targets) {
+	var amax backend.Tensor
+	for _, out := range []*target{&t.rows, &t.cols} {
+		if out.wantsPlainAmax() {
+			amax, out.measure = out.amax, false
+		}
+	}
+	n := s.Norm
+	settings := defines(
+		"X_FORMAT", s.X.Format, "SCALED", s.Scale.Present(), "ROUND", s.Format, "DENSE", optionalFormat(dense),
+		"RUNS", blocksFor(s.X.Cols, warpLanes*runLength), "ALIGNED", aligned(s.X, dense, n.Gamma, n.Beta),
+	)
+	p.launch(variant{"norm_forward.cu", "norm_forward", settings}, line(blocksFor(s.X.Rows, tileThreads/warpLanes), tileThreads),
+		s.X.Rows, s.X.Cols, s.X, s.Scale, n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, dense, amax)
+}
+
+func (p *plan) normBackward(k *backend.NormBackward) {
+	// The kernel's registers allow 512 threads on a multiprocessor. One wave of them
+	// keeps the partial sums few.
+	const resident, leastRows, finishColumns = 512, 4, 8
+	rows, cols := k.X.Rows, k.X.Cols
+	threads := threadsFor(cols, 1, resident)
+	blocks := min(p.multiprocessors*(resident/threads), blocksFor(rows, leastRows))
+	partials := p.scratch(quant.FP32, 2*blocks, cols)
+	settings := defines(
+		"FORMAT", k.X.Format, "RUNS", blocksFor(cols, threads*runLength), "ALIGNED", aligned(k.X, k.DZ, k.DX, k.Addend, k.Norm.Gamma),
+	)
+	p.launch(variant{"norm_backward.cu", "norm_backward", settings}, line(blocks, threads),
+		rows, cols, k.X, k.DZ, k.Addend, k.DX, k.Norm.Gamma, k.Norm.Stats, k.Norm.RMS, k.Norm.ZeroCentered, partials)
+	if k.DGamma.Present() || k.DBeta.Present() {
+		p.launch(variant{"norm_backward.cu", "norm_backward_finish", settings},
+			geometry{grid: dim3{x: blocksFor(cols, finishColumns), y: 2}, block: dim3{x: 1024}},
+			blocks, cols, partials, k.DGamma.Tensor, k.DGamma.Accumulate, k.DBeta.Tensor, k.DBeta.Accumulate)
+	}
+}

@@ -1,0 +1,120 @@
+package cuda
+
+import (
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// batch is the work that one variant of a multi-tensor kernel can do in one launch.
+type batch[T any] struct {
+	settings []string
+	members  []T
+}
+
+// batches keeps them in order of first appearance, so that sums have a fixed order.
+type batches[T any] []batch[T]
+
+func (b *batches[T]) add(settings []string, members ...T) {
+	at := slices.IndexFunc(*b, func(other batch[T]) bool { return slices.Equal(other.settings, settings) })
+	if at < 0 {
+		at, *b = len(*b), append(*b, batch[T]{settings: settings})
+	}
+	(*b)[at].members = append((*b)[at].members, members...)
+}
+
+// chunkArgs is grad_norm.cu's Chunk.
+type chunkArgs struct {
+	codes, scale uint64
+	count        int64
+}
+
+func (p *plan) gradNorm(k *backend.GradNorm) {
+	const chunkLength = tileThreads * 8 * runLength
+	var work batches[backend.Packed]
+	total := 0
+	for _, grad := range k.Grads {
+		all := flatten(grad.Codes)
+		settings := defines("FORMAT", all.Format, "ALIGNED", aligned(all))
+		for first := 0; first < all.Cols; first += chunkLength {
+			grad.Codes = all.Reshape(all.Cols, 1).Slice(first, min(chunkLength, all.Cols-first))
+			work.add(settings, grad)
+			total++
+		}
+	}
+	squares, done := p.scratch(quant.FP32, total, 1), 0
+	for _, b := range work {
+		chunks := tableOf(p, len(b.members), func(i int) chunkArgs {
+			chunk := b.members[i]
+			return chunkArgs{address(chunk.Codes), address(chunk.Scale), int64(chunk.Codes.Len())}
+		})
+		p.launch(variant{"grad_norm.cu", "grad_squares", b.settings}, line(len(b.members), tileThreads), chunks, squares.Slice(done, len(b.members)))
+		done += len(b.members)
+	}
+	p.launch(variant{"totals.cu", "grad_norm_finish", nil}, line(1, 1024), squares, total, k.Scale, k.Clip, p.control)
+}
+
+type adamTensor struct {
+	backend.AdamTensor
+	targets  *targets
+	measured backend.Tensor
+}
+
+// adamArgs is adamw.cu's Tensor.
+type adamArgs struct {
+	state            [4]struct{ codes, scale uint64 }
+	measured, dense  uint64
+	rows, cols       int64
+	rateScale, decay float32
+	stream           uint32
+	denseFormat      int32
+	targets          [2]targetArgs
+}
+
+func (t adamTensor) args() adamArgs {
+	args := adamArgs{
+		measured: address(t.measured), dense: address(t.Dense), rows: int64(t.Weight.Codes.Rows), cols: int64(t.Weight.Codes.Cols),
+		rateScale: t.RateScale, decay: t.Decay, stream: t.Stream, denseFormat: int32(t.Dense.Format), targets: t.targets.args(),
+	}
+	for i, stored := range []backend.Packed{t.Weight, t.Grad, t.M, t.V} {
+		args.state[i].codes, args.state[i].scale = address(stored.Codes), address(stored.Scale)
+	}
+	return args
+}
+
+func (t adamTensor) scaled() bool {
+	return t.Weight.Scale.Present() || t.M.Scale.Present() || t.V.Scale.Present()
+}
+
+func (p *plan) adamW(k *backend.AdamW) {
+	var work batches[adamTensor]
+	for _, tensor := range k.Tensors {
+		t := adamTensor{AdamTensor: tensor, targets: p.newTargets(tensor.Rows, tensor.Cols)}
+		if t.scaled() {
+			t.measured = p.zeroed(quant.FP32, 3, 2)
+		}
+		work.add(slices.Concat(t.targets.defines(), defines(
+			"WEIGHT", t.Weight.Codes.Format, "GRAD", t.Grad.Codes.Format, "FIRST", t.M.Codes.Format, "SECOND", t.V.Codes.Format,
+			"ALIGNED", aligned(t.Weight.Codes, t.Grad.Codes, t.M.Codes, t.V.Codes, t.Dense, t.Rows.Codes, t.Cols.Codes),
+		)), t)
+	}
+	for _, b := range work {
+		var tiles [][2]uint32 // adamw.cu's Tile
+		for i, t := range b.members {
+			for number := range tiled(t.Weight.Codes).grid.x {
+				tiles = append(tiles, [2]uint32{uint32(i), uint32(number)})
+			}
+		}
+		tensorTable := tableOf(p, len(b.members), func(i int) adamArgs { return b.members[i].args() })
+		tileTable := tableOf(p, len(tiles), func(i int) [2]uint32 { return tiles[i] })
+		launch := func(measure bool) {
+			p.launch(variant{"adamw.cu", "adamw", slices.Concat(b.settings, defines("MEASURE", measure))}, line(len(tiles), tileThreads),
+				tensorTable, tileTable, k.Beta1, k.Beta2, k.Epsilon, k.Seed, p.control)
+		}
+		if t := b.members[0]; t.scaled() || t.targets.measure() {
+			launch(true)
+		}
+		launch(false)
+	}
+}

@@ -1,0 +1,51 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// selectFor finds the quantile or the clamping bounds that t needs, if any, in x
+// or, if turned, in its transpose.
+func (p *plan) selectFor(t *target, x backend.Tensor, turned bool) {
+	if !t.selects() {
+		return
+	}
+	rows, cols := t.Codes.Rows, t.Codes.Cols
+	down, across := x.Cols, 1 // the steps in x along the target's axes
+	if turned {
+		down, across = across, down
+	}
+	launch := func(entry string, groups, length int, contiguous bool, args ...any) {
+		if uint64(length) > math.MaxUint32 {
+			p.fail(fmt.Errorf("cannot select among %d values at once", length))
+		}
+		settings := defines("FORMAT", x.Format, "ALIGNED", contiguous && aligned(x.Reshape(groups, length)))
+		p.launch(variant{"select.cu", entry, settings}, line(groups, threadsFor(length, 4, 1024)), args...)
+	}
+	if t.Spec.Scale == quant.ScaleQuantile {
+		t.measure = false
+		launch("select_quantile", cols, rows, down == 1, x, across, rows, down, uint32(numeric.QuantileRank(t.Spec.Quantile, rows)), t.amax)
+		return
+	}
+	g := numeric.OutlierGroups(t.Spec, rows, cols)
+	groupStride, inner, stride := down, cols, across
+	switch {
+	case t.Spec.Block == quant.Block{Cols: 1}:
+		groupStride, inner, stride = across, rows, down
+	case g.Count == 1 && !turned:
+		inner = g.Length
+	}
+	// Where a group is a block, its bounds give its amax with no further pass.
+	var amax backend.Tensor
+	if b := t.Spec.Block; b.Rows+b.Cols <= 1 {
+		amax, t.measure = t.amax, false
+	}
+	t.bounds = p.scratch(quant.FP32, g.Count, 2)
+	launch("select_outliers", g.Count, g.Length, stride == 1 && inner == g.Length,
+		x, groupStride, g.Length, inner, stride, down, uint32(g.Low), uint32(g.High), t.bounds, amax, g.Slots(), t.OutlierPositions, t.OutlierValues)
+}

@@ -1,0 +1,64 @@
+// backend.Source: the function OP of X (in X_FORMAT, times a scale if SCALED) and Y (in Y_FORMAT), rounded to ROUND.
+#pragma once
+#include "norm.cuh"
+#include "tile.cuh"
+
+enum SourceOp { kIdentity, kAdd, kGELU, kGELUGrad, kNormalize };
+
+// The tanh form of GELU. The hardware's tanh is good to 2^-11, which only BF16 can afford.
+struct GELU {
+  static constexpr float kLinear = 0.7978845608f, kCubic = 0.044715f * kLinear;
+  float half, square, t;
+
+  // Beyond |x| = 10 tanh is ±1, and capping x² there keeps the slope from 0 * Inf.
+  __device__ explicit GELU(float x) : half(0.5f * x), square(fminf(x * x, 100.0f)) {
+    t = x * fmaf(kCubic, square, kLinear);
+    if constexpr (ROUND == kBF16) {
+      asm("tanh.approx.f32 %0, %0;" : "+f"(t));
+    } else {
+      t = tanhf(t);
+    }
+  }
+
+  __device__ float value() const { return fmaf(half, t, half); }
+  __device__ float slope() const {
+    return fmaf(half * fmaf(-t, t, 1.0f), fmaf(3 * kCubic, square, kLinear), fmaf(0.5f, t, 0.5f));
+  }
+};
+
+struct Source {
+  const void *x, *y;
+  const float *scale, *gamma, *beta;
+  const float2* stats;
+  bool zero_centered;
+
+  // Gives zeros outside the matrix.
+  __device__ void read(const Place<false>& at, Patch& patch) const {
+    constexpr bool kBinary = OP == kAdd || OP == kGELUGrad;
+    Run<X_FORMAT> xs[kRun];
+    Run<Y_FORMAT> ys[kRun];
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      xs[i] = Matrix<X_FORMAT>{x, at.rows, at.cols}.load(at.row + i, at.col);
+      if constexpr (kBinary) ys[i] = Matrix<Y_FORMAT>{y, at.rows, at.cols}.load(at.row + i, at.col);
+    }
+    const Affine affine(gamma, beta, zero_centered, at.col, OP == kNormalize ? at.cols : 0);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      Values& v = patch[i];
+      Values other;
+      xs[i].unpack(v);
+      if constexpr (kBinary) ys[i].unpack(other);
+      if constexpr (SCALED) scale_run(v, *scale);
+      if constexpr (OP == kNormalize) affine.apply(v, __ldg(stats + min(at.row + i, at.rows - 1)));
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) {
+        if constexpr (OP == kAdd) v[j] += other[j];
+        if constexpr (OP == kGELU) v[j] = GELU(v[j]).value();
+        if constexpr (OP == kGELUGrad) v[j] = GELU(v[j]).slope() * other[j];
+      }
+      if constexpr (OP != kIdentity || SCALED || X_FORMAT != ROUND) round_run<ROUND>(v);
+    }
+    if constexpr (OP == kNormalize || SCALED) trim(patch, at);
+  }
+};

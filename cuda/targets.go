@@ -1,0 +1,104 @@
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// target is a quantized output, with the statistics that its cast depends on.
+type target struct {
+	backend.Target
+	amax, bounds backend.Tensor
+	// measure says that a pass over the tiles has yet to fill amax.
+	measure bool
+}
+
+// targetArgs is quantizer.cuh's Target.
+type targetArgs struct {
+	codes, blockScales, scale, history, amax, bounds, seed uint64
+	stream                                                 uint32
+	epsilon, historyLength                                 float32
+	observe, measure, _                                    int32
+}
+
+// targets is targets.cuh's TargetPair.
+type targets struct{ rows, cols target }
+
+func (p *plan) newTargets(rows, cols backend.Target) *targets {
+	t := &targets{p.newTarget(rows), p.newTarget(cols)}
+	if t.rows.wantsPlainAmax() && t.cols.wantsPlainAmax() {
+		t.cols.amax, t.cols.measure = t.rows.amax, false
+	}
+	return t
+}
+
+func (p *plan) newTarget(out backend.Target) target {
+	t, spec := target{Target: out}, out.Spec
+	fitsTile := spec.Block.Rows != 0 && spec.Block.Cols != 0
+	switch {
+	case !out.Present(), spec.History.Length > 0 && !spec.History.WarmUp:
+	case spec.Scale == quant.ScaleTwoLevel:
+		t.amax, t.measure = p.zeroed(quant.FP32, 1, 1), true
+	case !fitsTile:
+		down, across := spec.Block.Grid(out.Codes.Rows, out.Codes.Cols)
+		t.amax, t.measure = p.zeroed(quant.FP32, down, across), true
+	}
+	return t
+}
+
+// wantsPlainAmax reports whether the target has yet to learn the amax of the
+// matrix as it stands, which is the same for its transpose.
+func (t target) wantsPlainAmax() bool {
+	whole := t.Spec.Block == quant.Block{} || t.Spec.Scale == quant.ScaleTwoLevel
+	return t.measure && whole && !t.Spec.Hadamard && !t.selects()
+}
+
+func (t target) selects() bool {
+	return t.Spec.Scale == quant.ScaleQuantile || t.Spec.Outliers.Quantile != 0
+}
+
+func (t *targets) present() bool { return t.rows.Present() || t.cols.Present() }
+func (t *targets) measure() bool { return t.rows.measure || t.cols.measure }
+
+func (t *targets) defines() []string {
+	rows, cols := t.rows, t.cols
+	mirror := rows.Present() && rows.Spec == cols.Spec && rows.Spec.Format.Bits() == 8 && rows.Spec.Block == quant.Block{} &&
+		!rows.Spec.Hadamard && !rows.selects() && rows.History == cols.History && rows.Observe == cols.Observe
+	return defines("ROWS", rows.specType(), "COLS", cols.specType(), "MIRROR", mirror)
+}
+
+// specType spells the target's spec as quantizer.cuh's Spec.
+func (t target) specType() string {
+	if !t.Present() {
+		return "Spec<kAbsent>"
+	}
+	spec, clamp, delay := t.Spec, "kClampRows", "kDelayed"
+	switch {
+	case spec.Outliers.Quantile == 0:
+		clamp = "kNoClamp"
+	case spec.Block == quant.Block{}:
+		clamp = "kClampTensor"
+	case spec.Block == quant.Block{Cols: 1}:
+		clamp = "kClampCols"
+	}
+	switch {
+	case spec.History.Length == 0:
+		delay = "kCurrent"
+	case spec.History.WarmUp:
+		delay = "kDelayedAfterWarmUp"
+	}
+	return fmt.Sprintf("Spec<%d,%d,%d,%d,%d,%t,%s,%s>",
+		spec.Format, spec.Block.Rows, spec.Block.Cols, spec.Scale, spec.Rounding, spec.Hadamard, clamp, delay)
+}
+
+func (t *targets) args() [2]targetArgs { return [2]targetArgs{t.rows.args(), t.cols.args()} }
+
+func (t target) args() targetArgs {
+	return targetArgs{
+		codes: address(t.Codes), blockScales: address(t.BlockScales), scale: address(t.Scale), history: address(t.History),
+		amax: address(t.amax), bounds: address(t.bounds), seed: t.Spec.Seed, stream: t.Stream,
+		epsilon: t.Spec.Epsilon, historyLength: float32(t.Spec.History.Length), observe: flag(t.Observe), measure: flag(t.measure),
+	}
+}

@@ -1,0 +1,50 @@
+package cuda
+
+import (
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+func (p *plan) embed(k *backend.Embed) {
+	settings := defines("FORMAT", k.Out.Format, "ALIGNED", aligned(k.Table, k.Positions, k.Out))
+	p.launch(variant{"embed.cu", "embed", settings}, byRun(k.Out.Rows, k.Out.Cols),
+		k.Out.Rows, k.Out.Cols, k.IDs, k.Table, k.Positions, max(k.Period, 1), k.Out)
+}
+
+func (p *plan) embedBackward(k *backend.EmbedBackward) {
+	rows, cols := k.DOut.Rows, k.DOut.Cols
+	settings := defines("FORMAT", k.DOut.Format, "ALIGNED", aligned(k.DOut, k.DTable.Tensor, k.DPositions.Tensor))
+	if out := k.DPositions; out.Present() {
+		p.launch(variant{"embed.cu", "embed_backward_positions", settings}, byRun(out.Rows, cols),
+			rows, cols, k.DOut, k.Period, out.Rows, out.Tensor, out.Accumulate)
+	}
+	out := k.DTable
+	if !out.Present() {
+		return
+	}
+	spans := p.zeroed(backend.Int32, out.Rows, 2)
+	p.launch(variant{"embed.cu", "embed_find_spans", settings}, line(blocksFor(rows, tileThreads), tileThreads), rows, k.IDs, spans)
+	// A small vocabulary has few rows with many tokens each, and so needs wide blocks.
+	warps := min(max(rows/out.Rows/4, 4), 16)
+	g := geometry{
+		grid:   dim3{x: out.Rows, y: blocksFor(cols, warpLanes*runLength)},
+		block:  dim3{x: warps * warpLanes},
+		shared: warps * warpLanes * runLength * 4,
+	}
+	p.launch(variant{"embed.cu", "embed_backward_table", settings}, g, rows, cols, k.IDs, spans, k.DOut, out.Tensor, out.Accumulate)
+}
+
+func (p *plan) crossEntropy(k *backend.CrossEntropy) {
+	// This much shared memory suits every GPU, and fits a Hopper multiprocessor twice.
+	const cacheLimit = 99<<10 - 256
+	logits := k.Logits
+	g := line(logits.Rows, threadsFor(logits.Cols, 4, 512))
+	if size := backend.RoundUp(logits.Cols, runLength) * logits.Format.Bits() / 8; size <= cacheLimit {
+		g.shared = size
+	}
+	settings := defines("FORMAT", logits.Format, "CACHED", g.shared > 0, "ALIGNED", aligned(logits))
+	p.launch(variant{"cross_entropy.cu", "cross_entropy", settings}, g, logits.Cols, logits, k.Targets, k.Losses, k.GradScale)
+}
+
+func (p *plan) mean(k *backend.Mean) {
+	p.launch(variant{"totals.cu", "mean", nil}, line(1, 1024), k.In, k.In.Len(), k.Out)
+}
