@@ -24,7 +24,11 @@ type build struct {
 	passes   []*pass
 	programs []*program.Program
 	// refresh casts all the weight copies that the passes read.
-	refresh   *program.Program
+	refresh *program.Program
+	// recast has the copies that the end of each step rewrites.
+	recast []*weights.Copy
+	// results and gradients are the values that the nodes are bound to.
+	results   map[*gorgonia.Node]*Value
 	gradients []*Value
 }
 
@@ -39,7 +43,7 @@ type input struct {
 func newBuild(l *layout, options VMOptions, solver weights.Solver) (*build, error) {
 	b := &build{
 		layout: l, scope: program.NewScope(backend.HeapOf(l.device)),
-		residents: map[*Param]*weights.Resident{}, inputs: map[*gorgonia.Node]*input{},
+		residents: map[*Param]*weights.Resident{}, inputs: map[*gorgonia.Node]*input{}, results: map[*gorgonia.Node]*Value{},
 	}
 	b.place(solver)
 	if b.scope.Err() == nil {
@@ -78,52 +82,45 @@ func (b *build) record(options VMOptions, solver weights.Solver) {
 		b.passes, builders = append(b.passes, p), append(builders, p.Builder)
 	}
 	last := b.passes[len(b.passes)-1]
-	switch {
-	case solver == nil:
-		last.endStep()
-	case len(last.trained) == 0:
-		b.scope.Fail(errors.New("the solver has nothing to update: call gorgonia.Grad with the parameters' nodes first"))
-	default:
-		last.Site = "optimizer"
-		solver.Record(b.scope, last.Builder, weights.Step{
-			Params: last.trained, Copies: b.trainedCopies(), Histories: last.histories, MicroBatches: options.MicroBatches,
-		})
-	}
+	b.recordStepEnd(last, solver, options.MicroBatches)
 	refresh := new(program.Builder)
 	for _, c := range last.copies {
+		refresh.Site = "parameter " + c.Of.Name
 		c.Record(refresh, c.Of.Source(), backend.Gradient{})
 	}
 	b.programs = b.scope.Link(!options.NoCapture, append(builders, refresh)...)
 	for i, p := range b.passes {
 		p.program = b.programs[i]
 	}
+	b.refresh = b.programs[len(b.passes)]
 	if b.scope.Err() == nil {
 		b.bindGradients()
 	}
-	b.scope.Defer(b.retire)
-	b.refresh = b.programs[len(b.passes)]
 }
 
-// retire makes the results unreadable, as their memory is about to go.
-func (b *build) retire() error {
-	for _, p := range b.passes {
-		for _, r := range p.results {
-			r.value.gone = true
+// recordStepEnd emits the solver's step, and recasts each copy whose weight or
+// whose delayed scale moves with it.
+func (b *build) recordStepEnd(last *pass, solver weights.Solver, microBatches int) {
+	var updated, rescaled []*weights.Copy
+	for _, c := range last.copies {
+		if solver != nil && slices.Contains(last.trained, c.Of) {
+			updated = append(updated, c)
+		} else if b.layout.trains && c.Delayed() {
+			rescaled = append(rescaled, c)
 		}
 	}
-	for _, gradient := range b.gradients {
-		gradient.gone = true
+	b.recast, last.Site = slices.Concat(updated, rescaled), "optimizer"
+	switch {
+	case solver == nil:
+		last.updateHistories()
+	case len(last.trained) == 0:
+		b.scope.Fail(errors.New("the solver has nothing to update: call gorgonia.Grad with the parameters' nodes first"))
+	case b.scope.Err() == nil:
+		solver.Record(b.scope, last.Builder, weights.Step{Params: last.trained, Copies: updated, Histories: last.histories, MicroBatches: microBatches})
 	}
-	return nil
-}
-
-func (b *build) trainedCopies() []*weights.Copy {
-	last := b.passes[len(b.passes)-1]
-	trained := map[*weights.Resident]bool{}
-	for _, p := range last.trained {
-		trained[p] = true
+	for _, c := range rescaled {
+		c.Record(last.Builder, c.Of.Source(), backend.Gradient{})
 	}
-	return slices.DeleteFunc(slices.Clone(last.copies), func(c *weights.Copy) bool { return !trained[c.Of] })
 }
 
 func (b *build) pass(micro int, last bool) *pass {
@@ -173,49 +170,60 @@ func (b *build) poisonedInput() bool {
 	return false
 }
 
-// refreshCopies casts the weights again if any changed behind the copies' back.
-// Copies of a non-finite weight stay stale, so that every run reports it.
-func (b *build) refreshCopies(control *backend.Control) error {
-	copies := b.passes[0].copies
-	if !slices.ContainsFunc(copies, (*weights.Copy).Stale) {
-		return nil
-	}
-	if err := b.refresh.Run(control); err != nil || control.NonFinite != 0 {
-		return err
-	}
-	for _, c := range copies {
-		c.Version = c.Of.Version
-	}
-	return nil
-}
+// stale reports whether a weight has changed behind its copies' back.
+func (b *build) stale() bool { return slices.ContainsFunc(b.passes[0].copies, (*weights.Copy).Stale) }
 
-// noteStep records that the solver has changed the weights and recast our copies.
-func (b *build) noteStep() {
-	for _, p := range b.passes[0].trained {
-		p.Version++
-	}
+// noteCast records that all the copies were cast from the weights as they are.
+func (b *build) noteCast() {
 	for _, c := range b.passes[0].copies {
 		c.Version = c.Of.Version
 	}
 }
 
+// noteStep records a step's changes, which leave other machines' copies stale.
+func (b *build) noteStep(solved bool) {
+	if solved {
+		for _, p := range b.passes[0].trained {
+			p.Version++
+		}
+	}
+	for _, c := range b.recast {
+		c.Of.Version++
+	}
+	b.noteCast()
+}
+
+// checkAccumulation reports a gradient that no longer holds this step's sum.
+func (b *build) checkAccumulation() error {
+	for _, p := range b.passes[0].trained {
+		if p.Writer != b.scope {
+			return fmt.Errorf("another machine overwrote the gradient of %s between two micro-batches, so the step starts again: finish one machine's step first", p.Name)
+		}
+	}
+	return nil
+}
+
 // publish binds the kept nodes to a finished pass's results.
 func (b *build) publish(p *pass, poisoned bool) error {
-	for _, r := range p.results {
-		r.value.poisoned = poisoned
-		var value gorgonia.Value = r.value
-		if r.value.IsScalar() {
+	for node, data := range p.results {
+		if b.results[node] == nil {
+			b.results[node] = newValue(b.layout.device, b.scope, data, node.Shape(), node.Dtype())
+		}
+		result := b.results[node]
+		result.data, result.poisoned = data, poisoned // each pass leaves it somewhere else
+		var value gorgonia.Value = result
+		if result.IsScalar() {
 			var err error
-			if value, err = r.value.scalar(); err != nil {
+			if value, err = result.scalar(); err != nil {
 				return err
 			}
 		}
-		if err := gorgonia.UnsafeLet(r.node, value); err != nil {
+		if err := gorgonia.UnsafeLet(node, value); err != nil {
 			return err
 		}
 	}
 	for _, resident := range p.trained {
-		resident.Poisoned = poisoned
+		resident.Poisoned, resident.Writer = poisoned, b.scope
 	}
 	for _, gradient := range b.gradients {
 		gradient.poisoned = poisoned
@@ -228,8 +236,15 @@ func (b *build) bindGradients() {
 	g := b.layout.nodes[0].Graph()
 	for _, resident := range b.passes[0].trained {
 		param := resident.Owner.(*Param)
-		value := newValue(b.layout.device, resident.Grad, param.Shape(), tensor.Float32)
-		b.scope.Fail(gorgonia.UnsafeLet(param.Node(g).Deriv(), value))
+		deriv := param.Node(g).Deriv()
+		if len(b.layout.children[deriv]) == 0 || len(deriv.DerivOf()) > 1 {
+			continue // an Add handed on a node that means something else too
+		}
+		value := newValue(b.layout.device, resident.Scope(), resident.Grad, param.Shape(), tensor.Float32)
+		b.scope.Fail(gorgonia.UnsafeLet(deriv, value))
+		for _, p := range b.passes {
+			delete(p.results, deriv)
+		}
 		b.gradients = append(b.gradients, value)
 	}
 }

@@ -38,6 +38,10 @@ func checkActivation(x *gorgonia.Node) error {
 	if err := checkTensor("input", x); err != nil {
 		return err
 	}
+	return checkDtype(x)
+}
+
+func checkDtype(x *gorgonia.Node) error {
 	if x.Dtype() != tensor.Float32 && x.Dtype() != bf16Dtype {
 		return fmt.Errorf("the input is %v, but must be float32, or BF16 from another of these ops", x.Dtype())
 	}

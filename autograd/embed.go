@@ -2,6 +2,7 @@ package autograd
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"gorgonia.org/gorgonia"
@@ -34,6 +35,9 @@ func Embed(ids, table *gorgonia.Node, options EmbedOptions) (*gorgonia.Node, err
 	if p := options.Positions; p != nil {
 		if err := checkMatrix("position table", p); err != nil {
 			return nil, a.wrap(err)
+		}
+		if p == table {
+			return nil, a.wrap(errors.New("the table and the position table are one node: give them different names"))
 		}
 		if p.Shape()[0] < period || p.Shape()[1] != width {
 			return nil, a.wrap(fmt.Errorf("position table %v does not cover %d tokens of width %d", p.Shape(), period, width))

@@ -11,6 +11,7 @@ import (
 // layout is what a VM learns from a graph before it records anything.
 type layout struct {
 	device *Device
+	trains bool
 	// nodes are in order of creation, which is an order of execution.
 	nodes    []*gorgonia.Node
 	children map[*gorgonia.Node][]*gorgonia.Node
@@ -23,7 +24,11 @@ type layout struct {
 }
 
 func newLayout(g *gorgonia.ExprGraph, keep []*gorgonia.Node) (*layout, error) {
+	if g == nil {
+		return nil, errors.New("the graph is nil")
+	}
 	l := &layout{
+		trains:   trains(g),
 		nodes:    slices.Clone(g.AllNodes()),
 		children: map[*gorgonia.Node][]*gorgonia.Node{},
 		readers:  map[*gorgonia.Node]int{},
@@ -37,6 +42,14 @@ func newLayout(g *gorgonia.ExprGraph, keep []*gorgonia.Node) (*layout, error) {
 	}
 	if len(l.readers) == 0 {
 		return nil, errors.New("the graph has no ops")
+	}
+	for _, node := range l.nodes {
+		// The seed of an Add is a parameter's gradient as it stands, though no op reads it.
+		if len(l.children[node]) == 0 && l.readers[node] == 0 && slices.ContainsFunc(node.DerivOf(), isParam) {
+			if err := l.addLeaf(node, portOf(node)); err != nil {
+				return nil, err
+			}
+		}
 	}
 	for _, node := range l.nodes {
 		_, forward := node.Op().(*forwardOp)
@@ -78,6 +91,9 @@ func (l *layout) admit(node *gorgonia.Node) error {
 			return fmt.Errorf("the stock op %q (%T) cannot run on device values: this machine runs Octocoral's ops and Add of equal shapes; "+
 				"use the stock TapeMachine for others, and VMOptions.Keep in place of Read", node.Op().String(), node.Op())
 		}
+		if err := checkDtype(node); err != nil {
+			return fmt.Errorf("add: %w", err)
+		}
 	}
 	for i, child := range read {
 		l.readers[child]++
@@ -111,6 +127,8 @@ func (l *layout) addLeaf(node *gorgonia.Node, p port) error {
 	l.inputs[node] = p
 	return nil
 }
+
+func isParam(node *gorgonia.Node) bool { return paramOf(node) != nil }
 
 // isOne reports whether node is the constant with which gorgonia.Grad starts.
 func isOne(node *gorgonia.Node) bool {

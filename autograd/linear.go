@@ -66,13 +66,16 @@ type linear struct {
 
 func (l linear) record(r *recorder, c call) (*operand, recordBackward) {
 	x, weight := c.inputs[0], c.inputs[1]
+	if weight.source.Op != backend.Identity {
+		r.tensor(weight) // the estimator reads it from memory
+	}
 	rows, inner := x.shape()
 	outer, _ := weight.shape()
 	format := x.format()
 	needDW, needDZ := c.wanted[1], c.wanted[0] || l.norm.wanted(c)
 	uses := planUses(l.recipe, r.info, needDZ, needDW)
 	how := func(role weights.Role) scaling {
-		s := scaling{role: role, histories: c.histories, training: c.training()}
+		s := scaling{role: role, histories: c.histories, observe: c.observe}
 		if weight.param != nil {
 			s.histories = &weight.param.histories
 		}

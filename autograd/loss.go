@@ -8,11 +8,9 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/quant"
 )
-
-// chunkLogits bounds the logits that exist at one time: 512 MiB of BF16.
-var chunkLogits = 1 << 28
 
 // HeadLoss returns the mean cross-entropy between the logits x Wᵀ and targets, as
 // a float32 scalar. x has shape (..., C), weight (V, C), and targets holds one
@@ -91,7 +89,7 @@ func recordHeadLoss(r *recorder, c call) (*operand, recordBackward) {
 // chunkRows divides rows evenly, in whole tiles of the product where it can.
 func chunkRows(rows, vocabulary int) int {
 	const tile = 128
-	chunks := (rows*vocabulary + chunkLogits - 1) / chunkLogits
+	chunks := (rows*vocabulary + program.ChunkElements - 1) / program.ChunkElements
 	chunk := (rows + chunks - 1) / chunks
 	if chunk > tile {
 		return backend.RoundUp(chunk, tile)

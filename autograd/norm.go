@@ -58,6 +58,8 @@ func newNorm(how Normalization, inputs *inputList) (*norm, error) {
 	switch {
 	case how.Gamma == nil:
 		return nil, errors.New("the norm has no gamma")
+	case how.Gamma == how.Beta:
+		return nil, errors.New("the norm's gamma and beta are one node: give them different names")
 	case !(how.Epsilon >= 0 && how.Epsilon <= math.MaxFloat32):
 		return nil, fmt.Errorf("the norm's epsilon is %v, but must be finite and not negative", how.Epsilon)
 	}

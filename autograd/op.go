@@ -58,7 +58,8 @@ type application struct {
 	picks []*gorgonia.Node
 	seed  *gorgonia.Node
 	// histories serves a layer whose weight is not a Param.
-	histories weights.Histories
+	histories *weights.Histories
+	graph     *gorgonia.ExprGraph // nil for the tape's own additions
 	tape      *tapeState
 }
 
@@ -72,14 +73,23 @@ func (a *application) wanted() []bool {
 	return wanted
 }
 
+// trains reports whether any of our ops in g was differentiated.
+func trains(g *gorgonia.ExprGraph) bool {
+	return g != nil && slices.ContainsFunc(g.AllNodes(), func(node *gorgonia.Node) bool {
+		_, backward := node.Op().(*backwardOp)
+		return backward
+	})
+}
+
 // apply adds a to the graph of its inputs.
 func apply(a *application, inputs ...*gorgonia.Node) (*gorgonia.Node, error) {
+	a.graph, a.histories = inputs[0].Graph(), new(weights.Histories)
 	a.inputs = append(a.inputs, make([]port, len(inputs)-len(a.inputs))...)
 	for i, input := range inputs {
 		vocabulary := a.inputs[i].vocabulary
 		a.inputs[i] = portOf(input)
 		a.inputs[i].vocabulary = vocabulary
-		if input.Graph() != inputs[0].Graph() {
+		if input.Graph() != a.graph {
 			return nil, a.wrap(errors.New("its inputs are in different graphs"))
 		}
 		if param := a.inputs[i].param; param != nil && a.device == nil {
@@ -231,6 +241,10 @@ func (op *forwardOp) SymDiff(_ gorgonia.Nodes, output, grad *gorgonia.Node) (gor
 	if op.picks != nil {
 		return nil, op.wrap(errors.New("it was already differentiated: call gorgonia.Grad once, with every node"))
 	}
+	if grad.Dtype() != output.Dtype() || !slices.Equal(grad.Shape(), output.Shape()) {
+		return nil, op.wrap(fmt.Errorf("its output is %v %v, but the gradient given for it is %v %v", output.Dtype(), output.Shape(), grad.Dtype(), grad.Shape()))
+	}
+	op.dropTape() // what ran so far saved nothing for backward
 	all, err := addNode(&backwardOp{base{application: op.application, output: port{dtype: tensor.Float32}}}, op.name+".backward", output, grad)
 	if err != nil {
 		return nil, op.wrap(err)
@@ -259,8 +273,8 @@ type pickOp struct {
 }
 
 func (op *pickOp) Do(...gorgonia.Value) (gorgonia.Value, error) {
-	if grad := op.tape.gradients[op.input]; grad != nil {
-		return grad, nil
+	if op.tape != nil && op.tape.gradients[op.input] != nil {
+		return op.tape.gradients[op.input], nil
 	}
 	return gorgonia.NewF32(0), nil // nothing reads it
 }

@@ -1,11 +1,10 @@
 package autograd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
-	"sync"
 	"weak"
 
 	"gorgonia.org/gorgonia"
@@ -30,7 +29,8 @@ type Param struct {
 	device    *Device
 	host      *tensor.Dense
 	histories weights.Histories
-	// nodes are weak so that a parameter does not keep its graphs alive.
+	// nodes are weak so that a parameter does not keep its graphs alive. The last
+	// is in the graph that was made, or differentiated on the tape, most recently.
 	nodes []weak.Pointer[gorgonia.Node]
 
 	resident *weights.Resident
@@ -57,12 +57,8 @@ func (p *Param) Name() string { return p.name }
 // Shape returns the sizes of the axes.
 func (p *Param) Shape() tensor.Shape { return p.host.Shape().Clone() }
 
-// params maps weak.Pointer[gorgonia.Node] to *Param: a node has no field for it.
-var params sync.Map
-
 func paramOf(node *gorgonia.Node) *Param {
-	p, _ := params.Load(weak.Make(node))
-	param, _ := p.(*Param)
+	param, _ := weights.OwnerOf(node).(*Param)
 	return param
 }
 
@@ -78,10 +74,8 @@ func (p *Param) Node(g *gorgonia.ExprGraph) *gorgonia.Node {
 	name := uniqueLabel(g, p.name, output, nil)
 	node := gorgonia.NewTensor(g, output.dtype, output.shape.Dims(),
 		gorgonia.WithShape(output.shape...), gorgonia.WithName(name), gorgonia.WithValue(p.current()))
-	key := weak.Make(node)
-	p.nodes = append(p.nodes, key)
-	params.Store(key, p)
-	runtime.AddCleanup(node, func(key weak.Pointer[gorgonia.Node]) { params.Delete(key) }, key)
+	p.nodes = append(p.nodes, weak.Make(node))
+	weights.SetOwner(node, p)
 	return node
 }
 
@@ -103,6 +97,12 @@ func (p *Param) liveNodes() (nodes []*gorgonia.Node) {
 		return node == nil
 	})
 	return nodes
+}
+
+// noteGradient makes the gradient in g the one that Grad returns.
+func (p *Param) noteGradient(g *gorgonia.ExprGraph) {
+	key := weak.Make(p.Node(g))
+	p.nodes = append(slices.DeleteFunc(p.nodes, func(other weak.Pointer[gorgonia.Node]) bool { return other == key }), key)
 }
 
 // current is what the parameter's nodes are bound to.
@@ -135,12 +135,12 @@ func (p *Param) adopt(value gorgonia.Value) error {
 	if err != nil {
 		return fmt.Errorf("autograd: parameter %s: %w", p.name, err)
 	}
-	if p.resident != nil {
-		return errors.Join(p.resident.Write(values), p.rebind())
-	}
 	shape := value.Shape()
 	if p.host != nil {
 		shape = p.host.Shape()
+	}
+	if p.resident != nil || len(values) != shape.TotalSize() {
+		return p.Write(values)
 	}
 	p.host = newDense(shape.Clone(), values)
 	return p.rebind()
@@ -204,14 +204,15 @@ func (p *Param) Grad() (gorgonia.Value, error) {
 func (p *Param) hold(scope *program.Scope, storage *weights.Storage) *weights.Resident {
 	scope.Fail(p.adoptLet())
 	if scope.Err() == nil && p.resident != nil && storage != nil && p.resident.Storage != *storage {
+		if p.resident.Trainers > 0 {
+			scope.Fail(fmt.Errorf("another machine trains parameter %s at another optimizer level: close it first", p.name))
+			return nil
+		}
 		// The machines that hold the old storage record themselves again when they next run.
 		scope.Fail(p.moveToHost())
 	}
 	if scope.Err() == nil && p.resident == nil {
-		if storage == nil {
-			storage = new(weights.Storage)
-		}
-		scope.Fail(p.moveToDevice(*storage))
+		scope.Fail(p.moveToDevice(*cmp.Or(storage, new(weights.Storage))))
 	}
 	if scope.Err() != nil {
 		return nil
@@ -223,7 +224,12 @@ func (p *Param) hold(scope *program.Scope, storage *weights.Storage) *weights.Re
 		}
 		return errors.Join(p.adoptLet(), p.moveToHost())
 	})
-	return p.resident
+	resident := p.resident
+	if storage != nil {
+		resident.Trainers++
+		scope.Defer(func() error { resident.Trainers--; return nil })
+	}
+	return resident
 }
 
 func (p *Param) moveToDevice(storage weights.Storage) (err error) {
@@ -232,7 +238,7 @@ func (p *Param) moveToDevice(storage weights.Storage) (err error) {
 		return fmt.Errorf("parameter %s: %w", p.name, err)
 	}
 	p.resident.Owner = p
-	p.handle = newValue(p.device, p.resident.Master, p.Shape(), tensor.Float32)
+	p.handle = newValue(p.device, p.resident.Scope(), p.resident.Master, p.Shape(), tensor.Float32)
 	return p.rebind()
 }
 
@@ -246,6 +252,6 @@ func (p *Param) moveToHost() error {
 		copy(p.host.Float32s(), values)
 	}
 	p.resident.Close()
-	p.resident, p.handle.gone = nil, true
+	p.resident, p.handle = nil, nil
 	return p.rebind()
 }

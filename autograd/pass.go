@@ -1,6 +1,8 @@
 package autograd
 
 import (
+	"cmp"
+
 	"gorgonia.org/gorgonia"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
@@ -11,17 +13,12 @@ import (
 type pass struct {
 	*recorder
 	program *program.Program
-	results []result
+	// results has the memory in which each kept node's value is left.
+	results map[*gorgonia.Node]backend.Packed
 
 	layout   *layout
 	operands map[*gorgonia.Node]*operand
 	calls    map[*application]*recordedCall
-}
-
-// result is a kept node and the memory that its value is left in.
-type result struct {
-	node  *gorgonia.Node
-	value *Value
 }
 
 type recordedCall struct {
@@ -32,7 +29,7 @@ type recordedCall struct {
 
 func (b *build) recordPass(accumulate bool) *pass {
 	p := &pass{
-		recorder: newRecorder(b.scope), layout: b.layout,
+		recorder: newRecorder(b.scope), layout: b.layout, results: map[*gorgonia.Node]backend.Packed{},
 		operands: map[*gorgonia.Node]*operand{}, calls: map[*application]*recordedCall{},
 	}
 	p.accumulate = accumulate
@@ -42,10 +39,16 @@ func (b *build) recordPass(accumulate bool) *pass {
 			o = &operand{source: b.residents[param].Source(), param: param, resident: b.residents[param]}
 		} else if in := b.inputs[node]; in != nil {
 			o = p.wrote(in.tensor)
-		} else if o = p.record(node); b.layout.kept[node] {
-			p.keep(node, o)
+		} else if o = p.record(node); o != nil && b.layout.kept[node] {
+			p.results[node] = p.expose(o, portOf(node))
 		}
 		p.operands[node] = o
+		// Our ops fill a parameter's buffer themselves; this is what reaches it through an Add.
+		for _, of := range node.DerivOf() {
+			if resident := b.residents[paramOf(of)]; resident != nil && o != nil {
+				p.addGradient(resident, o)
+			}
+		}
 	}
 	return p
 }
@@ -57,14 +60,10 @@ func (p *pass) record(node *gorgonia.Node) *operand {
 	switch op := node.Op().(type) {
 	case *forwardOp:
 		p.Site = op.name
-		c := &recordedCall{call: call{wanted: op.wanted(), unitSeed: isOne(op.seed), histories: &op.histories}}
+		c := &recordedCall{call: op.newCall(p.layout.trains)}
+		c.unitSeed = isOne(op.seed)
 		for _, child := range children {
-			input := p.operands[child]
-			if input.resident != nil {
-				own := *input // each use of a parameter has a gradient of its own
-				input = &own
-			}
-			c.inputs = append(c.inputs, input)
+			c.inputs = append(c.inputs, p.operands[child])
 		}
 		var output *operand
 		output, c.backward = op.record(p.recorder, c.call)
@@ -88,6 +87,10 @@ func (p *pass) record(node *gorgonia.Node) *operand {
 // and nothing else needs that kernel's own result.
 func (p *pass) add(left, right *gorgonia.Node) *operand {
 	if p.operands[left] == nil || p.operands[right] == nil {
+		// A part of a parameter's gradient is in its buffer already.
+		if rest := cmp.Or(p.operands[left], p.operands[right]); rest != nil {
+			return &operand{source: rest.source, ready: rest.ready}
+		}
 		return nil
 	}
 	for _, pair := range [][2]*gorgonia.Node{{left, right}, {right, left}} {
@@ -100,17 +103,4 @@ func (p *pass) add(left, right *gorgonia.Node) *operand {
 	}
 	sum, _ := recordAdd(p.recorder, call{inputs: []*operand{p.operands[left], p.operands[right]}})
 	return sum
-}
-
-func (p *pass) keep(node *gorgonia.Node, o *operand) {
-	if o != nil {
-		p.results = append(p.results, result{node, p.expose(o, portOf(node), p.layout.device)})
-	}
-}
-
-// endStep emits what follows a step's last micro-batch when there is no solver.
-func (p *pass) endStep() {
-	if len(p.histories) > 0 {
-		p.Emit(&backend.UpdateHistories{States: p.histories})
-	}
 }

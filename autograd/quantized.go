@@ -12,12 +12,15 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// Quantized is an FP8 or FP4 tensor on a device.
+// Quantized is an FP8 or FP4 tensor on a device. Once a NaN or an Inf has gone
+// into it, which its codes may not show, it dequantizes to NaN throughout.
 type Quantized struct {
 	device *Device
 	data   backend.Packed
 	shape  tensor.Shape
-	scope  *program.Scope // nil once freed
+	scope  *program.Scope
+	// poisoned says that a NaN or an Inf went in, which the codes may not show.
+	poisoned bool
 }
 
 // Quantize casts v on its device, with its leading axes flattened into rows.
@@ -36,7 +39,7 @@ func Quantize(v *Value, spec quant.Spec) (*Quantized, error) {
 	if len(q.shape) > 0 {
 		q.shape[len(q.shape)-1] = q.data.Codes.Cols
 	}
-	if err := q.run(&backend.Cast{Source: v.source(), Rows: backend.Target{Packed: q.data}}); err != nil {
+	if err := q.run(&backend.Cast{Source: v.source(), Rows: backend.Target{Packed: q.data}}, v); err != nil {
 		q.Free()
 		return nil, fmt.Errorf("autograd: quantize: %w", err)
 	}
@@ -54,8 +57,9 @@ func (v *Value) source() backend.Source {
 
 var errFreed = errors.New("the tensor was freed")
 
-func (q *Quantized) run(kernel backend.Kernel) error {
-	if q.scope == nil {
+// run runs a kernel that moves values between q and other.
+func (q *Quantized) run(kernel backend.Kernel, other *Value) error {
+	if q.scope.Closed() {
 		return errFreed
 	}
 	if err := q.scope.Err(); err != nil {
@@ -63,13 +67,19 @@ func (q *Quantized) run(kernel backend.Kernel) error {
 	}
 	var b program.Builder
 	b.Emit(kernel)
-	return program.RunOnce(q.scope.Heap, &b, new(backend.Control))
+	var control backend.Control
+	err := program.RunOnce(q.scope.Heap, &b, &control)
+	q.poisoned = q.poisoned || other.poisoned || control.NonFinite != 0
+	return err
 }
 
 // Add adds addend into q in one fused operation, exactly as fp8.Add does. q must
 // be FP8 with one power-of-two scale.
 func (q *Quantized) Add(addend *Value) error {
-	err := errors.Join(addend.check(), numeric.CheckAdd(q.data.Spec, addend.data.Spec.Format))
+	err := addend.check()
+	if err == nil {
+		err = numeric.CheckAdd(q.data.Spec, addend.data.Spec.Format)
+	}
 	switch {
 	case err != nil:
 	case addend.device != q.device:
@@ -79,7 +89,7 @@ func (q *Quantized) Add(addend *Value) error {
 	case addend.data.Scale.Present():
 		err = errors.New("the addend is a parameter in scaled storage")
 	default:
-		err = q.run(&backend.AddFP8{Sum: q.data, Addend: addend.data.Codes.Reshape(q.data.Codes.Rows, q.data.Codes.Cols)})
+		err = q.run(&backend.AddFP8{Sum: q.data, Addend: addend.data.Codes.Reshape(q.data.Codes.Rows, q.data.Codes.Cols)}, addend)
 	}
 	if err != nil {
 		return fmt.Errorf("autograd: fused add: %w", err)
@@ -93,25 +103,21 @@ func (q *Quantized) Dequantize() (*Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := q.run(&backend.Widen{In: q.data, Out: v.data.Codes}); err != nil {
+	if err := q.run(&backend.Widen{In: q.data, Out: v.data.Codes}, v); err != nil {
 		v.Free()
 		return nil, fmt.Errorf("autograd: dequantize: %w", err)
 	}
+	v.poisoned = q.poisoned
 	return v, nil
 }
 
 // Download copies the codes and scales to the host.
 func (q *Quantized) Download() (*quant.Tensor, error) {
-	if q.scope == nil {
+	if q.scope.Closed() {
 		return nil, fmt.Errorf("autograd: download: %w", errFreed)
 	}
 	return q.data.Download(q.scope.Heap)
 }
 
 // Free releases the tensor's memory.
-func (q *Quantized) Free() {
-	if q.scope != nil {
-		_ = q.scope.Close()
-		q.scope = nil
-	}
-}
+func (q *Quantized) Free() { _ = q.scope.Close() }

@@ -28,6 +28,14 @@ type call struct {
 	unitSeed bool
 	// histories serves a layer whose weight is not a Param.
 	histories *weights.Histories
+	// observe says that the graph trains, if not this op, so its casts count toward histories.
+	observe bool
+	// targets has, for each input, the temporary that recorder.gradient gave out.
+	targets []backend.Tensor
+}
+
+func (a *application) newCall(observe bool) call {
+	return call{wanted: a.wanted(), histories: a.histories, observe: observe, targets: make([]backend.Tensor, len(a.inputs))}
 }
 
 func (c call) training() bool { return slices.Contains(c.wanted, true) }
@@ -44,8 +52,6 @@ type operand struct {
 	// param is the parameter that this is, and resident its state under a VM.
 	param    *Param
 	resident *weights.Resident
-	// grad is what recorder.gradient gave out for this input of the current op.
-	grad backend.Tensor
 }
 
 func (o *operand) shape() (rows, cols int) { return o.source.X.Rows, o.source.X.Cols }
@@ -96,12 +102,32 @@ func (r *recorder) dense(o *operand, format quant.Format) backend.Tensor {
 // tensor returns o in memory, in its own format.
 func (r *recorder) tensor(o *operand) backend.Tensor { return r.dense(o, o.format()) }
 
+// expose returns o in a port's format, in memory that outlasts the program's run.
+// The memory is the program's own: an input's may be freed or rewritten first.
+func (r *recorder) expose(o *operand, p port) backend.Packed {
+	data := p.newTensor()
+	if o.stored(data.Format) && program.Temporary(o.source.X) {
+		data = o.source.X
+	} else {
+		r.Emit(&backend.Cast{Source: o.source, Dense: data})
+	}
+	r.Pin(data)
+	return backend.Plain(data)
+}
+
+// updateHistories ends a step of delayed scaling, where no solver does.
+func (r *recorder) updateHistories() {
+	if len(r.histories) > 0 {
+		r.Emit(&backend.UpdateHistories{States: r.histories})
+	}
+}
+
 // scaling is what a quantizer needs to know about the tensor that it casts.
 type scaling struct {
 	role      weights.Role
 	histories *weights.Histories
-	// training says that this cast counts toward the history.
-	training bool
+	// observe says that this cast counts toward the history.
+	observe bool
 }
 
 // cast returns the wanted forms of o, and fills sums if it is present. A weight
@@ -136,7 +162,7 @@ func (r *recorder) cast(o *operand, want weights.Want, how scaling, sums backend
 	}
 	for _, target := range forms.Targets() {
 		known := func(s backend.HistoryState) bool { return s.History == target.History }
-		if how.training && target.History.Present() && !slices.ContainsFunc(r.histories, known) {
+		if how.observe && target.History.Present() && !slices.ContainsFunc(r.histories, known) {
 			r.histories = append(r.histories, backend.HistoryState{Spec: target.Spec, History: target.History, Lasting: o.resident != nil})
 		}
 	}
@@ -152,7 +178,7 @@ func (r *recorder) layOut(scope *program.Scope, want weights.Want, how scaling, 
 		if target.Spec.History.Length > 0 {
 			target.History = how.histories.Hold(scope, how.role, target.Spec)
 			// A weight's copy may later serve a training graph, whoever made it.
-			target.Observe = how.training || scope != r.scope
+			target.Observe = how.observe || scope != r.scope
 		}
 	}
 	if how.role == weights.Gradient {
@@ -173,8 +199,8 @@ func (r *recorder) gradient(c call, input int) backend.Gradient {
 		return backend.Gradient{Tensor: o.resident.Grad.Codes, Accumulate: accumulate}
 	}
 	rows, cols := o.shape()
-	o.grad = backend.NewTensor(quant.FP32, rows, cols)
-	return backend.Gradient{Tensor: o.grad}
+	c.targets[input] = backend.NewTensor(quant.FP32, rows, cols)
+	return backend.Gradient{Tensor: c.targets[input]}
 }
 
 // touch notes that a parameter's gradient is about to be written, and reports
@@ -194,8 +220,8 @@ func (r *recorder) differentiate(c call, backward recordBackward, grad *operand)
 	grads := make([]*operand, len(c.inputs))
 	copy(grads, backward(r, grad))
 	for i, input := range c.inputs {
-		if input.grad.Present() {
-			grads[i], input.grad = r.wrote(input.grad), backend.Tensor{}
+		if c.targets[i].Present() {
+			grads[i] = r.wrote(c.targets[i])
 		}
 		if grads[i] != nil && input.resident != nil {
 			r.addGradient(input.resident, grads[i])

@@ -17,7 +17,9 @@ import (
 // host are copied in, so nothing that the tape later overwrites is ever saved.
 // The tape never says when it is done, so the garbage collector frees all this.
 type tapeState struct {
-	scope    *program.Scope
+	// The backward program has its own scope, as a new gradient replaces it alone.
+	scope, backwardScope *program.Scope
+
 	recorder *recorder
 	control  backend.Control
 	call     call
@@ -40,21 +42,45 @@ func (a *application) guard(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("internal error: %v", cause)
 	}
-	if *err != nil && a.tape != nil {
-		_ = a.tape.scope.Close()
-		a.tape = nil
+	if *err != nil {
+		a.dropTape()
 	}
 	*err = a.wrap(*err)
 }
 
+func (a *application) dropTape() {
+	if a.tape != nil {
+		a.tape.close()
+		a.tape = nil
+	}
+}
+
+// close has nobody to report to: a device that fails here fails its next run too.
+func (t *tapeState) close() {
+	if t.backwardScope != nil {
+		_ = t.backwardScope.Close()
+	}
+	_ = t.scope.Close()
+}
+
+// newScope returns a scope that is closed, at the latest, when t is collected.
+func (t *tapeState) newScope(device *Device) *program.Scope {
+	scope := program.NewScope(backend.HeapOf(device))
+	cleanup := runtime.AddCleanup(t, func(scope *program.Scope) { _ = scope.Close() }, scope)
+	scope.Defer(func() error { cleanup.Stop(); return nil })
+	return scope
+}
+
 func (a *application) forward(values []gorgonia.Value) (result gorgonia.Value, err error) {
 	defer a.guard(&err)
-	for _, input := range a.inputs {
-		if input.param != nil {
-			if err := input.param.adoptLet(); err != nil {
-				return nil, err
-			}
+	for i, input := range a.inputs {
+		if input.param == nil {
+			continue
 		}
+		if err := input.param.adoptLet(); err != nil {
+			return nil, err
+		}
+		values[i] = input.param.current() // the Let may have been in another graph
 	}
 	if a.tape == nil || !a.tape.reads(0, values) {
 		if err := a.linkForward(values); err != nil {
@@ -81,16 +107,15 @@ func (a *application) linkForward(values []gorgonia.Value) error {
 		}
 	}
 	device = orDefault(device)
-	t := &tapeState{scope: program.NewScope(backend.HeapOf(device))}
+	t := &tapeState{gradients: make([]gorgonia.Value, len(a.inputs))}
 	if a.tape != nil {
 		t.control = a.tape.control
-		defer a.tape.scope.Close() //nolint:errcheck // After the new scope holds the histories, nothing is read back.
+		defer a.tape.close() // only once the new scope holds the histories
 	}
-	a.tape = t
-	runtime.AddCleanup(t, func(scope *program.Scope) { _ = scope.Close() }, t.scope)
+	a.tape, t.scope = t, t.newScope(device)
 	t.recorder = newRecorder(t.scope)
 	t.recorder.Site = a.name
-	t.call = call{wanted: a.wanted(), histories: &a.histories}
+	t.call = a.newCall(trains(a.graph))
 	for i, value := range values {
 		input, err := t.admit(a.inputs[i], value, device)
 		if err != nil {
@@ -103,6 +128,8 @@ func (a *application) linkForward(values []gorgonia.Value) error {
 	t.output = t.expose(output, a.output, device)
 	if t.call.training() {
 		t.recorder.PinAll()
+	} else {
+		t.recorder.updateHistories()
 	}
 	t.forwardProgram = t.scope.Link(false, t.recorder.Builder)[0]
 	return t.scope.Err()
@@ -123,12 +150,15 @@ func (a *application) backward(grad gorgonia.Value) (err error) {
 	if err := t.run(t.backwardProgram, len(a.inputs), []port{a.output}, values); err != nil {
 		return err
 	}
-	t.gradients = make([]gorgonia.Value, len(a.inputs))
 	for i, value := range t.grads {
 		if value == nil {
 			continue
 		}
-		if t.gradients[i], err = t.deliver(value, t.given[i] != nil && a.inputs[i].param == nil); err != nil {
+		param := a.inputs[i].param
+		if param != nil {
+			param.noteGradient(a.graph)
+		}
+		if t.gradients[i], err = t.deliver(value, t.given[i] != nil && param == nil); err != nil {
 			return err
 		}
 	}
@@ -138,7 +168,12 @@ func (a *application) backward(grad gorgonia.Value) (err error) {
 func (a *application) linkBackward(value gorgonia.Value) error {
 	t, device := a.tape, a.tape.output.device
 	t.given, t.staged = t.given[:len(a.inputs)], t.staged[:len(a.inputs)]
-	t.recorder.Builder = &program.Builder{Site: a.name}
+	if t.backwardScope != nil {
+		defer t.backwardScope.Close() //nolint:errcheck // The new scope holds the histories, so nothing is read back.
+	}
+	t.backwardScope = t.newScope(device)
+	t.recorder.Builder, t.recorder.scope = &program.Builder{Site: a.name}, t.backwardScope
+	clear(t.recorder.streams)
 	grad, err := t.admit(a.output, value, device)
 	if err != nil {
 		return err
@@ -149,11 +184,9 @@ func (a *application) linkBackward(value gorgonia.Value) error {
 			t.grads[i] = t.expose(o, a.inputs[i], device)
 		}
 	}
-	if states := t.recorder.histories; len(states) > 0 {
-		t.recorder.Emit(&backend.UpdateHistories{States: states})
-	}
-	t.backwardProgram = t.scope.Link(false, t.recorder.Builder)[0]
-	return t.scope.Err()
+	t.recorder.updateHistories()
+	t.backwardProgram = t.backwardScope.Link(false, t.recorder.Builder)[0]
+	return t.backwardScope.Err()
 }
 
 // reads reports whether the programs were recorded for these values, which are
@@ -176,7 +209,7 @@ func (t *tapeState) admit(p port, value gorgonia.Value, device *Device) (*operan
 		}
 		source = v.source()
 	} else {
-		staged = t.scope.Place(p.newTensor(), backend.ForActivations)
+		staged = t.recorder.scope.Place(p.newTensor(), backend.ForActivations)
 		source = backend.Read(staged)
 	}
 	t.given, t.staged = append(t.given, v), append(t.staged, staged)
@@ -191,23 +224,17 @@ func (p port) newTensor() backend.Tensor {
 }
 
 func (v *Value) usableOn(device *Device) error {
-	if v.device != device {
-		return fmt.Errorf("got a value on another device (%s) than the op's (%s)", v.device.Name(), device.Name())
+	if err := v.check(); err != nil || v.device == device {
+		return err
 	}
-	return v.check()
+	return fmt.Errorf("got a value on another device (%s) than the op's (%s)", v.device.Name(), device.Name())
 }
 
 // expose makes o readable after its program has run.
 func (t *tapeState) expose(o *operand, p port, device *Device) *Value {
-	v := t.recorder.expose(o, p, device)
-	v.owner = t
+	v := newValue(device, t.recorder.scope, t.recorder.expose(o, p), p.shape, p.dtype)
+	v.tape = t
 	return v
-}
-
-func (r *recorder) expose(o *operand, p port, device *Device) *Value {
-	data := r.dense(o, p.newTensor().Format)
-	r.Pin(data)
-	return newValue(device, backend.Plain(data), p.shape, p.dtype)
 }
 
 func (t *tapeState) run(p *program.Program, first int, ports []port, values []gorgonia.Value) error {

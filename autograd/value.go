@@ -3,6 +3,7 @@ package autograd
 import (
 	"errors"
 	"fmt"
+	"maps"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -27,17 +28,17 @@ type Value struct {
 	shape    tensor.Shape
 	dtype    tensor.Dtype
 	poisoned bool
-	gone     bool
-	// owner keeps a tape op's memory from being collected.
-	owner any
-	// scope is the memory of a value that the user owns.
+	// scope holds the memory, unless the caller allocated it; owned says that Free closes it.
 	scope *program.Scope
+	owned bool
+	// tape keeps a tape op's memory from being collected.
+	tape *tapeState
 	// sums holds the stock tape's additions in which this is the left operand.
 	sums map[*Value]*application
 }
 
-func newValue(device *Device, data backend.Packed, shape tensor.Shape, dtype tensor.Dtype) *Value {
-	return &Value{opaque: new(tensor.Dense), device: device, data: data, shape: shape, dtype: dtype}
+func newValue(device *Device, scope *program.Scope, data backend.Packed, shape tensor.Shape, dtype tensor.Dtype) *Value {
+	return &Value{opaque: new(tensor.Dense), device: device, scope: scope, data: data, shape: shape, dtype: dtype}
 }
 
 // allocate returns a Value of zeros that the user owns.
@@ -48,10 +49,10 @@ func allocate(device *Device, shape tensor.Shape, format quant.Format) (*Value, 
 	}
 	scope := program.NewScope(backend.HeapOf(device))
 	data := scope.Place(backend.NewTensor(format, rows, cols), backend.ForActivations)
-	v := newValue(device, backend.Plain(data), shape, dtypeOf(format))
-	v.scope = scope
+	v := newValue(device, scope, backend.Plain(data), shape, dtypeOf(format))
+	v.owned = true
 	if err := scope.Err(); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("autograd: %w", err)
 	}
 	return v, nil
 }
@@ -61,6 +62,9 @@ func allocate(device *Device, shape tensor.Shape, format quant.Format) (*Value, 
 func Upload(device *Device, host *tensor.Dense, format quant.Format) (*Value, error) {
 	if format != quant.FP32 && format != quant.BF16 && format != quant.FP16 {
 		return nil, fmt.Errorf("autograd: cannot upload as %v: upload as FP32, then Quantize", format)
+	}
+	if host == nil {
+		return nil, errors.New("autograd: upload: the tensor is nil")
 	}
 	v, err := allocate(orDefault(device), host.Shape().Clone(), format)
 	if err != nil {
@@ -76,10 +80,13 @@ func Upload(device *Device, host *tensor.Dense, format quant.Format) (*Value, er
 func (v *Value) heap() *backend.Heap { return backend.HeapOf(v.device) }
 
 func (v *Value) check() error {
-	if v.gone {
+	switch {
+	case v == nil:
+		return errors.New("the value is nil")
+	case v.scope != nil && v.scope.Closed():
 		return errors.New("the value was freed, or its machine closed")
 	}
-	return nil
+	return v.heap().Err()
 }
 
 // Download copies the value to the host as float32.
@@ -97,8 +104,7 @@ func (v *Value) Download() (*tensor.Dense, error) {
 // Free releases a value that came from [Upload] or [Quantized.Dequantize]. It
 // does nothing to one that an op, a machine or a parameter owns.
 func (v *Value) Free() {
-	if v.scope != nil {
-		v.gone = true
+	if v != nil && v.owned {
 		_ = v.scope.Close()
 	}
 }
@@ -165,17 +171,21 @@ func (adder) Add(a, b tensor.Tensor, _ ...tensor.FuncOpt) (tensor.Tensor, error)
 		return nil, errMixedAdd
 	}
 	if left.sums[right] == nil {
+		maps.DeleteFunc(left.sums, func(other *Value, _ *application) bool { return other.check() != nil })
 		if left.sums == nil {
 			left.sums = map[*Value]*application{}
 		}
 		ports := []port{{shape: left.shape, dtype: left.dtype}, {shape: left.shape, dtype: left.dtype}}
-		left.sums[right] = &application{name: "add", record: recordAdd, device: left.device, inputs: ports, output: ports[0]}
+		left.sums[right] = &application{name: "add", record: recordAdd, device: left.device, inputs: ports, output: ports[0], placement: onDevice}
 	}
 	sum, err := left.sums[right].forward([]gorgonia.Value{left, right})
 	if err != nil {
 		return nil, err
 	}
-	return sum.(*Value), nil
+	if value, ok := sum.(*Value); ok {
+		return value, nil
+	}
+	return tensor.New(tensor.FromScalar(sum.Data())), nil
 }
 
 // AddScalar is not supported.

@@ -54,10 +54,10 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 	}
 	options.MicroBatches = max(options.MicroBatches, 1)
 	vm := &VM{options: options}
-	vm.programsLink = weights.NewLink(func() []*program.Program { return vm.built.programs })
+	vm.programsLink = weights.NewLink(vm.programs)
 	if options.Solver != nil {
 		var ours bool
-		if vm.solver, ours = weights.Follow[weights.Solver](options.Solver); !ours {
+		if vm.solver, ours = weights.Follow[weights.Solver](options.Solver); !ours || vm.solver == nil {
 			return nil, fmt.Errorf("autograd: solver %T cannot update device values: use optim.AdamW, or the stock TapeMachine", options.Solver)
 		}
 	}
@@ -69,6 +69,13 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 		return nil, fmt.Errorf("autograd: %w", err)
 	}
 	return vm, nil
+}
+
+func (vm *VM) programs() []*program.Program {
+	if vm.built == nil {
+		return nil
+	}
+	return vm.built.programs
 }
 
 // RunAll runs one micro-batch and waits for it. A step's last one also runs the
@@ -85,19 +92,17 @@ func (vm *VM) run() error {
 		return err
 	}
 	last := vm.micro == vm.options.MicroBatches-1
-	if vm.micro == 0 {
-		vm.control, vm.firstAffected = backend.Control{}, ""
-	}
-	vm.control.Draw = uint32(vm.runs)
-	if vm.solver != nil {
-		vm.control.Draw = uint32(vm.solver.Steps()*vm.options.MicroBatches + vm.micro)
-		vm.solver.Prepare(&vm.control)
-	}
-	if vm.built.poisonedInput() {
-		vm.control.NonFinite = 1
-	}
-	if err := vm.built.refreshCopies(&vm.control); err != nil {
+	if err := vm.prepareControl(); err != nil {
 		return err
+	}
+	if vm.built.stale() {
+		if err := vm.execute(vm.built.refresh); err != nil {
+			return err
+		}
+		// Copies of a non-finite weight stay stale, so that every run reports it.
+		if vm.control.NonFinite == 0 {
+			vm.built.noteCast()
+		}
 	}
 	pass := vm.built.pass(vm.micro, last)
 	if err := vm.execute(pass.program); err != nil {
@@ -106,13 +111,35 @@ func (vm *VM) run() error {
 	vm.runs++
 	vm.micro = (vm.micro + 1) % vm.options.MicroBatches
 	skipped := vm.control.NonFinite != 0
-	if err := vm.built.publish(pass, skipped); err != nil || !last || vm.solver == nil {
+	if err := vm.built.publish(pass, skipped); err != nil || !last {
 		return err
 	}
 	if !skipped {
-		vm.built.noteStep()
+		vm.built.noteStep(vm.solver != nil)
+	}
+	if vm.solver == nil {
+		return nil
 	}
 	return vm.solver.Finish(vm.control, vm.firstAffected)
+}
+
+// prepareControl sets what differs between runs. A NaN's flag lasts for its step.
+func (vm *VM) prepareControl() error {
+	if vm.micro == 0 {
+		vm.control, vm.firstAffected = backend.Control{}, ""
+	} else if err := vm.built.checkAccumulation(); err != nil {
+		vm.micro = 0
+		return err
+	}
+	if vm.built.poisonedInput() {
+		vm.control.NonFinite = 1
+	}
+	if vm.solver == nil {
+		vm.control.Draw = uint32(vm.runs)
+		return nil
+	}
+	vm.control.Draw = uint32(vm.solver.Steps()*vm.options.MicroBatches + vm.micro)
+	return vm.solver.Prepare(&vm.control)
 }
 
 func (vm *VM) gatherInputs() error {
@@ -120,15 +147,12 @@ func (vm *VM) gatherInputs() error {
 		return errors.New("the machine is closed")
 	}
 	if vm.built.outdated() {
-		if vm.solver != nil {
-			return errors.New("another machine's solver changed how this machine's parameters are stored: close one before building the other")
-		}
-		rebuilt, err := newBuild(vm.layout, vm.options, nil)
+		rebuilt, err := newBuild(vm.layout, vm.options, vm.solver)
 		if err != nil {
 			return err
 		}
 		old := vm.built
-		vm.built, vm.micro = rebuilt, 0
+		vm.built = rebuilt
 		if err := old.scope.Close(); err != nil {
 			return err
 		}

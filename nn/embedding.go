@@ -28,7 +28,7 @@ func NewEmbedding(vocabulary, width int, options Options) (*Embedding, error) {
 		return nil, err
 	}
 	e := &Embedding{Name: options.Name, Table: table}
-	if options.Recipe != (quant.Recipe{}) {
+	if options.Recipe.Forward.A.Spec.Format != quant.FP32 {
 		e.Format = quant.BF16
 	}
 	return e, nil

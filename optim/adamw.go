@@ -3,6 +3,7 @@ package optim
 import (
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/octocoral-ml/octocoral/internal/weights"
 )
@@ -27,7 +28,9 @@ func NewAdamW(options AdamWOptions) (*AdamW, error) {
 	if err != nil {
 		return nil, fmt.Errorf("optim: %w", err)
 	}
-	c := &core{options: options, moments: map[any]*moments{}}
+	c := &core{options: options, moments: momentsByOwner{}}
+	// Code written for the stock solvers never calls Close.
+	runtime.AddCleanup(c, momentsByOwner.free, c.moments)
 	return &AdamW{solverLink: weights.NewLink[weights.Solver](c), core: c}, nil
 }
 
@@ -49,9 +52,7 @@ func (a *AdamW) Close() error {
 	if a.core.machines > 0 {
 		return errors.New("optim: a machine still uses the solver: close it first")
 	}
-	for _, m := range a.core.moments {
-		_ = m.scope.Close()
-	}
+	a.core.moments.free()
 	a.core.moments = nil
 	return nil
 }

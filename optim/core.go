@@ -20,8 +20,17 @@ type core struct {
 	// skipRun counts the steps skipped since the last one taken.
 	skipRun  int
 	machines int
-	// moments is keyed by parameter, or by node. It is nil once closed.
-	moments map[any]*moments
+	moments  momentsByOwner // nil once closed
+}
+
+// momentsByOwner is keyed by parameter, or by a node that stands for none.
+type momentsByOwner map[any]*moments
+
+func (all momentsByOwner) free() {
+	for _, m := range all {
+		_ = m.scope.Close()
+	}
+	clear(all)
 }
 
 type moments struct {
@@ -31,17 +40,22 @@ type moments struct {
 
 func (c *core) Storage() weights.Storage { return c.options.Level.storage() }
 func (c *core) Steps() int               { return c.stats.Steps }
-func (c *core) LastChance() bool         { return c.skipRun+1 >= c.options.MaxSkips }
+func (c *core) LastChance() bool         { return c.skipRun > 0 && c.skipRun+1 >= c.options.MaxSkips }
 
-func (c *core) Prepare(control *backend.Control) {
+func (c *core) Prepare(control *backend.Control) error {
 	rate := c.options.Rate
 	if c.options.Schedule != nil {
 		rate *= c.options.Schedule(c.stats.Steps)
 	}
-	t := float64(c.stats.Steps + 1)
+	if err := checkSize("scheduled learning rate", rate); err != nil {
+		return fmt.Errorf("step %d: %w", c.stats.Steps, err)
+	}
+	// The corrections undo the bias of the betas as the kernel has them: in FP32.
+	unbiased := func(beta float64) float64 { return 1 - math.Pow(float64(float32(beta)), float64(c.stats.Steps+1)) }
 	control.Rate = float32(rate)
-	control.Correct1 = float32(1 / (1 - math.Pow(c.options.Beta1, t)))
-	control.Correct2 = float32(1 / math.Sqrt(1-math.Pow(c.options.Beta2, t)))
+	control.Correct1 = float32(1 / unbiased(c.options.Beta1))
+	control.Correct2 = float32(1 / math.Sqrt(unbiased(c.options.Beta2)))
+	return nil
 }
 
 func (c *core) Finish(control backend.Control, site string) error {
@@ -55,11 +69,10 @@ func (c *core) Finish(control backend.Control, site string) error {
 	if c.skipRun++; c.skipRun < c.options.MaxSkips {
 		return nil
 	}
-	if site == "" {
-		site = "a weight or an input"
+	if site != "" {
+		site = ", first in " + site
 	}
-	return fmt.Errorf("%w: %d steps in a row met NaN or Inf, first in %s; lower the learning rate, or use more precision there",
-		ErrDiverged, c.skipRun, site)
+	return fmt.Errorf("%w: %d steps in a row met NaN or Inf%s; lower the learning rate, or use more precision", ErrDiverged, c.skipRun, site)
 }
 
 func (c *core) Record(scope *program.Scope, b *program.Builder, step weights.Step) {

@@ -24,6 +24,7 @@ type AdamWOptions struct {
 	// Level is the storage. Levels below FP32 need an autograd.VM.
 	Level Level
 	// MaxSkips is how many non-finite steps in a row stop training: 20 by default.
+	// From 2 on, a machine traces the last of them, and names the layer to blame.
 	MaxSkips int
 	// Seed keys the stochastic rounding of 16-bit weights.
 	Seed uint64

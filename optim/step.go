@@ -1,6 +1,7 @@
 package optim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -49,7 +50,9 @@ func (c *core) step(model []gorgonia.ValueGrad) error {
 		return err
 	}
 	var control backend.Control
-	c.Prepare(&control)
+	if err := c.Prepare(&control); err != nil {
+		return err
+	}
 	if slices.ContainsFunc(params, func(p *weights.Resident) bool { return p.Poisoned }) {
 		control.NonFinite = 1
 	}
@@ -73,40 +76,53 @@ func (c *core) step(model []gorgonia.ValueGrad) error {
 
 // gather returns the model's weights, each once, and the device that has them.
 func gather(model []gorgonia.ValueGrad) (params []*weights.Resident, heap *backend.Heap, err error) {
-	seen := map[any]bool{}
+	seen := map[gorgonia.ValueGrad]gorgonia.ValueGrad{} // each owner's member
 	for i, member := range model {
-		if seen[member] {
+		owner := member
+		node, isNode := member.(*gorgonia.Node)
+		if member == nil || isNode && node == nil {
+			return nil, nil, fmt.Errorf("parameter %d is nil", i)
+		}
+		if isNode {
+			owner = cmp.Or(weights.OwnerOf(node), member)
+		}
+		if seen[owner] == member {
 			continue
 		}
-		seen[member] = true
 		name := fmt.Sprintf("parameter %d", i)
-		if named, ok := member.(gorgonia.Namer); ok {
+		if named, ok := owner.(gorgonia.Namer); ok {
 			name = named.Name()
 		}
-		p, own, err := weightsOf(member, name)
-		if err == nil && heap != nil && own != heap {
+		p, own, err := weightsOf(member, owner, name)
+		switch {
+		case err != nil:
+		case seen[owner] != nil:
+			err = errors.New("it is given twice, in different ways: pass the parameter, or its node in one graph")
+		case heap != nil && own != heap:
 			err = errors.New("it is on another device than the parameters before it")
 		}
 		if err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", name, err)
 		}
-		params, heap = append(params, p), own
+		params, heap, seen[owner] = append(params, p), own, member
 	}
 	return params, heap, nil
 }
 
-func weightsOf(member gorgonia.ValueGrad, name string) (*weights.Resident, *backend.Heap, error) {
-	if lookUp, ok := weights.Follow[func() (*weights.Resident, error)](member); ok {
+// weightsOf returns a member's weight and gradient. Its owner is the parameter
+// that it stands for, or else itself.
+func weightsOf(member, owner gorgonia.ValueGrad, name string) (*weights.Resident, *backend.Heap, error) {
+	if lookUp, ok := weights.Follow[func() (*weights.Resident, error)](owner); ok {
 		switch p, err := lookUp(); {
 		case err != nil:
 			return nil, nil, err
-		case p != nil && !p.Grad.Present():
-			return nil, nil, errors.New("it has no gradient: pass its node to gorgonia.Grad")
+		case p != nil && p.Writer == nil:
+			return nil, nil, errors.New("a VM holds it, but has computed no gradient for it: run one that does, or close it to train on the tape")
 		case p != nil:
 			return p, p.Heap(), nil
 		}
 	}
-	if _, ok := member.(interface{ Shape() tensor.Shape }); !ok {
+	if _, ok := owner.(interface{ Shape() tensor.Shape }); !ok {
 		return nil, nil, fmt.Errorf("%T has no Shape method: pass nodes or parameters", member)
 	}
 	gradValue, err := member.Grad()
@@ -122,7 +138,7 @@ func weightsOf(member gorgonia.ValueGrad, name string) (*weights.Resident, *back
 		return nil, nil, fmt.Errorf("it has %d values but %d gradients", weight.Len(), grad.Len())
 	}
 	grad = grad.Reshape(weight.Rows, weight.Cols)
-	return &weights.Resident{Name: name, Owner: member, Master: backend.Plain(weight), Grad: backend.Plain(grad)}, hostHeap(), nil
+	return &weights.Resident{Name: name, Owner: owner, Master: backend.Plain(weight), Grad: backend.Plain(grad)}, hostHeap(), nil
 }
 
 // hostTensor wraps a value's own memory, so that the update lands in it.
@@ -142,6 +158,6 @@ func hostTensor(role string, value gorgonia.Value) (backend.Tensor, error) {
 		}
 		return backend.HostTensor(values, len(values)/cols, cols), nil
 	default:
-		return backend.Tensor{}, fmt.Errorf("its %s is a %T: pass float32 nodes on the host, or the *autograd.Param itself", role, value)
+		return backend.Tensor{}, fmt.Errorf("its %s is a %T: pass float32 nodes on the host, or parameters", role, value)
 	}
 }

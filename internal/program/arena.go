@@ -14,12 +14,15 @@ type temporary struct {
 	offset, size int
 }
 
+// Temporary reports whether t has no place yet, so that Link will give it one.
+func Temporary(t backend.Tensor) bool { return t.Buffer.Host == nil && t.Buffer.Address == 0 }
+
 func (b *Builder) temporaries() []*temporary {
 	var all []*temporary
 	index := map[*backend.Buffer]*temporary{}
 	for i, k := range b.kernels {
 		backend.Visit(k, func(t *backend.Tensor) {
-			if t.Buffer.Host != nil || t.Buffer.Address != 0 {
+			if !Temporary(*t) {
 				return
 			}
 			if index[t.Buffer] == nil {

@@ -6,6 +6,10 @@ package program
 
 import "github.com/octocoral-ml/octocoral/internal/backend"
 
+// ChunkElements bounds a temporary that an op can make and use up in pieces:
+// 512 MiB of BF16. Only tests change it.
+var ChunkElements = 1 << 28
+
 // Builder is a list of kernels under construction.
 type Builder struct {
 	// Site names the layer that the next kernels belong to.

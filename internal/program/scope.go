@@ -12,6 +12,7 @@ import (
 type Scope struct {
 	Heap     *backend.Heap
 	err      error
+	closed   bool
 	releases []func() error
 	control  backend.Tensor
 }
@@ -37,9 +38,12 @@ func (s *Scope) Close() (err error) {
 	for _, release := range slices.Backward(s.releases) {
 		err = errors.Join(err, release())
 	}
-	s.releases = nil
+	s.releases, s.closed = nil, true
 	return err
 }
+
+// Closed reports whether Close was called.
+func (s *Scope) Closed() bool { return s.closed }
 
 func (s *Scope) alloc(b *backend.Buffer, use backend.Use) {
 	if s.err == nil {

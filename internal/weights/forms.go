@@ -71,6 +71,9 @@ func (f *Forms) Record(b *program.Builder, source backend.Source, sums backend.G
 	b.Emit(&backend.Cast{Source: source, Dense: f.Dense, Rows: f.Rows, Cols: f.Cols, ColumnSums: sums})
 }
 
+// Delayed reports whether any form takes its scale from a history.
+func (f *Forms) Delayed() bool { return f.Rows.History.Present() || f.Cols.History.Present() }
+
 // Fusable reports whether backend.AdamW can write these forms itself.
 func (f *Forms) Fusable() bool {
 	selects := func(s quant.Spec) bool { return s.Scale == quant.ScaleQuantile || s.Outliers.Quantile != 0 }

@@ -27,7 +27,11 @@ type Resident struct {
 	Grad backend.Packed
 	// Poisoned says that Grad comes from a pass that met a NaN or an Inf.
 	Poisoned bool
-	// Version counts the changes to Master.
+	// Writer is the machine that last wrote Grad.
+	Writer any
+	// Trainers counts the open machines whose solver needs this Storage.
+	Trainers int
+	// Version counts the changes that make copies stale: to Master, or to its delayed scale.
 	Version int
 
 	scope  *program.Scope
@@ -50,6 +54,9 @@ func NewResident(heap *backend.Heap, name string, storage Storage, values []floa
 
 // Heap returns the device that holds the parameter.
 func (r *Resident) Heap() *backend.Heap { return r.scope.Heap }
+
+// Scope returns what holds the weight and its gradient.
+func (r *Resident) Scope() *program.Scope { return r.scope }
 
 // Close frees the weight and its gradient. Copies go with the scopes that hold them.
 func (r *Resident) Close() { _ = r.scope.Close() }

@@ -24,8 +24,8 @@ type Solver interface {
 	// Steps returns how many steps were taken, skipped ones apart.
 	Steps() int
 	// Prepare sets the step's rates.
-	Prepare(control *backend.Control)
-	// LastChance reports whether one more skipped step would stop training.
+	Prepare(control *backend.Control) error
+	// LastChance reports whether steps are being skipped, and one more would stop training.
 	LastChance() bool
 	// Finish takes the step's outcome. If that ends training, its error names site.
 	Finish(control backend.Control, site string) error
