@@ -7,55 +7,28 @@ import (
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
 )
 
-// record passes to use the graph of what enqueue starts on a stream. Nothing runs.
-// The stream is a new one, as an adopted one may not allow capture.
-func (e *engine) record(enqueue func(stream uintptr) error, use func(graph uintptr) error) error {
+// capture returns, ready to replay, the graph of what enqueue starts on a stream.
+// Nothing runs. The stream is a new one, as an adopted one may not allow capture.
+func (e *engine) capture(enqueue func(stream uintptr) error) (uintptr, error) {
 	contextWide.Lock()
 	defer contextWide.Unlock()
 	d := e.driver
-	var stream, graph uintptr
+	var stream, graph, instance uintptr
 	if err := d.Check(d.CreateStream(&stream, driver.StreamNonBlocking), "creating a stream"); err != nil {
-		return err
+		return 0, err
 	}
 	defer d.DestroyStream(stream)
 	if err := d.Check(d.BeginCapture(stream, driver.CaptureThreadLocal), "beginning a capture"); err != nil {
-		return err
+		return 0, err
 	}
 	err := cmp.Or(enqueue(stream), d.Check(d.EndCapture(stream, &graph), "capturing a graph"))
 	if graph != 0 {
 		defer d.DestroyGraph(graph)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = d.Check(d.Instantiate(&instance, graph, 0), "instantiating a graph")
 	}
-	return use(graph)
-}
-
-// capture returns what enqueue starts as a graph that is ready to replay.
-func (e *engine) capture(enqueue func(stream uintptr) error) (instance uintptr, err error) {
-	err = e.record(enqueue, func(graph uintptr) error {
-		return e.driver.Check(e.driver.Instantiate(&instance, graph, 0), "instantiating a graph")
-	})
 	return instance, err
-}
-
-// countKernels returns how many kernels enqueue starts, without running them.
-func (e *engine) countKernels(enqueue func(stream uintptr) error) (kernels int, err error) {
-	d := e.driver
-	err = e.record(enqueue, func(graph uintptr) error {
-		var count int
-		result := d.GraphNodes(graph, nil, &count)
-		nodes := make([]uintptr, count)
-		result = cmp.Or(result, d.GraphNodes(graph, nodes, &count))
-		for _, node := range nodes {
-			var kind int32
-			if result = cmp.Or(result, d.NodeType(node, &kind)); kind == driver.KernelNode {
-				kernels++
-			}
-		}
-		return d.Check(result, "inspecting a graph")
-	})
-	return kernels, err
 }
 
 func (e *engine) replay(graph uintptr) error {

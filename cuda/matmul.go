@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -46,8 +47,13 @@ func (p *plan) matMul(k *backend.MatMul) {
 		return
 	}
 	problem := problemOf(k)
-	if writesOutDirectly(problem, k) && (p.supported == nil || p.supported(problem)) {
-		p.multiply(k, &product{Problem: problem, out: k.Out, bias: k.Bias, addend: k.Addend})
+	direct := problem
+	if problem.Addend && problem.Out == quant.BF16 && address(k.Addend) == address(k.Out) {
+		// If it can see that beta is 1, cuBLASLt rounds the product before adding it in place.
+		direct.DeviceScalars = true
+	}
+	if writesOutDirectly(direct, k) && (p.supported == nil || p.supported(direct)) {
+		p.multiply(k, &product{Problem: direct, out: k.Out, bias: k.Bias, addend: k.Addend})
 		return
 	}
 	if problem.Bias || problem.Addend || problem.A.Format == quant.FP32 {
@@ -140,14 +146,17 @@ func (p *plan) multiply(k *backend.MatMul, call *product) {
 	if call.A.Format.Bits() == 8 {
 		call.aScales = p.factorScales(k.A, call.A.Scaling, call.M, call.K)
 		call.bScales = p.factorScales(k.B, call.B.Scaling, call.N, call.K)
+	} else {
+		call.alpha = p.jointScale(k.A.Scale, k.B.Scale)
 	}
 	if call.DeviceScalars {
-		call.alpha = p.jointScale(k.A.Scale, k.B.Scale)
-		call.beta = p.table(4, func(dst []byte) {
-			if call.Addend {
-				backend.As[float32](dst)[0] = 1
-			}
-		})
+		constants := p.table(2*cublaslt.Alignment, func(dst []byte) { backend.As[float32](dst)[0] = 1 })
+		one, zero := constants, constants
+		zero.Offset += cublaslt.Alignment
+		call.alpha, call.beta = cmp.Or(call.alpha, one), zero
+		if call.Addend {
+			call.beta = one
+		}
 	}
 	p.steps = append(p.steps, step{kernel: p.kernels, product: call})
 }

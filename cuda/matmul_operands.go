@@ -40,7 +40,7 @@ func (p *plan) scalar(scale backend.Tensor) backend.Tensor {
 	return p.fitted(scale.Reshape(1, 1), 1, 1)
 }
 
-// jointScale returns the product of two Scales, of which one may be absent.
+// jointScale returns the product of two Scales, either or both of which may be absent.
 func (p *plan) jointScale(a, b backend.Tensor) backend.Tensor {
 	switch {
 	case !a.Present():

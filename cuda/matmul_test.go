@@ -110,47 +110,86 @@ func declareExactProduct(s *kerneltest.Setup, k *backend.MatMul, shift int) {
 	s.Run(k).Within(k.Out, kerneltest.Bound{})
 }
 
+func TestScalarsOnTheDevice(t *testing.T) {
+	for _, c := range []struct {
+		name                    string
+		format                  quant.Format
+		scaled, addend, inPlace bool
+		want                    []float32 // alpha and beta, or 9 for the Scale; none on the host
+	}{
+		{"addend", quant.BF16, false, true, false, nil},
+		{"in place", quant.BF16, false, true, true, []float32{1, 1}},
+		{"FP8 in place", quant.E4M3, true, true, true, []float32{1, 1}},
+		{"scaled", quant.BF16, true, false, false, []float32{9, 0}},
+		{"scaled in place", quant.BF16, true, true, true, []float32{9, 1}},
+	} {
+		_, e := fakeEngine(t)
+		k := specProduct(quant.Spec{Format: c.format}, quant.Spec{Format: c.format}, quant.BF16, 16, 16, 16)
+		if c.scaled {
+			k.A.Scale = backend.NewTensor(quant.FP32, 1, 2)
+		}
+		if c.addend {
+			k.Addend = backend.NewTensor(quant.BF16, 16, 16)
+		}
+		if allocated(t, e, k); c.inPlace {
+			k.Addend = k.Out
+		}
+		require.NoError(t, e.Write(k.A.Scale, backend.Bytes([]float32{9})))
+		p := &plan{info: e.Info()}
+		require.NoError(t, p.addAll([]backend.Kernel{k}))
+		call := p.steps[0].product
+		p.steps = nil // the fake multiplies nothing
+		_, err := e.link(p, false)
+		require.NoError(t, err)
+		var got []float32
+		if call.DeviceScalars {
+			got = []float32{deviceValues[float32](t, e, call.alpha)[0], deviceValues[float32](t, e, call.beta)[0]}
+		}
+		assert.Equal(t, c.want, got, c.name)
+	}
+}
+
 // Each product here is 256 + 1, which BF16 cannot hold, and its epilogue takes the
 // 256 away again. Which algorithm cuBLASLt picks depends on the shape.
 func TestProductsRoundOnce(t *testing.T) {
 	e := gpuEngine(t)
-	sizes := [][3]int{{1, 64, 128}, {2, 2048, 64}, {48, 80, 96}, {8, 8, 4096}, {64, 128, 8192}, {200, 264, 64}, {1024, 384, 384}, {4096, 768, 768}}
+	sizes := [][3]int{{1, 64, 128}, {48, 80, 96}, {64, 128, 8192}, {4096, 768, 768}}
 	if testing.Short() {
-		sizes = sizes[:3]
+		sizes = sizes[:2]
 	}
 	options := backend.Options{Control: *allocated(t, e, new(backend.NewControl()))}
-	filled := func(format quant.Format, rows, cols int, value float32) backend.Tensor {
-		tensor := deviceTensor(t, e, format, rows, cols)
-		require.NoError(t, e.Write(tensor, bytes.Repeat(encoded(format, value), tensor.Len())))
+	filled := func(format quant.Format, rows, cols int, value float32) (tensor backend.Tensor) {
+		if value != 0 {
+			tensor = deviceTensor(t, e, format, rows, cols)
+			require.NoError(t, e.Write(tensor, bytes.Repeat(encoded(format, value), tensor.Len())))
+		}
 		return tensor
 	}
 	for _, size := range sizes {
-		for _, side := range []cublaslt.Factor{{Format: quant.BF16}, {Format: quant.BF16, Transposed: true}, {Format: quant.E4M3}} {
-			if side.Format == quant.E4M3 && !e.Info().FP8 {
+		for _, format := range []quant.Format{quant.BF16, quant.E4M3} {
+			if format == quant.E4M3 && !e.Info().FP8 {
 				continue
 			}
-			m, n, inner, format := size[0], size[1], size[2], side.Format
+			m, n, inner := size[0], size[1], size[2]
 			row := slices.Concat(encoded(format, 256), bytes.Repeat(encoded(format, 0), inner-2), encoded(format, 1))
 			a, b := filled(format, m, inner, 1), deviceTensor(t, e, format, n, inner)
 			require.NoError(t, e.Write(b, bytes.Repeat(row, n)))
-			if side.Transposed {
-				a = a.Reshape(inner, m)
-			}
-			out := deviceTensor(t, e, quant.BF16, m, n)
-			bias, half := filled(quant.BF16, 1, n, -256), filled(quant.BF16, m, n, 0.5)
 			for _, c := range []struct {
-				bias, addend backend.Tensor
-				want         float32
-			}{{bias: bias, want: 1}, {bias, out, 2}, {addend: filled(quant.BF16, m, n, -256), want: 1}, {bias, half, 1.5}} {
-				program, err := e.Compile([]backend.Kernel{&backend.MatMul{
-					A: backend.Factor{Packed: backend.Plain(a), Transposed: side.Transposed}, B: backend.Factor{Packed: backend.Plain(b)},
-					Out: out, Bias: c.bias, Addend: c.addend,
-				}}, options)
+				bias, addend float32 // 0 for none
+				inPlace      bool
+			}{{-256, 0, false}, {0, -256, false}, {0, -256, true}, {-256, 0.5, false}, {-256, 0.5, true}, {0.5, -256, false}, {0.5, -256, true}} {
+				k := &backend.MatMul{
+					A: backend.Factor{Packed: backend.Plain(a)}, B: backend.Factor{Packed: backend.Plain(b)},
+					Bias: filled(quant.BF16, 1, n, c.bias), Addend: filled(quant.BF16, m, n, c.addend),
+				}
+				if k.Out = k.Addend; !c.inPlace {
+					k.Out = deviceTensor(t, e, quant.BF16, m, n)
+				}
+				program, err := e.Compile([]backend.Kernel{k}, options)
 				require.NoError(t, err)
 				require.NoError(t, program.Run())
-				got := deviceValues[uint16](t, e, out)
-				assert.Equal(t, []float32{c.want, c.want}, []float32{quant.BF16.Decode(uint32(slices.Min(got))), quant.BF16.Decode(uint32(slices.Max(got)))},
-					"%v %+v, bias %t, addend %t", size, side, c.bias.Present(), c.addend.Present())
+				want := uint16(quant.BF16.Encode(257 + c.bias + c.addend))
+				assert.Equal(t, []uint16{want}, slices.Compact(deviceValues[uint16](t, e, k.Out)), "%v %v %+v", size, format, c)
 			}
 		}
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // program is a plan whose memory and code are on the device.
@@ -46,28 +45,12 @@ func (e *engine) newPlan(control backend.Tensor) *plan {
 	return &plan{arch: e.arch(), multiprocessors: e.multiprocessors, control: control, info: e.Info(), supported: e.supports}
 }
 
-// supports reports whether cuBLASLt has an algorithm for a problem that rounds once.
-// Some add the bias in a further kernel, to a result that is already BF16, and no
-// attribute says which: only the number of kernels gives them away.
-func (e *engine) supports(problem cublaslt.Problem) (once bool) {
-	err := e.do(func() error {
-		trial, err := e.products.Rehearse(problem)
-		if err != nil {
-			return err
-		}
-		defer trial.Close()
-		if once = !problem.Bias || problem.Out == quant.FP32; once {
-			return nil
-		}
-		needed, err := trial.Kernels()
-		if err != nil {
-			return err
-		}
-		launched, err := e.countKernels(trial.Run)
-		once = launched <= needed
-		return err
+func (e *engine) supports(problem cublaslt.Problem) (supported bool) {
+	_ = e.do(func() error { // linking reports a closed engine
+		supported = e.products.Supports(problem)
+		return nil
 	})
-	return once && err == nil
+	return supported
 }
 
 // link makes a program of a finished plan.

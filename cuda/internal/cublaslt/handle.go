@@ -37,18 +37,11 @@ func (h *Handle) Close() error {
 	return h.library.check(h.library.Destroy(h.handle), "closing cuBLASLt")
 }
 
-// standIns returns addresses for p that may be looked at, but not behind.
-func (h *Handle) standIns(p Problem) Addresses {
-	at := h.workspace + Alignment
-	standIns := Addresses{A: at, B: at, Out: at, Bias: at, Addend: at, Alpha: at, Beta: at}
-	if p.A.Format.Bits() == 8 {
-		standIns.AScales, standIns.BScales = at, at
-	}
-	return standIns
+// Supports reports whether there is an algorithm for p.
+func (h *Handle) Supports(p Problem) bool {
+	_, err := h.choose(p)
+	return err == nil
 }
-
-// Rehearse prepares p without tensors. The result may be captured, but must never run.
-func (h *Handle) Rehearse(p Problem) (*Product, error) { return h.Prepare(p, h.standIns(p)) }
 
 // choose picks the algorithm for p: the heuristic's first. The choice changes low
 // bits, so it depends on neither timing nor addresses.
@@ -64,7 +57,12 @@ func (h *Handle) choose(p Problem) (*algorithm, error) {
 		reduceInFP32     = 2
 	)
 	l := h.library
-	d, err := l.describe(p, h.standIns(p))
+	// The heuristic looks at these addresses, but not behind them.
+	standIn := Addresses{Bias: h.workspace + Alignment}
+	if p.A.Format.Bits() == 8 {
+		standIn.AScales, standIn.BScales = standIn.Bias, standIn.Bias
+	}
+	d, err := l.describe(p, standIn)
 	if err != nil {
 		return nil, err
 	}
@@ -131,17 +129,6 @@ func (p *Product) Run(stream uintptr) error {
 		p.at.Alpha, p.at.B, p.left, p.at.A, p.right, p.at.Beta, cmp.Or(p.at.Addend, p.at.Out), p.out, p.at.Out, p.out,
 		uintptr(unsafe.Pointer(p.algorithm)), h.workspace, WorkspaceSize, stream)
 	return h.library.check(Status(status), "starting a product")
-}
-
-// Kernels returns how many kernels the sums take: one, or two where K is split.
-func (p *Product) Kernels() (int, error) {
-	const splitsOfK = 2
-	l, splits := p.handle.library, int32(0)
-	err := l.check(l.AlgorithmSetting(unsafe.Pointer(p.algorithm), splitsOfK, &splits, 4, new(int)), "inspecting an algorithm")
-	if splits > 1 {
-		return 2, err
-	}
-	return 1, err
 }
 
 // Close releases the product's descriptors.

@@ -41,9 +41,8 @@ type Calls struct {
 	SetPreference     setter                           `c:"cublasLtMatmulPreferenceSetAttribute"`
 	DestroyPreference func(preference uintptr) Status  `c:"cublasLtMatmulPreferenceDestroy"`
 
-	Heuristic        func(handle, operation, a, b, c, d, preference uintptr, wanted int32, results unsafe.Pointer, found *int32) Status `c:"cublasLtMatmulAlgoGetHeuristic"`
-	AlgorithmSetting func(algorithm unsafe.Pointer, setting int32, value *int32, size int, written *int) Status                         `c:"cublasLtMatmulAlgoConfigGetAttribute"`
-	Matmul           uintptr                                                                                                            `c:"cublasLtMatmul"`
+	Heuristic func(handle, operation, a, b, c, d, preference uintptr, wanted int32, results unsafe.Pointer, found *int32) Status `c:"cublasLtMatmulAlgoGetHeuristic"`
+	Matmul    uintptr                                                                                                            `c:"cublasLtMatmul"`
 }
 
 type setter = func(descriptor uintptr, attribute int32, value unsafe.Pointer, size uintptr) Status

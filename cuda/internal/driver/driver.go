@@ -33,7 +33,6 @@ const (
 	EventUntimed        = 2
 	RecordExternal      = 1 // the record becomes a node of the graph being captured
 	CaptureThreadLocal  = 1
-	KernelNode          = 0
 )
 
 // Launch is a call of a kernel, ready to be repeated.
@@ -90,8 +89,6 @@ type Calls struct {
 
 	BeginCapture    func(stream uintptr, mode int32) Result                     `c:"cuStreamBeginCapture_v2"`
 	EndCapture      func(stream uintptr, graph *uintptr) Result                 `c:"cuStreamEndCapture"`
-	GraphNodes      func(graph uintptr, nodes []uintptr, count *int) Result     `c:"cuGraphGetNodes"`
-	NodeType        func(node uintptr, kind *int32) Result                      `c:"cuGraphNodeGetType"`
 	DestroyGraph    func(graph uintptr) Result                                  `c:"cuGraphDestroy"`
 	Instantiate     func(instance *uintptr, graph uintptr, flags uint64) Result `c:"cuGraphInstantiateWithFlags"`
 	LaunchInstance  func(instance, stream uintptr) Result                       `c:"cuGraphLaunch"`
