@@ -22,7 +22,7 @@ func (c *Compare) Run(ctx context.Context, console *Console) (err error) {
 	if err := within("--seeds", c.Seeds, 1, 1000); err != nil {
 		return err
 	}
-	s, err := openStudy(console, "compare", c.RunFlags, strings.Split(c.Recipes, ","))
+	s, err := openStudy(ctx, console, "compare", c.RunFlags, strings.Split(c.Recipes, ","))
 	if err != nil {
 		return err
 	}

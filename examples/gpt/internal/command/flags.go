@@ -29,8 +29,8 @@ type RunFlags struct {
 	Steps       *int     `help:"Steps of training. Default: by model." placeholder:"N"`
 	LR          *float64 `help:"Peak learning rate. Default: by model." placeholder:"RATE" name:"lr"`
 	Warmup      *int     `help:"Steps over which the rate rises. Default: by model, and at most a tenth of the steps." placeholder:"N"`
-	WeightDecay float64  `help:"Weight decay of the matrices." default:"0.1"`
-	Clip        float64  `help:"Largest global norm of the gradients; 0 for no clipping." default:"1"`
+	WeightDecay *float64 `help:"Weight decay of the matrices. Default: 0.1." placeholder:"X"`
+	Clip        *float64 `help:"Largest global norm of the gradients; 0 for no clipping. Default: 1." placeholder:"X"`
 	Out         string   `help:"Folder for the results. Default: a new one under runs/." placeholder:"FOLDER"`
 	Overwrite   bool     `help:"Replace the files of an earlier run in --out."`
 }
@@ -43,11 +43,13 @@ var sizeDefaults = map[string]trainer.Settings{
 }
 
 func defaultsFor(source model.Source) trainer.Settings {
+	s := sizeDefaults[source.Name]
 	if source.Pretrained {
 		// Fine-tuning takes gentler steps, of up to 4,096 tokens.
-		return trainer.Settings{Batch: min(16, max(1, 4096/source.Config.Context)), Steps: 200, Warmup: 20, Rate: 1e-4}
+		s = trainer.Settings{Batch: min(16, max(1, 4096/source.Config.Context)), Steps: 200, Warmup: 20, Rate: 1e-4}
 	}
-	return sizeDefaults[source.Name]
+	s.WeightDecay, s.Clip = 0.1, 1
+	return s
 }
 
 // These keep a slip of the finger from overflowing a count.
@@ -60,7 +62,6 @@ const (
 func (f StepFlags) settings(source model.Source) (trainer.Settings, error) {
 	s := defaultsFor(source)
 	s.Batch, s.Accumulate, s.Seed = or(f.Batch, s.Batch), f.Accumulate, f.Seed
-	s.WeightDecay, s.Clip = 0.1, 1
 	return s, cmp.Or(within("--batch", s.Batch, 1, mostRows), within("--accumulate", s.Accumulate, 1, mostRows))
 }
 
@@ -68,7 +69,7 @@ func (f StepFlags) settings(source model.Source) (trainer.Settings, error) {
 func (f RunFlags) adjust(s *trainer.Settings) error {
 	s.Steps, s.Rate = or(f.Steps, s.Steps), or(f.LR, s.Rate)
 	s.Warmup = or(f.Warmup, min(s.Warmup, s.Steps/10))
-	s.WeightDecay, s.Clip = f.WeightDecay, f.Clip
+	s.WeightDecay, s.Clip = or(f.WeightDecay, s.WeightDecay), or(f.Clip, s.Clip)
 	if !(s.Rate > 0 && s.Rate <= math.MaxFloat32) {
 		return fmt.Errorf("--lr is %v: give a finite rate above 0, such as 1e-3", s.Rate)
 	}

@@ -34,6 +34,12 @@ func describeGEMMs(device *autograd.Device, plan recipe.Plan, layers []string, s
 }
 
 func describeCounts(native [3]int, layers int) string {
+	switch native {
+	case [3]int{}:
+		return "all three emulated"
+	case [3]int{layers, layers, layers}:
+		return "all three native"
+	}
 	var parts []string
 	for i, count := range native {
 		switch count {

@@ -1,9 +1,11 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/octocoral-ml/octocoral/autograd"
@@ -58,12 +60,13 @@ func (s *study) loop(ctx context.Context, t *trainer.Trainer, steps int, log *ru
 				valLoss = new(report.Number(loss))
 			}
 		}
-		if err := log.record(step, valLoss); err != nil {
+		if err := cmp.Or(log.record(step, valLoss), err); err != nil {
 			return err
 		}
-		if err != nil {
-			return err
-		}
+	}
+	// A run can be lost in fewer steps than the solver waits for.
+	if math.IsNaN(float64(log.result.ValLoss)) {
+		return fmt.Errorf("%w: the last validation met NaN or Inf; lower the learning rate, or use more precision", optim.ErrDiverged)
 	}
 	return nil
 }

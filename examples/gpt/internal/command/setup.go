@@ -95,7 +95,7 @@ func (s *setup) settingsFor(plan recipe.Plan) (settings trainer.Settings, err er
 	return settings, err
 }
 
-// announce says what is about to run, where, and how honestly.
+// announce says what is about to run, where, and which of its products are emulated.
 func (s *setup) announce(console *Console) {
 	for _, notice := range s.notices {
 		console.sayf("notice: %s", notice)

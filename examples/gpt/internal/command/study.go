@@ -1,6 +1,8 @@
 package command
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -28,7 +30,7 @@ type study struct {
 
 // openStudy checks the input, and only then creates the folder: by default a new one,
 // named after the command. files are those that the command adds to the report's.
-func openStudy(console *Console, command string, flags RunFlags, recipes []string, files ...string) (*study, error) {
+func openStudy(ctx context.Context, console *Console, command string, flags RunFlags, recipes []string, files ...string) (*study, error) {
 	setup, err := newSetup(flags.StepFlags, recipes)
 	if err != nil {
 		return nil, err
@@ -37,9 +39,13 @@ func openStudy(console *Console, command string, flags RunFlags, recipes []strin
 	if err = flags.adjust(&s.settings); err == nil {
 		err = s.readData(flags)
 	}
-	if err == nil && flags.Out == "" {
+	switch {
+	case err != nil:
+	case ctx.Err() != nil:
+		err = ErrInterrupted
+	case flags.Out == "":
 		s.folder, err = report.NewFolder(filepath.Join("runs", command))
-	} else if err == nil {
+	default:
 		s.folder, err = report.OpenFolder(flags.Out, flags.Overwrite, files...)
 	}
 	if err != nil {
@@ -115,11 +121,11 @@ func (s *study) conclude(result any, runs []report.Run) error {
 		if err := report.WriteRuns(out, runs); err != nil {
 			return err
 		}
-		_, err := fmt.Fprintf(out, "\nA model that ignores context gets no lower than %.4f, the text's unigram entropy.\n", s.entropy)
+		_, err := fmt.Fprintf(out, "\nThe text's unigram entropy is %.4f: a loss below that shows use of context.\n", s.entropy)
 		return err
 	})
-	if err != nil {
-		return err
+	if err != nil || runs[0].Steps == 0 {
+		return cmp.Or(err, ErrInterrupted)
 	}
 	if err := s.folder.Plot(fmt.Sprintf("%s on %s", filepath.Base(s.source.Name), filepath.Base(s.text)), runs); err != nil {
 		return err

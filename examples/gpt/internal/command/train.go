@@ -21,7 +21,7 @@ type Train struct {
 
 // Run runs the command.
 func (c *Train) Run(ctx context.Context, console *Console) (err error) {
-	s, err := openStudy(console, "train", c.RunFlags, []string{c.Recipe}, model.ConfigFile, model.WeightsFile)
+	s, err := openStudy(ctx, console, "train", c.RunFlags, []string{c.Recipe}, model.ConfigFile, model.WeightsFile)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (c *Train) Run(ctx context.Context, console *Console) (err error) {
 	if err != nil {
 		return err
 	}
-	if run.Status != report.Diverged {
+	if run.Status != report.Diverged && run.Steps > 0 {
 		if err := m.Save(s.folder.Path); err != nil {
 			return err
 		}

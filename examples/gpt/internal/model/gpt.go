@@ -50,7 +50,7 @@ func (m *GPT) Loss(ids, targets *gorgonia.Node) (*gorgonia.Node, error) {
 // Everything else computes in the embedding's dtype: BF16, except under FP32.
 func (m *GPT) SetPrecision(recipeOf func(layer string) quant.Recipe) {
 	m.Tokens.Format = quant.BF16
-	if recipeOf(m.Tokens.Name) == (quant.Recipe{}) {
+	if recipeOf(m.Tokens.Name).Forward.A.Spec.Format == quant.FP32 {
 		m.Tokens.Format = quant.FP32
 	}
 	for _, b := range m.Blocks {

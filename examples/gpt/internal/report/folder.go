@@ -20,6 +20,7 @@ const (
 type Folder struct {
 	Path    string
 	metrics *os.File
+	used    bool
 }
 
 // NewFolder creates the first of PREFIX-1, PREFIX-2 and so on that does not exist.
@@ -75,11 +76,18 @@ type Metrics struct {
 
 // Record appends a line at once, so that it can be watched, and survives a crash.
 func (f *Folder) Record(line Metrics) error {
+	f.used = true
 	if err := json.NewEncoder(f.metrics).Encode(line); err != nil {
 		return unwritable(err)
 	}
 	return nil
 }
 
-// Close closes metrics.jsonl.
-func (f *Folder) Close() error { return f.metrics.Close() }
+// Close closes metrics.jsonl. It removes an empty one, so that a command that failed
+// before its first step, as for want of memory, can be tried again in the same folder.
+func (f *Folder) Close() error {
+	if err := f.metrics.Close(); err != nil || f.used {
+		return err
+	}
+	return os.Remove(f.metrics.Name())
+}

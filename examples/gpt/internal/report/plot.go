@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"image/color"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -144,7 +143,7 @@ func smooth(values []float64, window int) plotter.XYs {
 				sum, count = sum+value, count+1
 			}
 		}
-		if count > 0 && !math.IsNaN(values[i]) {
+		if Number(values[i]).known() {
 			points = append(points, plotter.XY{X: float64(i + 1), Y: sum / count})
 		}
 	}

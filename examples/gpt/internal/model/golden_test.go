@@ -1,0 +1,91 @@
+package model
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/checkpoint"
+	"github.com/octocoral-ml/octocoral/internal/gputest"
+	"github.com/octocoral-ml/octocoral/internal/shared"
+)
+
+// The reference is a small trained GPT-2, with the loss and gradients that
+// transformers computes for 16 windows of tokens.
+func TestMatchesTransformers(t *testing.T) {
+	ours := func(g *gorgonia.ExprGraph) (gorgonia.VM, error) { return autograd.NewVM(g, autograd.VMOptions{}) }
+	stock := func(g *gorgonia.ExprGraph) (gorgonia.VM, error) { return gorgonia.NewTapeMachine(g), nil }
+	t.Run("cpu/VM", func(t *testing.T) { checkGolden(t, nil, ours) })
+	t.Run("cpu/TapeMachine", func(t *testing.T) { checkGolden(t, nil, stock) })
+	t.Run("gpu/VM", func(t *testing.T) { checkGolden(t, gputest.Open(t), ours) })
+	t.Run("gpu/TapeMachine", func(t *testing.T) { checkGolden(t, gputest.Open(t), stock) })
+}
+
+func checkGolden(t *testing.T, device *autograd.Device, newVM func(*gorgonia.ExprGraph) (gorgonia.VM, error)) {
+	folder := shared.Path(t, "golden", "gpt2")
+	source, err := Find(folder, t.Errorf)
+	require.NoError(t, err)
+	m, err := source.Build(device, 0)
+	require.NoError(t, err)
+
+	g := gorgonia.NewGraph()
+	loss, err := m.Loss(goldenWindows(t, g, folder, "ids", 0), goldenWindows(t, g, folder, "targets", 1))
+	require.NoError(t, err)
+	_, err = gorgonia.Grad(loss, autograd.Nodes(g, m.Params()...)...)
+	require.NoError(t, err)
+	vm, err := newVM(g)
+	require.NoError(t, err)
+	defer vm.Close()
+	require.NoError(t, vm.RunAll())
+
+	var expected struct{ Loss float64 }
+	text, err := os.ReadFile(filepath.Join(folder, "expected.json"))
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &expected))
+	assert.InDelta(t, expected.Loss, loss.Value().Data(), 1e-4)
+
+	file, err := checkpoint.Open(filepath.Join(folder, "gradients.safetensors"))
+	require.NoError(t, err)
+	defer file.Close()
+	require.Len(t, file.Names(), len(m.Params()))
+	worst := 0.0
+	for _, w := range m.Config.weights() {
+		want, err := storedWeights{file: file, prefix: storedPrefix}.read(w)
+		require.NoError(t, err)
+		got, err := m.paramsByName()[w.name].Grad()
+		require.NoError(t, err)
+		distance := relativeL2(want, got.Data().([]float32))
+		assert.LessOrEqual(t, distance, 1e-4, w.name)
+		worst = max(worst, distance)
+	}
+	t.Logf("loss %v against %v; worst gradient error %.2g", loss.Value(), expected.Loss, worst)
+}
+
+// goldenWindows returns 16 windows of 32 tokens, from an offset into an llm.c token file.
+func goldenWindows(t *testing.T, g *gorgonia.ExprGraph, folder, name string, offset int) *gorgonia.Node {
+	const headerBytes, rows, context = 1024, 16, 32
+	file, err := os.ReadFile(filepath.Join(folder, "tokens.bin"))
+	require.NoError(t, err)
+	tokens := make([]int32, rows*context)
+	for i := range tokens {
+		tokens[i] = int32(binary.LittleEndian.Uint16(file[headerBytes+2*(i+offset):]))
+	}
+	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(rows, context), tensor.WithBacking(tokens)), gorgonia.WithName(name))
+}
+
+func relativeL2(want, got []float32) float64 {
+	var distance, length float64
+	for i, w := range want {
+		distance, length = math.Hypot(distance, float64(got[i]-w)), math.Hypot(length, float64(w))
+	}
+	return distance / length
+}

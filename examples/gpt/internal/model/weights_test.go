@@ -1,0 +1,106 @@
+package model
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/checkpoint"
+)
+
+var small = Config{Layers: 2, Width: 8, Heads: 2, Hidden: 20, Context: 4, Vocabulary: 11, Epsilon: 1e-6}
+
+func saveSmall(t *testing.T) (*GPT, string) {
+	m, err := New(small, nil, 7)
+	require.NoError(t, err)
+	folder := t.TempDir()
+	require.NoError(t, m.Save(folder))
+	return m, folder
+}
+
+func requireLoads(t *testing.T, want *GPT, folder string) {
+	source, err := Find(folder, t.Errorf)
+	require.NoError(t, err)
+	require.Equal(t, want.Config, source.Config)
+	got, err := source.Build(nil, 0)
+	require.NoError(t, err)
+	for i, p := range want.Params() {
+		wantValues, err := p.Read()
+		require.NoError(t, err)
+		gotValues, err := got.Params()[i].Read()
+		require.NoError(t, err)
+		require.Equal(t, wantValues, gotValues, p.Name())
+	}
+}
+
+func editConfig(t *testing.T, folder, key, value string) {
+	path := filepath.Join(folder, ConfigFile)
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	var settings map[string]json.RawMessage
+	require.NoError(t, json.Unmarshal(text, &settings))
+	settings[key] = json.RawMessage(value)
+	text, err = json.Marshal(settings)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, text, 0o600))
+}
+
+func TestSavedModelLoadsTheSame(t *testing.T) {
+	m, folder := saveSmall(t)
+	requireLoads(t, m, folder)
+}
+
+func TestLoadsBareNamesAndStoredMasks(t *testing.T) {
+	m, folder := saveSmall(t)
+	path := filepath.Join(folder, WeightsFile)
+	file, err := checkpoint.Open(path)
+	require.NoError(t, err)
+	tensors := []checkpoint.Tensor{checkpoint.FromFloat32("h.1.attn.bias", make([]float32, 16), 1, 1, 4, 4)}
+	for _, w := range small.weights() {
+		values, err := file.Float32(storedPrefix + w.name)
+		require.NoError(t, err)
+		tensors = append(tensors, checkpoint.FromFloat32(w.name, values, w.shape...))
+	}
+	require.NoError(t, file.Close())
+	require.NoError(t, checkpoint.Write(path, tensors, nil))
+	requireLoads(t, m, folder)
+}
+
+func TestDropoutGetsANotice(t *testing.T) {
+	_, folder := saveSmall(t)
+	editConfig(t, folder, "resid_pdrop", "0.1")
+	var notices []string
+	_, err := Find(folder, func(format string, args ...any) { notices = append(notices, fmt.Sprintf(format, args...)) })
+	require.NoError(t, err)
+	assert.True(t, slices.ContainsFunc(notices, func(n string) bool { return strings.Contains(n, "resid_pdrop") }), notices)
+}
+
+func TestRefusesByName(t *testing.T) {
+	for _, c := range []struct{ key, value, want string }{
+		{"activation_function", `"relu"`, `activation_function = "relu" is not implemented`},
+		{"model_type", `"llama"`, "model_type"},
+		{"scale_attn_by_inverse_layer_idx", "true", "scale_attn_by_inverse_layer_idx"},
+		{"tie_word_embeddings", "false", "tie_word_embeddings"},
+		{"rope_theta", "10000", `"rope_theta" is not implemented`},
+		{"n_embd", `"wide"`, "n_embd"},
+		{"n_head", "0", "n_head"},
+		{"n_head", "3", "n_head"},
+		{"n_layer", "1000000000", "n_layer"},
+		{"layer_norm_epsilon", "0", "layer_norm_epsilon"},
+		{"n_layer", "3", "h.2.ln_1.weight is missing"},
+		{"n_layer", "1", "is no part of the model"},
+		{"vocab_size", "16000000", "wte.weight has shape [11 8]"},
+	} {
+		_, folder := saveSmall(t)
+		editConfig(t, folder, c.key, c.value)
+		_, err := Find(folder, t.Errorf)
+		assert.ErrorContains(t, err, c.want)
+	}
+}

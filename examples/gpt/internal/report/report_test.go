@@ -1,0 +1,66 @@
+package report
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gonum.org/v1/plot/plotter"
+)
+
+func TestGapsArePairedBySeed(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, WriteRuns(&out, []Run{
+		{Recipe: "bf16", Seed: 1, ValLoss: 2}, {Recipe: "bf16", Seed: 2, ValLoss: 4},
+		{Recipe: "fp8", Seed: 2, ValLoss: 4.1}, {Recipe: "fp4", Seed: 2, ValLoss: Missing(), Status: Diverged, Skipped: 20},
+	}))
+	lines := strings.Split(out.String(), "\n")
+	assert.Contains(t, lines[3], "+2.50%")
+	assert.Regexp(t, `- +- .*diverged, 20 skipped`, lines[4])
+}
+
+func TestMedianMs(t *testing.T) {
+	assert.Equal(t, Number(2000), MedianMs([]time.Duration{9 * time.Second, time.Second, 2 * time.Second}))
+	assert.Equal(t, Number(1500), MedianMs([]time.Duration{2 * time.Second, time.Second}))
+	assert.False(t, MedianMs(nil).known())
+}
+
+func TestSmoothLeavesOutSkippedSteps(t *testing.T) {
+	assert.Equal(t, plotter.XYs{{X: 1, Y: 8}, {X: 2, Y: 6}, {X: 4, Y: 1.5}, {X: 5, Y: 1.5}}, smooth([]float64{8, 4, math.NaN(), 2, 1}, 2))
+}
+
+func TestPlotKeepsUsersTextAsText(t *testing.T) {
+	folder, err := OpenFolder(t.TempDir(), false)
+	require.NoError(t, err)
+	defer folder.Close()
+	require.NoError(t, folder.Plot("<script>", []Run{{Recipe: "bf16", Losses: []float64{math.NaN()}}, {Recipe: "fp8", Losses: []float64{1}}}))
+	svg, err := os.ReadFile(filepath.Join(folder.Path, svgFile))
+	require.NoError(t, err)
+	assert.Contains(t, string(svg), "&lt;script&gt;")
+}
+
+func TestAFolderWithNoStepsCanBeUsedAgain(t *testing.T) {
+	path := t.TempDir()
+	for range 2 {
+		folder, err := OpenFolder(path, false)
+		require.NoError(t, err)
+		_, err = OpenFolder(path, false)
+		require.ErrorContains(t, err, "already holds metrics.jsonl")
+		require.NoError(t, folder.Close())
+	}
+}
+
+func TestALogGetsTenLines(t *testing.T) {
+	var out strings.Builder
+	progress := NewProgress(&out, "fp8", 1800)
+	for step := range 1800 {
+		progress.Step(Metrics{Step: step + 1})
+	}
+	assert.Equal(t, 10, strings.Count(out.String(), "\n"))
+	assert.NotContains(t, out.String(), "\r")
+}

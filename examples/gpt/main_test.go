@@ -1,0 +1,109 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/cuda"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+func TestBadInputCostsOneLineAndLeavesNothing(t *testing.T) {
+	enterSandbox(t)
+	write(t, "empty.txt", "")
+	write(t, "short.txt", "sixteen bytes...")
+	cases := map[string]string{
+		"--recipes fp8,fp7":              "fp7",
+		"--recipes fp8,FP8":              "given twice",
+		"--recipes fp8:layer.h.9.*=bf16": "matches no layer",
+		"--data missing.txt":             `no file "missing.txt"`,
+		"--data=":                        "--data",
+		"--data empty.txt":               "is empty",
+		"--data short.txt":               "shorter than one window of 17",
+		"--val-data short.txt":           "--val-data",
+		"--model huge":                   `unknown model "huge"`,
+		"--model .":                      "config.json",
+		"--optimizer o4":                 "o4",
+		"--device tpu":                   "tpu",
+		"--device cuda:99":               "GPU",
+		"--out text.txt":                 "--out",
+		"--steps 0":                      "--steps",
+		"--steps many":                   "--steps",
+		"--batch -1":                     "--batch",
+		"--accumulate 0":                 "--accumulate",
+		"--seeds 0":                      "--seeds",
+		"--lr 0":                         "--lr",
+		"--lr NaN":                       "--lr",
+		"--clip -1":                      "--clip",
+		"--colour":                       "--colour",
+	}
+	if len(cuda.Probe().GPUs) == 0 {
+		cases["--device cuda"] = "no CUDA GPU"
+	}
+	for flags, want := range cases {
+		o := gpt(t.Context(), "compare"+quick+flags)
+		assert.NotZero(t, o.status, flags)
+		assert.Empty(t, o.stdout, flags)
+		assert.Contains(t, o.stderr, want, flags)
+		assert.Equal(t, 1, strings.Count(o.stderr, "\n"), o.stderr)
+		require.NoDirExists(t, "runs", flags)
+	}
+}
+
+func TestHelpRunsNothing(t *testing.T) {
+	t.Chdir(t.TempDir())
+	assert.Contains(t, succeed(t, "--help").stdout, "doctor")
+	assert.Contains(t, succeed(t, "compare --help").stdout, "--recipes")
+	assert.NoDirExists(t, "runs")
+}
+
+func TestBench(t *testing.T) {
+	type benchJSON struct {
+		MsPerStep  float64 `json:"ms_per_step"`
+		TokensPerS float64 `json:"tokens_per_s"`
+		PeakGiB    float64 `json:"peak_gib"`
+		FirstStepS float64 `json:"first_step_s"`
+		Ledger     []struct {
+			Name         string
+			Bytes        float64
+			PerParameter float64 `json:"bytes_per_parameter"`
+		}
+	}
+	onEachDevice(t, func(t *testing.T, device string) {
+		enterSandbox(t)
+		line := "bench --model small --batch 2 --accumulate 3 --steps 2 --warmup 1 --device " + device
+		for level, most := range map[string]float64{"fp32": 16, "o1": 11, "o2": 6, "o3": 7} {
+			result := decode[benchJSON](t, succeed(t, line+" --json --optimizer "+level).stdout)
+			assert.InEpsilon(t, 2*3*16, result.TokensPerS*result.MsPerStep/1000, 1e-9)
+			assert.Positive(t, result.FirstStepS)
+			bytes := map[string]float64{}
+			for _, item := range result.Ledger {
+				if bytes[item.Name] = item.Bytes; item.Name == "state" {
+					assert.InDelta(t, most-0.5, item.PerParameter, 0.5, level)
+				}
+			}
+			assert.Positive(t, bytes["copies"])
+			assert.Equal(t, bytes["total"], bytes["state"]+bytes["scales"]+bytes["copies"]+bytes["activations"]+bytes["workspace"])
+			assert.GreaterOrEqual(t, result.PeakGiB*(1<<30), bytes["total"])
+		}
+		assert.Contains(t, succeed(t, line).stdout, "cast copies")
+	})
+}
+
+func TestDoctor(t *testing.T) {
+	result := decode[struct {
+		Devices []struct {
+			Name             string
+			Native, Emulated []string
+		}
+	}](t, succeed(t, "doctor --json").stdout)
+	require.Len(t, result.Devices, 1+len(cuda.Probe().GPUs))
+	cpu := result.Devices[0]
+	assert.Equal(t, "cpu", cpu.Name)
+	assert.Equal(t, []string{"fp32"}, cpu.Native)
+	assert.Len(t, cpu.Emulated, len(recipe.Names())-1)
+	assert.Contains(t, succeed(t, "doctor").stdout, "cuBLASLt")
+}
