@@ -34,7 +34,13 @@ func (r band) of(t backend.Tensor) backend.Tensor { return t.Slice(r.first, r.ro
 // column returns t as one column, whose bands are runs of elements.
 func column(t backend.Tensor) backend.Tensor { return t.Reshape(t.Len(), 1) }
 
-func floats(t backend.Tensor) []float32 { return backend.Elements[float32](t) }
+// floats is backend.Elements for FP32, quick enough to call for every row.
+func floats(t backend.Tensor) []float32 {
+	if t.Buffer == nil {
+		return nil
+	}
+	return backend.As[float32](t.Buffer.Host[t.Offset:][:4*t.Rows*t.Cols])
+}
 
 func matrixOf(t backend.Tensor) simd.Matrix { return simd.Matrix{Data: floats(t), Stride: t.Cols} }
 

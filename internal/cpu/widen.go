@@ -12,6 +12,12 @@ import (
 func (p *program) widen(k *backend.Widen) {
 	codes := k.In.Codes
 	b, scales := newBands(codes.Rows, codes.Cols, 1), p.newScaleReader(k.In)
+	if k.Unscaled && codes.Format.Bits() == 8 && !k.In.BlockScales.Present() && k.Out.Format == quant.BF16 {
+		p.eachBand(b, func(_ worker, r band) {
+			simd.WidenFP8(backend.Elements[uint16](r.of(k.Out)), backend.Elements[byte](r.of(codes)), codes.Format)
+		})
+		return
+	}
 	buffer := p.scratch.local(b.size())
 	p.eachBand(b, func(w worker, r band) {
 		x := room(r.of(k.Out), w.floats(buffer))

@@ -39,6 +39,9 @@ func encode16AVX2(codes []byte, x []float32, scale float32, limit float32, least
 func decode16AVX2(dst []float32, codes []byte, scale float32, leastNormal float32, dropped uint32, largest uint32) (done int)
 
 //go:noescape
+func widenFP8AVX2(dst []uint16, codes []byte, least *[8]uint16, greatest *[8]uint16, shift int, rebias uint32) (done int)
+
+//go:noescape
 func roundStochasticAVX2(x []float32, random []uint16) (done int)
 
 //go:noescape

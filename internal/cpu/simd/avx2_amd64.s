@@ -10,28 +10,42 @@ TEXT ·copyFP32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dstStride+16(FP), DX
 	MOVQ srcStride+24(FP), BX
 	MOVQ cols+40(FP), SI
-	MOVQ rows+32(FP), DI
-	XORQ R8, R8
+	MOVQ cols+40(FP), DI
+	ANDQ $-16, DI
+	MOVQ rows+32(FP), R8
+	XORQ R9, R9
 	JMP  test2
 
 loop1:
-	XORQ R9, R9
+	XORQ R10, R10
 	JMP  test4
 
 loop3:
-	VMOVUPS (CX)(R9*4), Y0
-	VMOVUPS Y0, (AX)(R9*4)
-	ADDQ    $0x08, R9
+	VMOVUPS (CX)(R10*4), Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	VMOVUPS 32(CX)(R10*4), Y0
+	VMOVUPS Y0, 32(AX)(R10*4)
+	ADDQ    $0x10, R10
 
 test4:
-	CMPQ R9, SI
+	CMPQ R10, DI
 	JLT  loop3
+	JMP  test6
+
+loop5:
+	VMOVUPS (CX)(R10*4), Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x08, R10
+
+test6:
+	CMPQ R10, SI
+	JLT  loop5
 	ADDQ DX, AX
 	ADDQ BX, CX
-	ADDQ $0x01, R8
+	ADDQ $0x01, R9
 
 test2:
-	CMPQ R8, DI
+	CMPQ R9, R8
 	JLT  loop1
 	VZEROUPPER
 	RET
@@ -44,30 +58,46 @@ TEXT ·widenBF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dstStride+16(FP), DX
 	MOVQ srcStride+24(FP), BX
 	MOVQ cols+40(FP), SI
-	MOVQ rows+32(FP), DI
-	XORQ R8, R8
-	JMP  test6
-
-loop5:
+	MOVQ cols+40(FP), DI
+	ANDQ $-16, DI
+	MOVQ rows+32(FP), R8
 	XORQ R9, R9
 	JMP  test8
 
 loop7:
-	VPMOVZXWD (CX)(R9*2), Y0
-	VPSLLD    $0x10, Y0, Y0
-	VMOVUPS   Y0, (AX)(R9*4)
-	ADDQ      $0x08, R9
+	XORQ R10, R10
+	JMP  test10
 
-test8:
-	CMPQ R9, SI
-	JLT  loop7
+loop9:
+	VPMOVZXWD (CX)(R10*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, (AX)(R10*4)
+	VPMOVZXWD 16(CX)(R10*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, 32(AX)(R10*4)
+	ADDQ      $0x10, R10
+
+test10:
+	CMPQ R10, DI
+	JLT  loop9
+	JMP  test12
+
+loop11:
+	VPMOVZXWD (CX)(R10*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, (AX)(R10*4)
+	ADDQ      $0x08, R10
+
+test12:
+	CMPQ R10, SI
+	JLT  loop11
 	ADDQ DX, AX
 	ADDQ BX, CX
-	ADDQ $0x01, R8
+	ADDQ $0x01, R9
 
-test6:
-	CMPQ R8, DI
-	JLT  loop5
+test8:
+	CMPQ R9, R8
+	JLT  loop7
 	VZEROUPPER
 	RET
 
@@ -79,58 +109,114 @@ TEXT ·narrowBF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dstStride+16(FP), DX
 	MOVQ srcStride+24(FP), BX
 	MOVQ cols+40(FP), SI
-	MOVQ rows+32(FP), DI
-	XORQ R8, R8
-	JMP  test10
-
-loop9:
+	MOVQ cols+40(FP), DI
+	ANDQ $-16, DI
+	MOVQ rows+32(FP), R8
 	XORQ R9, R9
-	JMP  test12
+	JMP  test14
 
-loop11:
-	VMOVUPS      (CX)(R9*4), Y0
-	VPADDD       constant0<>+0(SB), Y0, Y1
+loop13:
+	XORQ R10, R10
+	JMP  test16
+
+loop15:
+	VMOVUPS     (CX)(R10*4), Y0
+	VMOVUPS     32(CX)(R10*4), Y1
+	VPSHUFB     constant0<>+0(SB), Y0, Y2
+	VPSHUFB     constant0<>+0(SB), Y1, Y3
+	VPUNPCKLQDQ Y3, Y2, Y4
+	VPUNPCKHQDQ Y3, Y2, Y2
+	VPAND       constant1<>+0(SB), Y2, Y3
+	VPADDUSW    Y3, Y4, Y3
+	VPAVGW      constant2<>+0(SB), Y3, Y3
+	VPSRLW      $0x0f, Y3, Y3
+	VPADDW      Y3, Y2, Y2
+	VCMPPS      $0x03, Y1, Y0, Y3
+	VTESTPS     Y3, Y3
+	JEQ         clean17
+	VCMPPS      $0x03, Y0, Y0, Y0
+	VCMPPS      $0x03, Y1, Y1, Y1
+	VPACKSSDW   Y1, Y0, Y0
+	VPBLENDVB   Y0, constant3<>+0(SB), Y2, Y2
+
+clean17:
+	VPERMQ  $0xd8, Y2, Y0
+	VMOVUPS Y0, (AX)(R10*2)
+	ADDQ    $0x10, R10
+
+test16:
+	CMPQ R10, DI
+	JLT  loop15
+	JMP  test19
+
+loop18:
+	VMOVUPS      (CX)(R10*4), Y0
+	VPADDD       constant4<>+0(SB), Y0, Y1
 	VPSRLD       $0x10, Y0, Y2
-	VPAND        constant1<>+0(SB), Y2, Y2
+	VPAND        constant5<>+0(SB), Y2, Y2
 	VPADDD       Y2, Y1, Y1
 	VCMPPS       $0x03, Y0, Y0, Y0
-	VBLENDVPS    Y0, constant2<>+0(SB), Y1, Y0
+	VBLENDVPS    Y0, constant6<>+0(SB), Y1, Y0
 	VPSRLD       $0x10, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
-	VMOVDQU      X1, (AX)(R9*2)
-	ADDQ         $0x08, R9
+	VMOVDQU      X1, (AX)(R10*2)
+	ADDQ         $0x08, R10
 
-test12:
-	CMPQ R9, SI
-	JLT  loop11
+test19:
+	CMPQ R10, SI
+	JLT  loop18
 	ADDQ DX, AX
 	ADDQ BX, CX
-	ADDQ $0x01, R8
+	ADDQ $0x01, R9
 
-test10:
-	CMPQ R8, DI
-	JLT  loop9
+test14:
+	CMPQ R9, R8
+	JLT  loop13
 	VZEROUPPER
 	RET
 
-DATA constant0<>+0(SB)/8, $0x00007fff00007fff
-DATA constant0<>+8(SB)/8, $0x00007fff00007fff
-DATA constant0<>+16(SB)/8, $0x00007fff00007fff
-DATA constant0<>+24(SB)/8, $0x00007fff00007fff
+DATA constant0<>+0(SB)/8, $0x0d0c090805040100
+DATA constant0<>+8(SB)/8, $0x0f0e0b0a07060302
+DATA constant0<>+16(SB)/8, $0x0d0c090805040100
+DATA constant0<>+24(SB)/8, $0x0f0e0b0a07060302
 GLOBL constant0<>(SB), RODATA|NOPTR, $32
 
-DATA constant1<>+0(SB)/8, $0x0000000100000001
-DATA constant1<>+8(SB)/8, $0x0000000100000001
-DATA constant1<>+16(SB)/8, $0x0000000100000001
-DATA constant1<>+24(SB)/8, $0x0000000100000001
+DATA constant1<>+0(SB)/8, $0x0001000100010001
+DATA constant1<>+8(SB)/8, $0x0001000100010001
+DATA constant1<>+16(SB)/8, $0x0001000100010001
+DATA constant1<>+24(SB)/8, $0x0001000100010001
 GLOBL constant1<>(SB), RODATA|NOPTR, $32
 
-DATA constant2<>+0(SB)/8, $0x7fffffff7fffffff
-DATA constant2<>+8(SB)/8, $0x7fffffff7fffffff
-DATA constant2<>+16(SB)/8, $0x7fffffff7fffffff
-DATA constant2<>+24(SB)/8, $0x7fffffff7fffffff
+DATA constant2<>+0(SB)/8, $0x7ffe7ffe7ffe7ffe
+DATA constant2<>+8(SB)/8, $0x7ffe7ffe7ffe7ffe
+DATA constant2<>+16(SB)/8, $0x7ffe7ffe7ffe7ffe
+DATA constant2<>+24(SB)/8, $0x7ffe7ffe7ffe7ffe
 GLOBL constant2<>(SB), RODATA|NOPTR, $32
+
+DATA constant3<>+0(SB)/8, $0x7fff7fff7fff7fff
+DATA constant3<>+8(SB)/8, $0x7fff7fff7fff7fff
+DATA constant3<>+16(SB)/8, $0x7fff7fff7fff7fff
+DATA constant3<>+24(SB)/8, $0x7fff7fff7fff7fff
+GLOBL constant3<>(SB), RODATA|NOPTR, $32
+
+DATA constant4<>+0(SB)/8, $0x00007fff00007fff
+DATA constant4<>+8(SB)/8, $0x00007fff00007fff
+DATA constant4<>+16(SB)/8, $0x00007fff00007fff
+DATA constant4<>+24(SB)/8, $0x00007fff00007fff
+GLOBL constant4<>(SB), RODATA|NOPTR, $32
+
+DATA constant5<>+0(SB)/8, $0x0000000100000001
+DATA constant5<>+8(SB)/8, $0x0000000100000001
+DATA constant5<>+16(SB)/8, $0x0000000100000001
+DATA constant5<>+24(SB)/8, $0x0000000100000001
+GLOBL constant5<>(SB), RODATA|NOPTR, $32
+
+DATA constant6<>+0(SB)/8, $0x7fffffff7fffffff
+DATA constant6<>+8(SB)/8, $0x7fffffff7fffffff
+DATA constant6<>+16(SB)/8, $0x7fffffff7fffffff
+DATA constant6<>+24(SB)/8, $0x7fffffff7fffffff
+GLOBL constant6<>(SB), RODATA|NOPTR, $32
 
 // func transposeFP32AVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, cols int)
 // Requires: AVX
@@ -141,15 +227,15 @@ TEXT ·transposeFP32AVX2(SB), NOSPLIT, $0-48
 	MOVQ cols+40(FP), BX
 	MOVQ rows+32(FP), SI
 	XORQ DI, DI
-	JMP  test14
+	JMP  test21
 
-loop13:
+loop20:
 	MOVQ dst+0(FP), R8
 	LEAQ (R8)(DI*4), R8
 	XORQ R9, R9
-	JMP  test16
+	JMP  test23
 
-loop15:
+loop22:
 	LEAQ        (AX)(R9*4), R10
 	VMOVUPS     (R10), Y0
 	ADDQ        DX, R10
@@ -209,15 +295,15 @@ loop15:
 	ADDQ        CX, R8
 	ADDQ        $0x08, R9
 
-test16:
+test23:
 	CMPQ R9, BX
-	JLT  loop15
+	JLT  loop22
 	LEAQ (AX)(DX*8), AX
 	ADDQ $0x08, DI
 
-test14:
+test21:
 	CMPQ DI, SI
-	JLT  loop13
+	JLT  loop20
 	VZEROUPPER
 	RET
 
@@ -230,15 +316,15 @@ TEXT ·transposeBF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ cols+40(FP), BX
 	MOVQ rows+32(FP), SI
 	XORQ DI, DI
-	JMP  test18
+	JMP  test25
 
-loop17:
+loop24:
 	MOVQ dst+0(FP), R8
 	LEAQ (R8)(DI*4), R8
 	XORQ R9, R9
-	JMP  test20
+	JMP  test27
 
-loop19:
+loop26:
 	LEAQ        (AX)(R9*2), R10
 	VPMOVZXWD   (R10), Y0
 	VPSLLD      $0x10, Y0, Y0
@@ -306,15 +392,15 @@ loop19:
 	ADDQ        CX, R8
 	ADDQ        $0x08, R9
 
-test20:
+test27:
 	CMPQ R9, BX
-	JLT  loop19
+	JLT  loop26
 	LEAQ (AX)(DX*8), AX
 	ADDQ $0x08, DI
 
-test18:
+test25:
 	CMPQ DI, SI
-	JLT  loop17
+	JLT  loop24
 	VZEROUPPER
 	RET
 
@@ -339,32 +425,32 @@ supported:
 	MOVQ    x_base+24(FP), BX
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test22
+	JMP     test29
 
-loop21:
+loop28:
 	VMOVUPS   (BX)(AX*4), Y0
-	VPADDD    constant0<>+0(SB), Y0, Y1
+	VPADDD    constant4<>+0(SB), Y0, Y1
 	VPSRLD    $0x10, Y0, Y2
-	VPAND     constant1<>+0(SB), Y2, Y2
+	VPAND     constant5<>+0(SB), Y2, Y2
 	VPADDD    Y2, Y1, Y1
 	VCMPPS    $0x03, Y0, Y0, Y0
-	VBLENDVPS Y0, constant2<>+0(SB), Y1, Y0
-	VPAND     constant3<>+0(SB), Y0, Y0
+	VBLENDVPS Y0, constant6<>+0(SB), Y1, Y0
+	VPAND     constant7<>+0(SB), Y0, Y0
 	VMOVUPS   Y0, (DX)(AX*4)
 	ADDQ      $0x08, AX
 
-test22:
+test29:
 	CMPQ AX, CX
-	JLT  loop21
+	JLT  loop28
 	MOVQ CX, done+48(FP)
 	VZEROUPPER
 	RET
 
-DATA constant3<>+0(SB)/8, $0xffff0000ffff0000
-DATA constant3<>+8(SB)/8, $0xffff0000ffff0000
-DATA constant3<>+16(SB)/8, $0xffff0000ffff0000
-DATA constant3<>+24(SB)/8, $0xffff0000ffff0000
-GLOBL constant3<>(SB), RODATA|NOPTR, $32
+DATA constant7<>+0(SB)/8, $0xffff0000ffff0000
+DATA constant7<>+8(SB)/8, $0xffff0000ffff0000
+DATA constant7<>+16(SB)/8, $0xffff0000ffff0000
+DATA constant7<>+24(SB)/8, $0xffff0000ffff0000
+GLOBL constant7<>(SB), RODATA|NOPTR, $32
 
 // func encode4AVX2(codes []byte, x []float32, scale float32, limit float32, leastNormal float32, dropped uint32, nan uint32) (done int)
 // Requires: AVX, AVX2, CMOV
@@ -396,13 +482,13 @@ supported:
 	VPSLLD       $0x17, Y3, Y5
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test24
+	JMP          test31
 
-loop23:
+loop30:
 	VMULPS       (BX)(AX*4), Y0, Y6
-	VPAND        constant2<>+0(SB), Y6, Y7
+	VPAND        constant6<>+0(SB), Y6, Y7
 	VPMINSD      Y1, Y7, Y7
-	VPAND        constant4<>+0(SB), Y7, Y8
+	VPAND        constant8<>+0(SB), Y7, Y8
 	VPMAXSD      Y2, Y8, Y8
 	VPADDD       Y5, Y8, Y9
 	VADDPS       Y9, Y7, Y7
@@ -418,30 +504,30 @@ loop23:
 	VEXTRACTI128 $0x01, Y6, X7
 	VPACKUSDW    X7, X6, X7
 	VPACKUSWB    X7, X7, X7
-	VPMADDUBSW   constant5<>+0(SB), X7, X7
+	VPMADDUBSW   constant9<>+0(SB), X7, X7
 	VPACKUSWB    X7, X7, X7
 	VMOVD        X7, (DX)
 	ADDQ         $0x04, DX
 	ADDQ         $0x08, AX
 
-test24:
+test31:
 	CMPQ AX, CX
-	JLT  loop23
+	JLT  loop30
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
 
-DATA constant4<>+0(SB)/8, $0x7f8000007f800000
-DATA constant4<>+8(SB)/8, $0x7f8000007f800000
-DATA constant4<>+16(SB)/8, $0x7f8000007f800000
-DATA constant4<>+24(SB)/8, $0x7f8000007f800000
-GLOBL constant4<>(SB), RODATA|NOPTR, $32
+DATA constant8<>+0(SB)/8, $0x7f8000007f800000
+DATA constant8<>+8(SB)/8, $0x7f8000007f800000
+DATA constant8<>+16(SB)/8, $0x7f8000007f800000
+DATA constant8<>+24(SB)/8, $0x7f8000007f800000
+GLOBL constant8<>(SB), RODATA|NOPTR, $32
 
-DATA constant5<>+0(SB)/8, $0x1001100110011001
-DATA constant5<>+8(SB)/8, $0x1001100110011001
-DATA constant5<>+16(SB)/8, $0x1001100110011001
-DATA constant5<>+24(SB)/8, $0x1001100110011001
-GLOBL constant5<>(SB), RODATA|NOPTR, $32
+DATA constant9<>+0(SB)/8, $0x1001100110011001
+DATA constant9<>+8(SB)/8, $0x1001100110011001
+DATA constant9<>+16(SB)/8, $0x1001100110011001
+DATA constant9<>+24(SB)/8, $0x1001100110011001
+GLOBL constant9<>(SB), RODATA|NOPTR, $32
 
 // func decode4AVX2(dst []float32, codes []byte, scale float32, leastNormal float32, dropped uint32, largest uint32) (done int)
 // Requires: AVX, AVX2, CMOV
@@ -469,15 +555,15 @@ supported:
 	VBROADCASTSS leastNormal+52(FP), Y1
 	VBROADCASTSS dropped+56(FP), Y2
 	VBROADCASTSS largest+60(FP), Y3
-	VPSUBD       constant6<>+0(SB), Y1, Y3
+	VPSUBD       constant10<>+0(SB), Y1, Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test26
+	JMP          test33
 
-loop25:
+loop32:
 	VPBROADCASTD (BX), Y4
-	VPSRLVD      constant7<>+0(SB), Y4, Y4
-	VPAND        constant8<>+0(SB), Y4, Y5
+	VPSRLVD      constant11<>+0(SB), Y4, Y4
+	VPAND        constant12<>+0(SB), Y4, Y5
 	VPSLLVD      Y2, Y5, Y5
 	VPADDD       Y3, Y5, Y5
 	VADDPS       Y5, Y5, Y6
@@ -491,30 +577,30 @@ loop25:
 	ADDQ         $0x04, BX
 	ADDQ         $0x08, AX
 
-test26:
+test33:
 	CMPQ AX, CX
-	JLT  loop25
+	JLT  loop32
 	MOVQ CX, done+64(FP)
 	VZEROUPPER
 	RET
 
-DATA constant6<>+0(SB)/8, $0x0080000000800000
-DATA constant6<>+8(SB)/8, $0x0080000000800000
-DATA constant6<>+16(SB)/8, $0x0080000000800000
-DATA constant6<>+24(SB)/8, $0x0080000000800000
-GLOBL constant6<>(SB), RODATA|NOPTR, $32
+DATA constant10<>+0(SB)/8, $0x0080000000800000
+DATA constant10<>+8(SB)/8, $0x0080000000800000
+DATA constant10<>+16(SB)/8, $0x0080000000800000
+DATA constant10<>+24(SB)/8, $0x0080000000800000
+GLOBL constant10<>(SB), RODATA|NOPTR, $32
 
-DATA constant7<>+0(SB)/8, $0x0000000400000000
-DATA constant7<>+8(SB)/8, $0x0000000c00000008
-DATA constant7<>+16(SB)/8, $0x0000001400000010
-DATA constant7<>+24(SB)/8, $0x0000001c00000018
-GLOBL constant7<>(SB), RODATA|NOPTR, $32
+DATA constant11<>+0(SB)/8, $0x0000000400000000
+DATA constant11<>+8(SB)/8, $0x0000000c00000008
+DATA constant11<>+16(SB)/8, $0x0000001400000010
+DATA constant11<>+24(SB)/8, $0x0000001c00000018
+GLOBL constant11<>(SB), RODATA|NOPTR, $32
 
-DATA constant8<>+0(SB)/8, $0x0000000700000007
-DATA constant8<>+8(SB)/8, $0x0000000700000007
-DATA constant8<>+16(SB)/8, $0x0000000700000007
-DATA constant8<>+24(SB)/8, $0x0000000700000007
-GLOBL constant8<>(SB), RODATA|NOPTR, $32
+DATA constant12<>+0(SB)/8, $0x0000000700000007
+DATA constant12<>+8(SB)/8, $0x0000000700000007
+DATA constant12<>+16(SB)/8, $0x0000000700000007
+DATA constant12<>+24(SB)/8, $0x0000000700000007
+GLOBL constant12<>(SB), RODATA|NOPTR, $32
 
 // func encode8AVX2(codes []byte, x []float32, scale float32, limit float32, leastNormal float32, dropped uint32, nan uint32) (done int)
 // Requires: AVX, AVX2, CMOV
@@ -547,13 +633,13 @@ supported:
 	VPSLLD       $0x17, Y3, Y5
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test28
+	JMP          test35
 
-loop27:
+loop34:
 	VMULPS       (BX)(AX*4), Y0, Y6
-	VPAND        constant2<>+0(SB), Y6, Y7
+	VPAND        constant6<>+0(SB), Y6, Y7
 	VPMINSD      Y1, Y7, Y7
-	VPAND        constant4<>+0(SB), Y7, Y8
+	VPAND        constant8<>+0(SB), Y7, Y8
 	VPMAXSD      Y2, Y8, Y8
 	VPADDD       Y5, Y8, Y9
 	VADDPS       Y9, Y7, Y7
@@ -573,9 +659,9 @@ loop27:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, AX
 
-test28:
+test35:
 	CMPQ AX, CX
-	JLT  loop27
+	JLT  loop34
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -607,21 +693,21 @@ supported:
 	VBROADCASTSS leastNormal+52(FP), Y1
 	VBROADCASTSS dropped+56(FP), Y2
 	VBROADCASTSS largest+60(FP), Y3
-	VPSUBD       constant6<>+0(SB), Y1, Y4
+	VPSUBD       constant10<>+0(SB), Y1, Y4
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test30
+	JMP          test37
 
-loop29:
+loop36:
 	VPMOVZXBD (BX), Y5
-	VPAND     constant9<>+0(SB), Y5, Y6
+	VPAND     constant13<>+0(SB), Y5, Y6
 	VPSLLVD   Y2, Y6, Y7
 	VPADDD    Y4, Y7, Y7
 	VADDPS    Y7, Y7, Y8
 	VSUBPS    Y1, Y8, Y8
 	VMINPS    Y8, Y7, Y7
 	VPCMPGTD  Y3, Y6, Y6
-	VPAND     constant4<>+0(SB), Y6, Y6
+	VPAND     constant8<>+0(SB), Y6, Y6
 	VPOR      Y6, Y7, Y6
 	VPSRLD    $0x07, Y5, Y5
 	VPSLLD    $0x1f, Y5, Y5
@@ -631,18 +717,18 @@ loop29:
 	ADDQ      $0x08, BX
 	ADDQ      $0x08, AX
 
-test30:
+test37:
 	CMPQ AX, CX
-	JLT  loop29
+	JLT  loop36
 	MOVQ CX, done+64(FP)
 	VZEROUPPER
 	RET
 
-DATA constant9<>+0(SB)/8, $0x0000007f0000007f
-DATA constant9<>+8(SB)/8, $0x0000007f0000007f
-DATA constant9<>+16(SB)/8, $0x0000007f0000007f
-DATA constant9<>+24(SB)/8, $0x0000007f0000007f
-GLOBL constant9<>(SB), RODATA|NOPTR, $32
+DATA constant13<>+0(SB)/8, $0x0000007f0000007f
+DATA constant13<>+8(SB)/8, $0x0000007f0000007f
+DATA constant13<>+16(SB)/8, $0x0000007f0000007f
+DATA constant13<>+24(SB)/8, $0x0000007f0000007f
+GLOBL constant13<>(SB), RODATA|NOPTR, $32
 
 // func encode16AVX2(codes []byte, x []float32, scale float32, limit float32, leastNormal float32, dropped uint32, nan uint32) (done int)
 // Requires: AVX, AVX2, CMOV
@@ -676,13 +762,13 @@ supported:
 	VPSLLD       $0x17, Y3, Y5
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test32
+	JMP          test39
 
-loop31:
+loop38:
 	VMULPS       (BX)(AX*4), Y0, Y6
-	VPAND        constant2<>+0(SB), Y6, Y7
+	VPAND        constant6<>+0(SB), Y6, Y7
 	VPMINSD      Y1, Y7, Y7
-	VPAND        constant4<>+0(SB), Y7, Y8
+	VPAND        constant8<>+0(SB), Y7, Y8
 	VPMAXSD      Y2, Y8, Y8
 	VPADDD       Y5, Y8, Y9
 	VADDPS       Y9, Y7, Y7
@@ -701,9 +787,9 @@ loop31:
 	ADDQ         $0x10, DX
 	ADDQ         $0x08, AX
 
-test32:
+test39:
 	CMPQ AX, CX
-	JLT  loop31
+	JLT  loop38
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -736,21 +822,21 @@ supported:
 	VBROADCASTSS leastNormal+52(FP), Y1
 	VBROADCASTSS dropped+56(FP), Y2
 	VBROADCASTSS largest+60(FP), Y3
-	VPSUBD       constant6<>+0(SB), Y1, Y4
+	VPSUBD       constant10<>+0(SB), Y1, Y4
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test34
+	JMP          test41
 
-loop33:
+loop40:
 	VPMOVZXWD (BX), Y5
-	VPAND     constant0<>+0(SB), Y5, Y6
+	VPAND     constant4<>+0(SB), Y5, Y6
 	VPSLLVD   Y2, Y6, Y7
 	VPADDD    Y4, Y7, Y7
 	VADDPS    Y7, Y7, Y8
 	VSUBPS    Y1, Y8, Y8
 	VMINPS    Y8, Y7, Y7
 	VPCMPGTD  Y3, Y6, Y6
-	VPAND     constant4<>+0(SB), Y6, Y6
+	VPAND     constant8<>+0(SB), Y6, Y6
 	VPOR      Y6, Y7, Y6
 	VPSRLD    $0x0f, Y5, Y5
 	VPSLLD    $0x1f, Y5, Y5
@@ -760,12 +846,103 @@ loop33:
 	ADDQ      $0x10, BX
 	ADDQ      $0x08, AX
 
-test34:
+test41:
 	CMPQ AX, CX
-	JLT  loop33
+	JLT  loop40
 	MOVQ CX, done+64(FP)
 	VZEROUPPER
 	RET
+
+// func widenFP8AVX2(dst []uint16, codes []byte, least *[8]uint16, greatest *[8]uint16, shift int, rebias uint32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·widenFP8AVX2(SB), NOSPLIT, $0-88
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+80(FP)
+	RET
+
+supported:
+	MOVQ           $-1, CX
+	MOVQ           dst_len+8(FP), AX
+	CMPQ           AX, CX
+	CMOVQCS        AX, CX
+	MOVQ           dst_base+0(FP), DX
+	MOVQ           codes_len+32(FP), AX
+	CMPQ           AX, CX
+	CMOVQCS        AX, CX
+	MOVQ           codes_base+24(FP), BX
+	VPBROADCASTW   rebias+72(FP), Y3
+	MOVQ           least+48(FP), AX
+	VBROADCASTI128 (AX), Y0
+	MOVQ           greatest+56(FP), AX
+	VBROADCASTI128 (AX), Y1
+	VMOVQ          shift+64(FP), X2
+	ANDQ           $-16, CX
+	XORQ           AX, AX
+	JMP            test43
+
+loop42:
+	VPMOVSXBW (BX)(AX*1), Y4
+	VPAND     constant14<>+0(SB), Y4, Y5
+	VPSLLW    X2, Y5, Y6
+	VPADDW    Y3, Y6, Y6
+	VPAND     constant15<>+0(SB), Y4, Y7
+	VPMULLW   constant16<>+0(SB), Y7, Y7
+	VPOR      constant17<>+0(SB), Y7, Y7
+	VPCMPGTW  constant15<>+0(SB), Y5, Y8
+	VPSHUFB   Y7, Y0, Y9
+	VPBLENDVB Y8, Y6, Y9, Y6
+	VPCMPGTW  constant18<>+0(SB), Y5, Y5
+	VPSHUFB   Y7, Y1, Y7
+	VPBLENDVB Y5, Y7, Y6, Y6
+	VPAND     constant19<>+0(SB), Y4, Y4
+	VPOR      Y4, Y6, Y4
+	VMOVUPS   Y4, (DX)(AX*2)
+	ADDQ      $0x10, AX
+
+test43:
+	CMPQ AX, CX
+	JLT  loop42
+	MOVQ CX, done+80(FP)
+	VZEROUPPER
+	RET
+
+DATA constant14<>+0(SB)/8, $0x007f007f007f007f
+DATA constant14<>+8(SB)/8, $0x007f007f007f007f
+DATA constant14<>+16(SB)/8, $0x007f007f007f007f
+DATA constant14<>+24(SB)/8, $0x007f007f007f007f
+GLOBL constant14<>(SB), RODATA|NOPTR, $32
+
+DATA constant15<>+0(SB)/8, $0x0007000700070007
+DATA constant15<>+8(SB)/8, $0x0007000700070007
+DATA constant15<>+16(SB)/8, $0x0007000700070007
+DATA constant15<>+24(SB)/8, $0x0007000700070007
+GLOBL constant15<>(SB), RODATA|NOPTR, $32
+
+DATA constant16<>+0(SB)/8, $0x0202020202020202
+DATA constant16<>+8(SB)/8, $0x0202020202020202
+DATA constant16<>+16(SB)/8, $0x0202020202020202
+DATA constant16<>+24(SB)/8, $0x0202020202020202
+GLOBL constant16<>(SB), RODATA|NOPTR, $32
+
+DATA constant17<>+0(SB)/8, $0x0100010001000100
+DATA constant17<>+8(SB)/8, $0x0100010001000100
+DATA constant17<>+16(SB)/8, $0x0100010001000100
+DATA constant17<>+24(SB)/8, $0x0100010001000100
+GLOBL constant17<>(SB), RODATA|NOPTR, $32
+
+DATA constant18<>+0(SB)/8, $0x0077007700770077
+DATA constant18<>+8(SB)/8, $0x0077007700770077
+DATA constant18<>+16(SB)/8, $0x0077007700770077
+DATA constant18<>+24(SB)/8, $0x0077007700770077
+GLOBL constant18<>(SB), RODATA|NOPTR, $32
+
+DATA constant19<>+0(SB)/8, $0x8000800080008000
+DATA constant19<>+8(SB)/8, $0x8000800080008000
+DATA constant19<>+16(SB)/8, $0x8000800080008000
+DATA constant19<>+24(SB)/8, $0x8000800080008000
+GLOBL constant19<>(SB), RODATA|NOPTR, $32
 
 // func roundStochasticAVX2(x []float32, random []uint16) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -788,75 +965,75 @@ supported:
 	MOVQ    random_base+24(FP), BX
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test36
+	JMP     test45
 
-loop35:
+loop44:
 	VMOVUPS     (DX)(AX*4), Y0
-	VPAND       constant2<>+0(SB), Y0, Y1
-	VMOVUPS     constant10<>+0(SB), Y2
+	VPAND       constant6<>+0(SB), Y0, Y1
+	VMOVUPS     constant20<>+0(SB), Y2
 	VMINPS      Y1, Y2, Y1
-	VPAND       constant4<>+0(SB), Y1, Y2
-	VPSUBD      constant6<>+0(SB), Y2, Y2
-	VPMAXSD     constant12<>+0(SB), Y2, Y2
-	VPMINSD     constant11<>+0(SB), Y2, Y2
-	VMOVUPS     constant13<>+0(SB), Y3
+	VPAND       constant8<>+0(SB), Y1, Y2
+	VPSUBD      constant10<>+0(SB), Y2, Y2
+	VPMAXSD     constant22<>+0(SB), Y2, Y2
+	VPMINSD     constant21<>+0(SB), Y2, Y2
+	VMOVUPS     constant23<>+0(SB), Y3
 	VPSUBD      Y2, Y3, Y3
 	VPMOVZXWD   (BX)(AX*2), Y4
 	VPSRLD      $0x08, Y4, Y4
 	VCVTDQ2PS   Y4, Y4
-	VMULPS      constant14<>+0(SB), Y4, Y4
+	VMULPS      constant24<>+0(SB), Y4, Y4
 	VMOVUPS     Y2, Y5
 	VFMADD213PS Y1, Y4, Y5
 	VMULPS      Y3, Y5, Y1
 	VROUNDPS    $0x09, Y1, Y1
 	VMULPS      Y2, Y1, Y1
-	VPAND       constant15<>+0(SB), Y0, Y0
+	VPAND       constant25<>+0(SB), Y0, Y0
 	VPOR        Y0, Y1, Y0
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test36:
+test45:
 	CMPQ AX, CX
-	JLT  loop35
+	JLT  loop44
 	MOVQ CX, done+48(FP)
 	VZEROUPPER
 	RET
 
-DATA constant10<>+0(SB)/8, $0x40c0000040c00000
-DATA constant10<>+8(SB)/8, $0x40c0000040c00000
-DATA constant10<>+16(SB)/8, $0x40c0000040c00000
-DATA constant10<>+24(SB)/8, $0x40c0000040c00000
-GLOBL constant10<>(SB), RODATA|NOPTR, $32
+DATA constant20<>+0(SB)/8, $0x40c0000040c00000
+DATA constant20<>+8(SB)/8, $0x40c0000040c00000
+DATA constant20<>+16(SB)/8, $0x40c0000040c00000
+DATA constant20<>+24(SB)/8, $0x40c0000040c00000
+GLOBL constant20<>(SB), RODATA|NOPTR, $32
 
-DATA constant11<>+0(SB)/8, $0x4000000040000000
-DATA constant11<>+8(SB)/8, $0x4000000040000000
-DATA constant11<>+16(SB)/8, $0x4000000040000000
-DATA constant11<>+24(SB)/8, $0x4000000040000000
-GLOBL constant11<>(SB), RODATA|NOPTR, $32
+DATA constant21<>+0(SB)/8, $0x4000000040000000
+DATA constant21<>+8(SB)/8, $0x4000000040000000
+DATA constant21<>+16(SB)/8, $0x4000000040000000
+DATA constant21<>+24(SB)/8, $0x4000000040000000
+GLOBL constant21<>(SB), RODATA|NOPTR, $32
 
-DATA constant12<>+0(SB)/8, $0x3f0000003f000000
-DATA constant12<>+8(SB)/8, $0x3f0000003f000000
-DATA constant12<>+16(SB)/8, $0x3f0000003f000000
-DATA constant12<>+24(SB)/8, $0x3f0000003f000000
-GLOBL constant12<>(SB), RODATA|NOPTR, $32
+DATA constant22<>+0(SB)/8, $0x3f0000003f000000
+DATA constant22<>+8(SB)/8, $0x3f0000003f000000
+DATA constant22<>+16(SB)/8, $0x3f0000003f000000
+DATA constant22<>+24(SB)/8, $0x3f0000003f000000
+GLOBL constant22<>(SB), RODATA|NOPTR, $32
 
-DATA constant13<>+0(SB)/8, $0x7f0000007f000000
-DATA constant13<>+8(SB)/8, $0x7f0000007f000000
-DATA constant13<>+16(SB)/8, $0x7f0000007f000000
-DATA constant13<>+24(SB)/8, $0x7f0000007f000000
-GLOBL constant13<>(SB), RODATA|NOPTR, $32
+DATA constant23<>+0(SB)/8, $0x7f0000007f000000
+DATA constant23<>+8(SB)/8, $0x7f0000007f000000
+DATA constant23<>+16(SB)/8, $0x7f0000007f000000
+DATA constant23<>+24(SB)/8, $0x7f0000007f000000
+GLOBL constant23<>(SB), RODATA|NOPTR, $32
 
-DATA constant14<>+0(SB)/8, $0x3b8000003b800000
-DATA constant14<>+8(SB)/8, $0x3b8000003b800000
-DATA constant14<>+16(SB)/8, $0x3b8000003b800000
-DATA constant14<>+24(SB)/8, $0x3b8000003b800000
-GLOBL constant14<>(SB), RODATA|NOPTR, $32
+DATA constant24<>+0(SB)/8, $0x3b8000003b800000
+DATA constant24<>+8(SB)/8, $0x3b8000003b800000
+DATA constant24<>+16(SB)/8, $0x3b8000003b800000
+DATA constant24<>+24(SB)/8, $0x3b8000003b800000
+GLOBL constant24<>(SB), RODATA|NOPTR, $32
 
-DATA constant15<>+0(SB)/8, $0x8000000080000000
-DATA constant15<>+8(SB)/8, $0x8000000080000000
-DATA constant15<>+16(SB)/8, $0x8000000080000000
-DATA constant15<>+24(SB)/8, $0x8000000080000000
-GLOBL constant15<>(SB), RODATA|NOPTR, $32
+DATA constant25<>+0(SB)/8, $0x8000000080000000
+DATA constant25<>+8(SB)/8, $0x8000000080000000
+DATA constant25<>+16(SB)/8, $0x8000000080000000
+DATA constant25<>+24(SB)/8, $0x8000000080000000
+GLOBL constant25<>(SB), RODATA|NOPTR, $32
 
 // func roundTiesUpAVX2(x []float32) (done int)
 // Requires: AVX, AVX2, CMOV
@@ -875,47 +1052,47 @@ supported:
 	MOVQ    x_base+0(FP), DX
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test38
+	JMP     test47
 
-loop37:
-	VMOVUPS  constant16<>+0(SB), Y0
+loop46:
+	VMOVUPS  constant26<>+0(SB), Y0
 	VMAXPS   (DX)(AX*4), Y0, Y0
-	VMOVUPS  constant10<>+0(SB), Y1
+	VMOVUPS  constant20<>+0(SB), Y1
 	VMINPS   Y0, Y1, Y0
-	VPAND    constant4<>+0(SB), Y0, Y1
-	VPSUBD   constant6<>+0(SB), Y1, Y1
-	VPMAXSD  constant12<>+0(SB), Y1, Y1
-	VPMINSD  constant11<>+0(SB), Y1, Y1
-	VMOVUPS  constant13<>+0(SB), Y2
+	VPAND    constant8<>+0(SB), Y0, Y1
+	VPSUBD   constant10<>+0(SB), Y1, Y1
+	VPMAXSD  constant22<>+0(SB), Y1, Y1
+	VPMINSD  constant21<>+0(SB), Y1, Y1
+	VMOVUPS  constant23<>+0(SB), Y2
 	VPSUBD   Y1, Y2, Y2
 	VMULPS   Y2, Y0, Y0
 	VROUNDPS $0x09, Y0, Y2
 	VSUBPS   Y2, Y0, Y0
-	VCMPPS   $0x1d, constant12<>+0(SB), Y0, Y0
-	VPAND    constant17<>+0(SB), Y0, Y0
+	VCMPPS   $0x1d, constant22<>+0(SB), Y0, Y0
+	VPAND    constant27<>+0(SB), Y0, Y0
 	VADDPS   Y0, Y2, Y0
 	VMULPS   Y1, Y0, Y0
 	VMOVUPS  Y0, (DX)(AX*4)
 	ADDQ     $0x08, AX
 
-test38:
+test47:
 	CMPQ AX, CX
-	JLT  loop37
+	JLT  loop46
 	MOVQ CX, done+24(FP)
 	VZEROUPPER
 	RET
 
-DATA constant16<>+0(SB)/8, $0xc0c00000c0c00000
-DATA constant16<>+8(SB)/8, $0xc0c00000c0c00000
-DATA constant16<>+16(SB)/8, $0xc0c00000c0c00000
-DATA constant16<>+24(SB)/8, $0xc0c00000c0c00000
-GLOBL constant16<>(SB), RODATA|NOPTR, $32
+DATA constant26<>+0(SB)/8, $0xc0c00000c0c00000
+DATA constant26<>+8(SB)/8, $0xc0c00000c0c00000
+DATA constant26<>+16(SB)/8, $0xc0c00000c0c00000
+DATA constant26<>+24(SB)/8, $0xc0c00000c0c00000
+GLOBL constant26<>(SB), RODATA|NOPTR, $32
 
-DATA constant17<>+0(SB)/8, $0x3f8000003f800000
-DATA constant17<>+8(SB)/8, $0x3f8000003f800000
-DATA constant17<>+16(SB)/8, $0x3f8000003f800000
-DATA constant17<>+24(SB)/8, $0x3f8000003f800000
-GLOBL constant17<>(SB), RODATA|NOPTR, $32
+DATA constant27<>+0(SB)/8, $0x3f8000003f800000
+DATA constant27<>+8(SB)/8, $0x3f8000003f800000
+DATA constant27<>+16(SB)/8, $0x3f8000003f800000
+DATA constant27<>+24(SB)/8, $0x3f8000003f800000
+GLOBL constant27<>(SB), RODATA|NOPTR, $32
 
 // func midpointDistanceAVX2(x []float32, limit float32, widest float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -936,40 +1113,40 @@ supported:
 	VBROADCASTSS widest+28(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test40
+	JMP          test49
 
-loop39:
+loop48:
 	VMOVUPS     (DX)(AX*4), Y2
-	VPAND       constant2<>+0(SB), Y2, Y2
+	VPAND       constant6<>+0(SB), Y2, Y2
 	VMINPS      Y2, Y0, Y2
-	VPAND       constant4<>+0(SB), Y2, Y3
-	VPSUBD      constant6<>+0(SB), Y3, Y3
-	VPMAXSD     constant12<>+0(SB), Y3, Y3
+	VPAND       constant8<>+0(SB), Y2, Y3
+	VPSUBD      constant10<>+0(SB), Y3, Y3
+	VPMAXSD     constant22<>+0(SB), Y3, Y3
 	VPMINSD     Y1, Y3, Y3
-	VMOVUPS     constant13<>+0(SB), Y4
+	VMOVUPS     constant23<>+0(SB), Y4
 	VPSUBD      Y3, Y4, Y3
 	VMULPS      Y3, Y2, Y2
 	VROUNDPS    $0x09, Y2, Y3
 	VSUBPS      Y3, Y2, Y2
 	VMOVUPS     Y2, Y2
-	VMOVUPS     constant11<>+0(SB), Y3
-	VFMADD213PS constant18<>+0(SB), Y3, Y2
-	VPAND       constant2<>+0(SB), Y2, Y2
+	VMOVUPS     constant21<>+0(SB), Y3
+	VFMADD213PS constant28<>+0(SB), Y3, Y2
+	VPAND       constant6<>+0(SB), Y2, Y2
 	VMOVUPS     Y2, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test40:
+test49:
 	CMPQ AX, CX
-	JLT  loop39
+	JLT  loop48
 	MOVQ CX, done+32(FP)
 	VZEROUPPER
 	RET
 
-DATA constant18<>+0(SB)/8, $0xbf800000bf800000
-DATA constant18<>+8(SB)/8, $0xbf800000bf800000
-DATA constant18<>+16(SB)/8, $0xbf800000bf800000
-DATA constant18<>+24(SB)/8, $0xbf800000bf800000
-GLOBL constant18<>(SB), RODATA|NOPTR, $32
+DATA constant28<>+0(SB)/8, $0xbf800000bf800000
+DATA constant28<>+8(SB)/8, $0xbf800000bf800000
+DATA constant28<>+16(SB)/8, $0xbf800000bf800000
+DATA constant28<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant28<>(SB), RODATA|NOPTR, $32
 
 // func hadamardAVX2(x []float32, signs *[16]float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -989,109 +1166,109 @@ supported:
 	MOVQ    signs+24(FP), BX
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test42
+	JMP     test51
 
-loop41:
+loop50:
 	VMOVUPS     (DX)(AX*4), Y0
 	VMULPS      (BX), Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
 	VMOVUPS     Y0, Y0
-	VMOVUPS     constant19<>+0(SB), Y2
+	VMOVUPS     constant29<>+0(SB), Y2
 	VFMADD213PS Y1, Y2, Y0
 	VPERMILPS   $0x4e, Y0, Y1
 	VMOVUPS     Y0, Y0
-	VMOVUPS     constant20<>+0(SB), Y2
+	VMOVUPS     constant30<>+0(SB), Y2
 	VFMADD213PS Y1, Y2, Y0
 	VPERMPD     $0x4e, Y0, Y1
 	VMOVUPS     Y0, Y0
-	VMOVUPS     constant21<>+0(SB), Y2
+	VMOVUPS     constant31<>+0(SB), Y2
 	VFMADD213PS Y1, Y2, Y0
 	VMOVUPS     32(DX)(AX*4), Y1
 	VMULPS      32(BX), Y1, Y1
 	VPERMILPS   $0xb1, Y1, Y2
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant19<>+0(SB), Y3
+	VMOVUPS     constant29<>+0(SB), Y3
 	VFMADD213PS Y2, Y3, Y1
 	VPERMILPS   $0x4e, Y1, Y2
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant20<>+0(SB), Y3
+	VMOVUPS     constant30<>+0(SB), Y3
 	VFMADD213PS Y2, Y3, Y1
 	VPERMPD     $0x4e, Y1, Y2
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant21<>+0(SB), Y3
+	VMOVUPS     constant31<>+0(SB), Y3
 	VFMADD213PS Y2, Y3, Y1
 	VADDPS      Y1, Y0, Y2
 	VSUBPS      Y1, Y0, Y0
-	VMULPS      constant22<>+0(SB), Y2, Y1
-	VMOVUPS     constant23<>+0(SB), Y2
+	VMULPS      constant32<>+0(SB), Y2, Y1
+	VMOVUPS     constant33<>+0(SB), Y2
 	VMAXPS      Y1, Y2, Y1
-	VMOVUPS     constant24<>+0(SB), Y2
+	VMOVUPS     constant34<>+0(SB), Y2
 	VMINPS      Y1, Y2, Y1
-	VPADDD      constant0<>+0(SB), Y1, Y2
+	VPADDD      constant4<>+0(SB), Y1, Y2
 	VPSRLD      $0x10, Y1, Y3
-	VPAND       constant1<>+0(SB), Y3, Y3
+	VPAND       constant5<>+0(SB), Y3, Y3
 	VPADDD      Y3, Y2, Y2
 	VCMPPS      $0x03, Y1, Y1, Y1
-	VBLENDVPS   Y1, constant2<>+0(SB), Y2, Y1
-	VPAND       constant3<>+0(SB), Y1, Y1
+	VBLENDVPS   Y1, constant6<>+0(SB), Y2, Y1
+	VPAND       constant7<>+0(SB), Y1, Y1
 	VMOVUPS     Y1, (DX)(AX*4)
-	VMULPS      constant22<>+0(SB), Y0, Y0
-	VMOVUPS     constant23<>+0(SB), Y1
+	VMULPS      constant32<>+0(SB), Y0, Y0
+	VMOVUPS     constant33<>+0(SB), Y1
 	VMAXPS      Y0, Y1, Y0
-	VMOVUPS     constant24<>+0(SB), Y1
+	VMOVUPS     constant34<>+0(SB), Y1
 	VMINPS      Y0, Y1, Y0
-	VPADDD      constant0<>+0(SB), Y0, Y1
+	VPADDD      constant4<>+0(SB), Y0, Y1
 	VPSRLD      $0x10, Y0, Y2
-	VPAND       constant1<>+0(SB), Y2, Y2
+	VPAND       constant5<>+0(SB), Y2, Y2
 	VPADDD      Y2, Y1, Y1
 	VCMPPS      $0x03, Y0, Y0, Y0
-	VBLENDVPS   Y0, constant2<>+0(SB), Y1, Y0
-	VPAND       constant3<>+0(SB), Y0, Y0
+	VBLENDVPS   Y0, constant6<>+0(SB), Y1, Y0
+	VPAND       constant7<>+0(SB), Y0, Y0
 	VMOVUPS     Y0, 32(DX)(AX*4)
 	ADDQ        $0x10, AX
 
-test42:
+test51:
 	CMPQ AX, CX
-	JLT  loop41
+	JLT  loop50
 	MOVQ CX, done+32(FP)
 	VZEROUPPER
 	RET
 
-DATA constant19<>+0(SB)/8, $0xbf8000003f800000
-DATA constant19<>+8(SB)/8, $0xbf8000003f800000
-DATA constant19<>+16(SB)/8, $0xbf8000003f800000
-DATA constant19<>+24(SB)/8, $0xbf8000003f800000
-GLOBL constant19<>(SB), RODATA|NOPTR, $32
+DATA constant29<>+0(SB)/8, $0xbf8000003f800000
+DATA constant29<>+8(SB)/8, $0xbf8000003f800000
+DATA constant29<>+16(SB)/8, $0xbf8000003f800000
+DATA constant29<>+24(SB)/8, $0xbf8000003f800000
+GLOBL constant29<>(SB), RODATA|NOPTR, $32
 
-DATA constant20<>+0(SB)/8, $0x3f8000003f800000
-DATA constant20<>+8(SB)/8, $0xbf800000bf800000
-DATA constant20<>+16(SB)/8, $0x3f8000003f800000
-DATA constant20<>+24(SB)/8, $0xbf800000bf800000
-GLOBL constant20<>(SB), RODATA|NOPTR, $32
+DATA constant30<>+0(SB)/8, $0x3f8000003f800000
+DATA constant30<>+8(SB)/8, $0xbf800000bf800000
+DATA constant30<>+16(SB)/8, $0x3f8000003f800000
+DATA constant30<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant30<>(SB), RODATA|NOPTR, $32
 
-DATA constant21<>+0(SB)/8, $0x3f8000003f800000
-DATA constant21<>+8(SB)/8, $0x3f8000003f800000
-DATA constant21<>+16(SB)/8, $0xbf800000bf800000
-DATA constant21<>+24(SB)/8, $0xbf800000bf800000
-GLOBL constant21<>(SB), RODATA|NOPTR, $32
+DATA constant31<>+0(SB)/8, $0x3f8000003f800000
+DATA constant31<>+8(SB)/8, $0x3f8000003f800000
+DATA constant31<>+16(SB)/8, $0xbf800000bf800000
+DATA constant31<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant31<>(SB), RODATA|NOPTR, $32
 
-DATA constant22<>+0(SB)/8, $0x4080000040800000
-DATA constant22<>+8(SB)/8, $0x4080000040800000
-DATA constant22<>+16(SB)/8, $0x4080000040800000
-DATA constant22<>+24(SB)/8, $0x4080000040800000
-GLOBL constant22<>(SB), RODATA|NOPTR, $32
+DATA constant32<>+0(SB)/8, $0x4080000040800000
+DATA constant32<>+8(SB)/8, $0x4080000040800000
+DATA constant32<>+16(SB)/8, $0x4080000040800000
+DATA constant32<>+24(SB)/8, $0x4080000040800000
+GLOBL constant32<>(SB), RODATA|NOPTR, $32
 
-DATA constant23<>+0(SB)/8, $0xff7f0000ff7f0000
-DATA constant23<>+8(SB)/8, $0xff7f0000ff7f0000
-DATA constant23<>+16(SB)/8, $0xff7f0000ff7f0000
-DATA constant23<>+24(SB)/8, $0xff7f0000ff7f0000
-GLOBL constant23<>(SB), RODATA|NOPTR, $32
+DATA constant33<>+0(SB)/8, $0xff7f0000ff7f0000
+DATA constant33<>+8(SB)/8, $0xff7f0000ff7f0000
+DATA constant33<>+16(SB)/8, $0xff7f0000ff7f0000
+DATA constant33<>+24(SB)/8, $0xff7f0000ff7f0000
+GLOBL constant33<>(SB), RODATA|NOPTR, $32
 
-DATA constant24<>+0(SB)/8, $0x7f7f00007f7f0000
-DATA constant24<>+8(SB)/8, $0x7f7f00007f7f0000
-DATA constant24<>+16(SB)/8, $0x7f7f00007f7f0000
-DATA constant24<>+24(SB)/8, $0x7f7f00007f7f0000
-GLOBL constant24<>(SB), RODATA|NOPTR, $32
+DATA constant34<>+0(SB)/8, $0x7f7f00007f7f0000
+DATA constant34<>+8(SB)/8, $0x7f7f00007f7f0000
+DATA constant34<>+16(SB)/8, $0x7f7f00007f7f0000
+DATA constant34<>+24(SB)/8, $0x7f7f00007f7f0000
+GLOBL constant34<>(SB), RODATA|NOPTR, $32
 
 // func addAVX2(dst []float32, x []float32, y []float32) (done int)
 // Requires: AVX, CMOV
@@ -1104,31 +1281,46 @@ TEXT ·addAVX2(SB), NOSPLIT, $0-80
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
 	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test44
+	LEAQ    -8(CX), DI
+	JMP     test53
 
-loop43:
+loop52:
+	VMOVUPS (BX)(AX*4), Y0
+	VADDPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
 	VMOVUPS (BX)(AX*4), Y0
 	VADDPS  (SI)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test44:
+test53:
+	CMPQ AX, DI
+	JLT  loop52
+	JMP  test55
+
+loop54:
+	VMOVUPS (BX)(AX*4), Y0
+	VADDPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test55:
 	CMPQ AX, CX
-	JLT  loop43
+	JLT  loop54
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1144,31 +1336,46 @@ TEXT ·multiplyAVX2(SB), NOSPLIT, $0-80
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
 	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test46
+	LEAQ    -8(CX), DI
+	JMP     test57
 
-loop45:
+loop56:
+	VMOVUPS (BX)(AX*4), Y0
+	VMULPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
 	VMOVUPS (BX)(AX*4), Y0
 	VMULPS  (SI)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test46:
+test57:
+	CMPQ AX, DI
+	JLT  loop56
+	JMP  test59
+
+loop58:
+	VMOVUPS (BX)(AX*4), Y0
+	VMULPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test59:
 	CMPQ AX, CX
-	JLT  loop45
+	JLT  loop58
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1184,31 +1391,46 @@ TEXT ·divideAVX2(SB), NOSPLIT, $0-80
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
 	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test48
+	LEAQ    -8(CX), DI
+	JMP     test61
 
-loop47:
+loop60:
+	VMOVUPS (BX)(AX*4), Y0
+	VDIVPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
 	VMOVUPS (BX)(AX*4), Y0
 	VDIVPS  (SI)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test48:
+test61:
+	CMPQ AX, DI
+	JLT  loop60
+	JMP  test63
+
+loop62:
+	VMOVUPS (BX)(AX*4), Y0
+	VDIVPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test63:
 	CMPQ AX, CX
-	JLT  loop47
+	JLT  loop62
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1224,32 +1446,49 @@ TEXT ·raiseAVX2(SB), NOSPLIT, $0-80
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
 	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test50
+	LEAQ    -8(CX), DI
+	JMP     test65
 
-loop49:
+loop64:
 	VMOVUPS (SI)(AX*4), Y0
-	VPAND   constant2<>+0(SB), Y0, Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMAXPS  (BX)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (SI)(AX*4), Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
 	VMAXPS  (BX)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test50:
+test65:
+	CMPQ AX, DI
+	JLT  loop64
+	JMP  test67
+
+loop66:
+	VMOVUPS (SI)(AX*4), Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMAXPS  (BX)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test67:
 	CMPQ AX, CX
-	JLT  loop49
+	JLT  loop66
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1265,32 +1504,49 @@ TEXT ·scaleAVX2(SB), NOSPLIT, $0-64
 
 supported:
 	MOVQ         $-1, CX
-	MOVQ         dst_len+8(FP), AX
-	CMPQ         AX, CX
-	CMOVQCS      AX, CX
+	MOVQ         dst_len+8(FP), DX
+	CMPQ         DX, CX
+	CMOVQCS      DX, CX
 	MOVQ         dst_base+0(FP), DX
-	MOVQ         x_len+32(FP), AX
-	CMPQ         AX, CX
-	CMOVQCS      AX, CX
+	MOVQ         x_len+32(FP), BX
+	CMPQ         BX, CX
+	CMOVQCS      BX, CX
 	MOVQ         x_base+24(FP), BX
 	VBROADCASTSS factor+48(FP), Y0
 	VBROADCASTSS limit+52(FP), Y1
 	VXORPS       Y2, Y2, Y2
 	VSUBPS       Y1, Y2, Y2
 	ANDQ         $-8, CX
-	XORQ         AX, AX
-	JMP          test52
+	LEAQ         -8(CX), SI
+	JMP          test69
 
-loop51:
+loop68:
+	VMULPS  (BX)(AX*4), Y0, Y3
+	VMAXPS  Y3, Y2, Y3
+	VMINPS  Y3, Y1, Y3
+	VMOVUPS Y3, (DX)(AX*4)
+	ADDQ    $0x08, AX
 	VMULPS  (BX)(AX*4), Y0, Y3
 	VMAXPS  Y3, Y2, Y3
 	VMINPS  Y3, Y1, Y3
 	VMOVUPS Y3, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test52:
+test69:
+	CMPQ AX, SI
+	JLT  loop68
+	JMP  test71
+
+loop70:
+	VMULPS  (BX)(AX*4), Y0, Y3
+	VMAXPS  Y3, Y2, Y3
+	VMINPS  Y3, Y1, Y3
+	VMOVUPS Y3, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test71:
 	CMPQ AX, CX
-	JLT  loop51
+	JLT  loop70
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -1306,25 +1562,40 @@ TEXT ·clampAVX2(SB), NOSPLIT, $0-40
 
 supported:
 	MOVQ         $-1, CX
-	MOVQ         x_len+8(FP), AX
-	CMPQ         AX, CX
-	CMOVQCS      AX, CX
+	MOVQ         x_len+8(FP), DX
+	CMPQ         DX, CX
+	CMOVQCS      DX, CX
 	MOVQ         x_base+0(FP), DX
 	VBROADCASTSS low+24(FP), Y0
 	VBROADCASTSS high+28(FP), Y1
 	ANDQ         $-8, CX
-	XORQ         AX, AX
-	JMP          test54
+	LEAQ         -8(CX), BX
+	JMP          test73
 
-loop53:
+loop72:
+	VMAXPS  (DX)(AX*4), Y0, Y2
+	VMINPS  Y2, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	ADDQ    $0x08, AX
 	VMAXPS  (DX)(AX*4), Y0, Y2
 	VMINPS  Y2, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test54:
+test73:
+	CMPQ AX, BX
+	JLT  loop72
+	JMP  test75
+
+loop74:
+	VMAXPS  (DX)(AX*4), Y0, Y2
+	VMINPS  Y2, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test75:
 	CMPQ AX, CX
-	JLT  loop53
+	JLT  loop74
 	MOVQ CX, done+32(FP)
 	VZEROUPPER
 	RET
@@ -1348,17 +1619,17 @@ supported:
 	VXORPS  Y0, Y0, Y0
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test56
+	JMP     test77
 
-loop55:
+loop76:
 	VMOVUPS (DX)(AX*4), Y1
 	VADDPS  Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test56:
+test77:
 	CMPQ      AX, CX
-	JLT       loop55
+	JLT       loop76
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1393,18 +1664,18 @@ supported:
 	VXORPS  Y0, Y0, Y0
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test58
+	JMP     test79
 
-loop57:
+loop78:
 	VMOVUPS (DX)(AX*4), Y1
 	VMULPS  (BX)(AX*4), Y1, Y1
 	VADDPS  Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test58:
+test79:
 	CMPQ      AX, CX
-	JLT       loop57
+	JLT       loop78
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1436,18 +1707,18 @@ supported:
 	VXORPS       Y1, Y1, Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test60
+	JMP          test81
 
-loop59:
+loop80:
 	VSUBPS  (DX)(AX*4), Y0, Y2
 	VMULPS  Y2, Y2, Y2
 	VADDPS  Y1, Y2, Y1
 	VMOVUPS Y1, Y1
 	ADDQ    $0x08, AX
 
-test60:
+test81:
 	CMPQ      AX, CX
-	JLT       loop59
+	JLT       loop80
 	VPERMPD   $0x4e, Y1, Y0
 	VADDPS    Y0, Y1, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1475,20 +1746,20 @@ supported:
 	CMPQ    AX, CX
 	CMOVQCS AX, CX
 	MOVQ    x_base+0(FP), DX
-	VMOVUPS constant25<>+0(SB), Y0
+	VMOVUPS constant35<>+0(SB), Y0
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test62
+	JMP     test83
 
-loop61:
+loop82:
 	VMOVUPS (DX)(AX*4), Y1
 	VMAXPS  Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test62:
+test83:
 	CMPQ      AX, CX
-	JLT       loop61
+	JLT       loop82
 	VPERMPD   $0x4e, Y0, Y1
 	VMAXPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1500,11 +1771,11 @@ test62:
 	VZEROUPPER
 	RET
 
-DATA constant25<>+0(SB)/8, $0xff800000ff800000
-DATA constant25<>+8(SB)/8, $0xff800000ff800000
-DATA constant25<>+16(SB)/8, $0xff800000ff800000
-DATA constant25<>+24(SB)/8, $0xff800000ff800000
-GLOBL constant25<>(SB), RODATA|NOPTR, $32
+DATA constant35<>+0(SB)/8, $0xff800000ff800000
+DATA constant35<>+8(SB)/8, $0xff800000ff800000
+DATA constant35<>+16(SB)/8, $0xff800000ff800000
+DATA constant35<>+24(SB)/8, $0xff800000ff800000
+GLOBL constant35<>(SB), RODATA|NOPTR, $32
 
 // func amaxAVX2(x []float32) (done int, amax float32, top uint32)
 // Requires: AVX, AVX2, CMOV
@@ -1519,26 +1790,43 @@ TEXT ·amaxAVX2(SB), NOSPLIT, $0-40
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    x_len+8(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    x_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    x_base+0(FP), DX
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test64
+	LEAQ    -8(CX), BX
+	JMP     test85
 
-loop63:
+loop84:
 	VMOVUPS (DX)(AX*4), Y2
-	VPAND   constant2<>+0(SB), Y2, Y2
+	VPAND   constant6<>+0(SB), Y2, Y2
+	VMAXPS  Y0, Y2, Y0
+	VPMAXSD Y1, Y2, Y1
+	ADDQ    $0x08, AX
+	VMOVUPS (DX)(AX*4), Y2
+	VPAND   constant6<>+0(SB), Y2, Y2
 	VMAXPS  Y0, Y2, Y0
 	VPMAXSD Y1, Y2, Y1
 	ADDQ    $0x08, AX
 
-test64:
+test85:
+	CMPQ AX, BX
+	JLT  loop84
+	JMP  test87
+
+loop86:
+	VMOVUPS (DX)(AX*4), Y2
+	VPAND   constant6<>+0(SB), Y2, Y2
+	VMAXPS  Y0, Y2, Y0
+	VPMAXSD Y1, Y2, Y1
+	ADDQ    $0x08, AX
+
+test87:
 	CMPQ      AX, CX
-	JLT       loop63
+	JLT       loop86
 	VPERMPD   $0x4e, Y0, Y2
 	VPMAXSD   Y2, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y2
@@ -1579,20 +1867,20 @@ supported:
 	VBROADCASTSS keep+48(FP), Y0
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test66
+	JMP          test89
 
-loop65:
+loop88:
 	VPAND   (BX)(AX*4), Y0, Y1
 	VCMPPS  $0x03, Y1, Y1, Y2
-	VPAND   constant2<>+0(SB), Y1, Y3
+	VPAND   constant6<>+0(SB), Y1, Y3
 	VPSIGND Y1, Y3, Y1
 	VPANDN  Y1, Y2, Y1
 	VMOVUPS Y1, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test66:
+test89:
 	CMPQ AX, CX
-	JLT  loop65
+	JLT  loop88
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -1608,17 +1896,23 @@ TEXT ·bubbleLargestAVX2(SB), NOSPLIT, $0-40
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    keys_len+16(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    keys_len+16(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    keys_base+8(FP), DX
 	MOVQ    best+0(FP), BX
 	VMOVUPS (BX), Y0
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test68
+	LEAQ    -8(CX), SI
+	JMP     test91
 
-loop67:
+loop90:
+	VMOVUPS (DX)(AX*4), Y1
+	VPMINSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMAXSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
 	VMOVUPS (DX)(AX*4), Y1
 	VPMINSD Y0, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
@@ -1626,9 +1920,22 @@ loop67:
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test68:
+test91:
+	CMPQ AX, SI
+	JLT  loop90
+	JMP  test93
+
+loop92:
+	VMOVUPS (DX)(AX*4), Y1
+	VPMINSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMAXSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
+
+test93:
 	CMPQ    AX, CX
-	JLT     loop67
+	JLT     loop92
 	VMOVUPS Y0, (BX)
 	MOVQ    CX, done+32(FP)
 	VZEROUPPER
@@ -1645,17 +1952,23 @@ TEXT ·bubbleSmallestAVX2(SB), NOSPLIT, $0-40
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    keys_len+16(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    keys_len+16(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    keys_base+8(FP), DX
 	MOVQ    best+0(FP), BX
 	VMOVUPS (BX), Y0
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test70
+	LEAQ    -8(CX), SI
+	JMP     test95
 
-loop69:
+loop94:
+	VMOVUPS (DX)(AX*4), Y1
+	VPMAXSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMINSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
 	VMOVUPS (DX)(AX*4), Y1
 	VPMAXSD Y0, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
@@ -1663,9 +1976,22 @@ loop69:
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test70:
+test95:
+	CMPQ AX, SI
+	JLT  loop94
+	JMP  test97
+
+loop96:
+	VMOVUPS (DX)(AX*4), Y1
+	VPMAXSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMINSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
+
+test97:
 	CMPQ    AX, CX
-	JLT     loop69
+	JLT     loop96
 	VMOVUPS Y0, (BX)
 	MOVQ    CX, done+32(FP)
 	VZEROUPPER
@@ -1695,9 +2021,9 @@ supported:
 	VBROADCASTSS high+52(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test72
+	JMP          test99
 
-loop71:
+loop98:
 	VMOVUPS   (BX)(AX*4), Y2
 	VCMPPS    $0x11, Y0, Y2, Y3
 	VCMPPS    $0x11, Y2, Y1, Y2
@@ -1707,9 +2033,9 @@ loop71:
 	ADDQ      $0x01, DX
 	ADDQ      $0x08, AX
 
-test72:
+test99:
 	CMPQ AX, CX
-	JLT  loop71
+	JLT  loop98
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -1738,32 +2064,32 @@ supported:
 	VXORPS       Y1, Y1, Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test74
+	JMP          test101
 
-loop73:
+loop100:
 	VMOVUPS     (BX)(AX*4), Y2
 	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     constant26<>+0(SB), Y3
+	VMOVUPS     constant36<>+0(SB), Y3
 	VMAXPS      Y2, Y3, Y2
-	VMOVUPS     constant27<>+0(SB), Y3
+	VMOVUPS     constant37<>+0(SB), Y3
 	VMINPS      Y2, Y3, Y2
 	VMOVUPS     Y2, Y3
-	VMOVUPS     constant28<>+0(SB), Y4
-	VFMADD213PS constant29<>+0(SB), Y4, Y3
-	VSUBPS      constant29<>+0(SB), Y3, Y4
+	VMOVUPS     constant38<>+0(SB), Y4
+	VFMADD213PS constant39<>+0(SB), Y4, Y3
+	VSUBPS      constant39<>+0(SB), Y3, Y4
 	VMOVUPS     Y4, Y5
-	VMOVUPS     constant31<>+0(SB), Y6
+	VMOVUPS     constant41<>+0(SB), Y6
 	VFMADD213PS Y2, Y6, Y5
 	VMOVUPS     Y4, Y2
-	VMOVUPS     constant30<>+0(SB), Y4
+	VMOVUPS     constant40<>+0(SB), Y4
 	VFMADD213PS Y5, Y4, Y2
-	VMOVUPS     constant32<>+0(SB), Y4
-	VFMADD213PS constant33<>+0(SB), Y2, Y4
-	VFMADD213PS constant34<>+0(SB), Y2, Y4
-	VFMADD213PS constant35<>+0(SB), Y2, Y4
-	VFMADD213PS constant12<>+0(SB), Y2, Y4
-	VFMADD213PS constant17<>+0(SB), Y2, Y4
-	VFMADD213PS constant17<>+0(SB), Y2, Y4
+	VMOVUPS     constant42<>+0(SB), Y4
+	VFMADD213PS constant43<>+0(SB), Y2, Y4
+	VFMADD213PS constant44<>+0(SB), Y2, Y4
+	VFMADD213PS constant45<>+0(SB), Y2, Y4
+	VFMADD213PS constant22<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
 	VPSLLD      $0x17, Y3, Y2
 	VMULPS      Y2, Y4, Y2
 	VMOVUPS     Y2, (DX)(AX*4)
@@ -1771,9 +2097,9 @@ loop73:
 	VMOVUPS     Y1, Y1
 	ADDQ        $0x08, AX
 
-test74:
+test101:
 	CMPQ      AX, CX
-	JLT       loop73
+	JLT       loop100
 	VPERMPD   $0x4e, Y1, Y0
 	VADDPS    Y0, Y1, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1785,65 +2111,65 @@ test74:
 	VZEROUPPER
 	RET
 
-DATA constant26<>+0(SB)/8, $0xc2b00000c2b00000
-DATA constant26<>+8(SB)/8, $0xc2b00000c2b00000
-DATA constant26<>+16(SB)/8, $0xc2b00000c2b00000
-DATA constant26<>+24(SB)/8, $0xc2b00000c2b00000
-GLOBL constant26<>(SB), RODATA|NOPTR, $32
+DATA constant36<>+0(SB)/8, $0xc2b00000c2b00000
+DATA constant36<>+8(SB)/8, $0xc2b00000c2b00000
+DATA constant36<>+16(SB)/8, $0xc2b00000c2b00000
+DATA constant36<>+24(SB)/8, $0xc2b00000c2b00000
+GLOBL constant36<>(SB), RODATA|NOPTR, $32
 
-DATA constant27<>+0(SB)/8, $0x42b2000042b20000
-DATA constant27<>+8(SB)/8, $0x42b2000042b20000
-DATA constant27<>+16(SB)/8, $0x42b2000042b20000
-DATA constant27<>+24(SB)/8, $0x42b2000042b20000
-GLOBL constant27<>(SB), RODATA|NOPTR, $32
+DATA constant37<>+0(SB)/8, $0x42b2000042b20000
+DATA constant37<>+8(SB)/8, $0x42b2000042b20000
+DATA constant37<>+16(SB)/8, $0x42b2000042b20000
+DATA constant37<>+24(SB)/8, $0x42b2000042b20000
+GLOBL constant37<>(SB), RODATA|NOPTR, $32
 
-DATA constant28<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant28<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant28<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant28<>+24(SB)/8, $0x3fb8aa3b3fb8aa3b
-GLOBL constant28<>(SB), RODATA|NOPTR, $32
+DATA constant38<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant38<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant38<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant38<>+24(SB)/8, $0x3fb8aa3b3fb8aa3b
+GLOBL constant38<>(SB), RODATA|NOPTR, $32
 
-DATA constant29<>+0(SB)/8, $0x4b40007f4b40007f
-DATA constant29<>+8(SB)/8, $0x4b40007f4b40007f
-DATA constant29<>+16(SB)/8, $0x4b40007f4b40007f
-DATA constant29<>+24(SB)/8, $0x4b40007f4b40007f
-GLOBL constant29<>(SB), RODATA|NOPTR, $32
+DATA constant39<>+0(SB)/8, $0x4b40007f4b40007f
+DATA constant39<>+8(SB)/8, $0x4b40007f4b40007f
+DATA constant39<>+16(SB)/8, $0x4b40007f4b40007f
+DATA constant39<>+24(SB)/8, $0x4b40007f4b40007f
+GLOBL constant39<>(SB), RODATA|NOPTR, $32
 
-DATA constant30<>+0(SB)/8, $0x395e8083395e8083
-DATA constant30<>+8(SB)/8, $0x395e8083395e8083
-DATA constant30<>+16(SB)/8, $0x395e8083395e8083
-DATA constant30<>+24(SB)/8, $0x395e8083395e8083
-GLOBL constant30<>(SB), RODATA|NOPTR, $32
+DATA constant40<>+0(SB)/8, $0x395e8083395e8083
+DATA constant40<>+8(SB)/8, $0x395e8083395e8083
+DATA constant40<>+16(SB)/8, $0x395e8083395e8083
+DATA constant40<>+24(SB)/8, $0x395e8083395e8083
+GLOBL constant40<>(SB), RODATA|NOPTR, $32
 
-DATA constant31<>+0(SB)/8, $0xbf318000bf318000
-DATA constant31<>+8(SB)/8, $0xbf318000bf318000
-DATA constant31<>+16(SB)/8, $0xbf318000bf318000
-DATA constant31<>+24(SB)/8, $0xbf318000bf318000
-GLOBL constant31<>(SB), RODATA|NOPTR, $32
+DATA constant41<>+0(SB)/8, $0xbf318000bf318000
+DATA constant41<>+8(SB)/8, $0xbf318000bf318000
+DATA constant41<>+16(SB)/8, $0xbf318000bf318000
+DATA constant41<>+24(SB)/8, $0xbf318000bf318000
+GLOBL constant41<>(SB), RODATA|NOPTR, $32
 
-DATA constant32<>+0(SB)/8, $0x3ab60b613ab60b61
-DATA constant32<>+8(SB)/8, $0x3ab60b613ab60b61
-DATA constant32<>+16(SB)/8, $0x3ab60b613ab60b61
-DATA constant32<>+24(SB)/8, $0x3ab60b613ab60b61
-GLOBL constant32<>(SB), RODATA|NOPTR, $32
+DATA constant42<>+0(SB)/8, $0x3ab60b613ab60b61
+DATA constant42<>+8(SB)/8, $0x3ab60b613ab60b61
+DATA constant42<>+16(SB)/8, $0x3ab60b613ab60b61
+DATA constant42<>+24(SB)/8, $0x3ab60b613ab60b61
+GLOBL constant42<>(SB), RODATA|NOPTR, $32
 
-DATA constant33<>+0(SB)/8, $0x3c0888893c088889
-DATA constant33<>+8(SB)/8, $0x3c0888893c088889
-DATA constant33<>+16(SB)/8, $0x3c0888893c088889
-DATA constant33<>+24(SB)/8, $0x3c0888893c088889
-GLOBL constant33<>(SB), RODATA|NOPTR, $32
+DATA constant43<>+0(SB)/8, $0x3c0888893c088889
+DATA constant43<>+8(SB)/8, $0x3c0888893c088889
+DATA constant43<>+16(SB)/8, $0x3c0888893c088889
+DATA constant43<>+24(SB)/8, $0x3c0888893c088889
+GLOBL constant43<>(SB), RODATA|NOPTR, $32
 
-DATA constant34<>+0(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant34<>+8(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant34<>+16(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant34<>+24(SB)/8, $0x3d2aaaab3d2aaaab
-GLOBL constant34<>(SB), RODATA|NOPTR, $32
+DATA constant44<>+0(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant44<>+8(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant44<>+16(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant44<>+24(SB)/8, $0x3d2aaaab3d2aaaab
+GLOBL constant44<>(SB), RODATA|NOPTR, $32
 
-DATA constant35<>+0(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant35<>+8(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant35<>+16(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant35<>+24(SB)/8, $0x3e2aaaab3e2aaaab
-GLOBL constant35<>(SB), RODATA|NOPTR, $32
+DATA constant45<>+0(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant45<>+8(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant45<>+16(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant45<>+24(SB)/8, $0x3e2aaaab3e2aaaab
+GLOBL constant45<>(SB), RODATA|NOPTR, $32
 
 // func geluAVX2(dst []float32, x []float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -1866,61 +2192,61 @@ supported:
 	MOVQ    x_base+24(FP), BX
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test76
+	JMP     test103
 
-loop75:
+loop102:
 	VMOVUPS     (BX)(AX*4), Y0
 	VMULPS      Y0, Y0, Y1
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant36<>+0(SB), Y2
-	VFMADD213PS constant37<>+0(SB), Y2, Y1
+	VMOVUPS     constant46<>+0(SB), Y2
+	VFMADD213PS constant47<>+0(SB), Y2, Y1
 	VMULPS      Y1, Y0, Y1
-	VMOVUPS     constant26<>+0(SB), Y2
+	VMOVUPS     constant36<>+0(SB), Y2
 	VMAXPS      Y1, Y2, Y1
-	VMOVUPS     constant27<>+0(SB), Y2
+	VMOVUPS     constant37<>+0(SB), Y2
 	VMINPS      Y1, Y2, Y1
 	VMOVUPS     Y1, Y2
-	VMOVUPS     constant28<>+0(SB), Y3
-	VFMADD213PS constant29<>+0(SB), Y3, Y2
-	VSUBPS      constant29<>+0(SB), Y2, Y3
+	VMOVUPS     constant38<>+0(SB), Y3
+	VFMADD213PS constant39<>+0(SB), Y3, Y2
+	VSUBPS      constant39<>+0(SB), Y2, Y3
 	VMOVUPS     Y3, Y4
-	VMOVUPS     constant31<>+0(SB), Y5
+	VMOVUPS     constant41<>+0(SB), Y5
 	VFMADD213PS Y1, Y5, Y4
 	VMOVUPS     Y3, Y1
-	VMOVUPS     constant30<>+0(SB), Y3
+	VMOVUPS     constant40<>+0(SB), Y3
 	VFMADD213PS Y4, Y3, Y1
-	VMOVUPS     constant32<>+0(SB), Y3
-	VFMADD213PS constant33<>+0(SB), Y1, Y3
-	VFMADD213PS constant34<>+0(SB), Y1, Y3
-	VFMADD213PS constant35<>+0(SB), Y1, Y3
-	VFMADD213PS constant12<>+0(SB), Y1, Y3
-	VFMADD213PS constant17<>+0(SB), Y1, Y3
-	VFMADD213PS constant17<>+0(SB), Y1, Y3
+	VMOVUPS     constant42<>+0(SB), Y3
+	VFMADD213PS constant43<>+0(SB), Y1, Y3
+	VFMADD213PS constant44<>+0(SB), Y1, Y3
+	VFMADD213PS constant45<>+0(SB), Y1, Y3
+	VFMADD213PS constant22<>+0(SB), Y1, Y3
+	VFMADD213PS constant27<>+0(SB), Y1, Y3
+	VFMADD213PS constant27<>+0(SB), Y1, Y3
 	VPSLLD      $0x17, Y2, Y1
 	VMULPS      Y1, Y3, Y1
-	VADDPS      constant17<>+0(SB), Y1, Y1
+	VADDPS      constant27<>+0(SB), Y1, Y1
 	VDIVPS      Y1, Y0, Y0
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test76:
+test103:
 	CMPQ AX, CX
-	JLT  loop75
+	JLT  loop102
 	MOVQ CX, done+48(FP)
 	VZEROUPPER
 	RET
 
-DATA constant36<>+0(SB)/8, $0xbd922279bd922279
-DATA constant36<>+8(SB)/8, $0xbd922279bd922279
-DATA constant36<>+16(SB)/8, $0xbd922279bd922279
-DATA constant36<>+24(SB)/8, $0xbd922279bd922279
-GLOBL constant36<>(SB), RODATA|NOPTR, $32
+DATA constant46<>+0(SB)/8, $0xbd922279bd922279
+DATA constant46<>+8(SB)/8, $0xbd922279bd922279
+DATA constant46<>+16(SB)/8, $0xbd922279bd922279
+DATA constant46<>+24(SB)/8, $0xbd922279bd922279
+GLOBL constant46<>(SB), RODATA|NOPTR, $32
 
-DATA constant37<>+0(SB)/8, $0xbfcc422abfcc422a
-DATA constant37<>+8(SB)/8, $0xbfcc422abfcc422a
-DATA constant37<>+16(SB)/8, $0xbfcc422abfcc422a
-DATA constant37<>+24(SB)/8, $0xbfcc422abfcc422a
-GLOBL constant37<>(SB), RODATA|NOPTR, $32
+DATA constant47<>+0(SB)/8, $0xbfcc422abfcc422a
+DATA constant47<>+8(SB)/8, $0xbfcc422abfcc422a
+DATA constant47<>+16(SB)/8, $0xbfcc422abfcc422a
+DATA constant47<>+24(SB)/8, $0xbfcc422abfcc422a
+GLOBL constant47<>(SB), RODATA|NOPTR, $32
 
 // func geluGradAVX2(dst []float32, x []float32, y []float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -1933,63 +2259,111 @@ TEXT ·geluGradAVX2(SB), NOSPLIT, $0-80
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
 	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
 	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test78
+	LEAQ    -8(CX), DI
+	JMP     test105
 
-loop77:
-	VMOVUPS     constant38<>+0(SB), Y0
+loop104:
+	VMOVUPS     constant48<>+0(SB), Y0
 	VMAXPS      (BX)(AX*4), Y0, Y0
-	VMOVUPS     constant39<>+0(SB), Y1
+	VMOVUPS     constant49<>+0(SB), Y1
 	VMINPS      Y0, Y1, Y0
 	VMULPS      Y0, Y0, Y1
 	VMOVUPS     Y1, Y2
-	VMOVUPS     constant36<>+0(SB), Y3
-	VFMADD213PS constant37<>+0(SB), Y3, Y2
+	VMOVUPS     constant46<>+0(SB), Y3
+	VFMADD213PS constant47<>+0(SB), Y3, Y2
 	VMULPS      Y2, Y0, Y0
-	VMOVUPS     constant26<>+0(SB), Y2
+	VMOVUPS     constant36<>+0(SB), Y2
 	VMAXPS      Y0, Y2, Y0
-	VMOVUPS     constant27<>+0(SB), Y2
+	VMOVUPS     constant37<>+0(SB), Y2
 	VMINPS      Y0, Y2, Y0
 	VMOVUPS     Y0, Y2
-	VMOVUPS     constant28<>+0(SB), Y3
-	VFMADD213PS constant29<>+0(SB), Y3, Y2
-	VSUBPS      constant29<>+0(SB), Y2, Y3
+	VMOVUPS     constant38<>+0(SB), Y3
+	VFMADD213PS constant39<>+0(SB), Y3, Y2
+	VSUBPS      constant39<>+0(SB), Y2, Y3
 	VMOVUPS     Y3, Y4
-	VMOVUPS     constant31<>+0(SB), Y5
+	VMOVUPS     constant41<>+0(SB), Y5
 	VFMADD213PS Y0, Y5, Y4
 	VMOVUPS     Y3, Y0
-	VMOVUPS     constant30<>+0(SB), Y3
+	VMOVUPS     constant40<>+0(SB), Y3
 	VFMADD213PS Y4, Y3, Y0
-	VMOVUPS     constant32<>+0(SB), Y3
-	VFMADD213PS constant33<>+0(SB), Y0, Y3
-	VFMADD213PS constant34<>+0(SB), Y0, Y3
-	VFMADD213PS constant35<>+0(SB), Y0, Y3
-	VFMADD213PS constant12<>+0(SB), Y0, Y3
-	VFMADD213PS constant17<>+0(SB), Y0, Y3
-	VFMADD213PS constant17<>+0(SB), Y0, Y3
+	VMOVUPS     constant42<>+0(SB), Y3
+	VFMADD213PS constant43<>+0(SB), Y0, Y3
+	VFMADD213PS constant44<>+0(SB), Y0, Y3
+	VFMADD213PS constant45<>+0(SB), Y0, Y3
+	VFMADD213PS constant22<>+0(SB), Y0, Y3
+	VFMADD213PS constant27<>+0(SB), Y0, Y3
+	VFMADD213PS constant27<>+0(SB), Y0, Y3
 	VPSLLD      $0x17, Y2, Y0
 	VMULPS      Y0, Y3, Y0
-	VADDPS      constant17<>+0(SB), Y0, Y0
-	VMOVUPS     constant17<>+0(SB), Y2
+	VADDPS      constant27<>+0(SB), Y0, Y0
+	VMOVUPS     constant27<>+0(SB), Y2
 	VDIVPS      Y0, Y2, Y0
-	VMOVUPS     constant17<>+0(SB), Y2
+	VMOVUPS     constant27<>+0(SB), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMOVUPS     Y1, Y1
+	VMOVUPS     constant50<>+0(SB), Y3
+	VFMADD213PS constant51<>+0(SB), Y3, Y1
+	VMULPS      Y1, Y2, Y1
+	VMOVUPS     (BX)(AX*4), Y2
+	VMULPS      Y1, Y2, Y1
+	VMOVUPS     Y0, Y2
+	VFMADD213PS Y0, Y1, Y2
+	VMULPS      (SI)(AX*4), Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	VMOVUPS     constant48<>+0(SB), Y0
+	VMAXPS      (BX)(AX*4), Y0, Y0
+	VMOVUPS     constant49<>+0(SB), Y1
+	VMINPS      Y0, Y1, Y0
+	VMULPS      Y0, Y0, Y1
+	VMOVUPS     Y1, Y2
+	VMOVUPS     constant46<>+0(SB), Y3
+	VFMADD213PS constant47<>+0(SB), Y3, Y2
+	VMULPS      Y2, Y0, Y0
+	VMOVUPS     constant36<>+0(SB), Y2
+	VMAXPS      Y0, Y2, Y0
+	VMOVUPS     constant37<>+0(SB), Y2
+	VMINPS      Y0, Y2, Y0
+	VMOVUPS     Y0, Y2
+	VMOVUPS     constant38<>+0(SB), Y3
+	VFMADD213PS constant39<>+0(SB), Y3, Y2
+	VSUBPS      constant39<>+0(SB), Y2, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     constant41<>+0(SB), Y5
+	VFMADD213PS Y0, Y5, Y4
+	VMOVUPS     Y3, Y0
 	VMOVUPS     constant40<>+0(SB), Y3
-	VFMADD213PS constant41<>+0(SB), Y3, Y1
+	VFMADD213PS Y4, Y3, Y0
+	VMOVUPS     constant42<>+0(SB), Y3
+	VFMADD213PS constant43<>+0(SB), Y0, Y3
+	VFMADD213PS constant44<>+0(SB), Y0, Y3
+	VFMADD213PS constant45<>+0(SB), Y0, Y3
+	VFMADD213PS constant22<>+0(SB), Y0, Y3
+	VFMADD213PS constant27<>+0(SB), Y0, Y3
+	VFMADD213PS constant27<>+0(SB), Y0, Y3
+	VPSLLD      $0x17, Y2, Y0
+	VMULPS      Y0, Y3, Y0
+	VADDPS      constant27<>+0(SB), Y0, Y0
+	VMOVUPS     constant27<>+0(SB), Y2
+	VDIVPS      Y0, Y2, Y0
+	VMOVUPS     constant27<>+0(SB), Y2
+	VSUBPS      Y0, Y2, Y2
+	VMOVUPS     Y1, Y1
+	VMOVUPS     constant50<>+0(SB), Y3
+	VFMADD213PS constant51<>+0(SB), Y3, Y1
 	VMULPS      Y1, Y2, Y1
 	VMOVUPS     (BX)(AX*4), Y2
 	VMULPS      Y1, Y2, Y1
@@ -1999,36 +2373,91 @@ loop77:
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test78:
+test105:
+	CMPQ AX, DI
+	JLT  loop104
+	JMP  test107
+
+loop106:
+	VMOVUPS     constant48<>+0(SB), Y0
+	VMAXPS      (BX)(AX*4), Y0, Y0
+	VMOVUPS     constant49<>+0(SB), Y1
+	VMINPS      Y0, Y1, Y0
+	VMULPS      Y0, Y0, Y1
+	VMOVUPS     Y1, Y2
+	VMOVUPS     constant46<>+0(SB), Y3
+	VFMADD213PS constant47<>+0(SB), Y3, Y2
+	VMULPS      Y2, Y0, Y0
+	VMOVUPS     constant36<>+0(SB), Y2
+	VMAXPS      Y0, Y2, Y0
+	VMOVUPS     constant37<>+0(SB), Y2
+	VMINPS      Y0, Y2, Y0
+	VMOVUPS     Y0, Y2
+	VMOVUPS     constant38<>+0(SB), Y3
+	VFMADD213PS constant39<>+0(SB), Y3, Y2
+	VSUBPS      constant39<>+0(SB), Y2, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     constant41<>+0(SB), Y5
+	VFMADD213PS Y0, Y5, Y4
+	VMOVUPS     Y3, Y0
+	VMOVUPS     constant40<>+0(SB), Y3
+	VFMADD213PS Y4, Y3, Y0
+	VMOVUPS     constant42<>+0(SB), Y3
+	VFMADD213PS constant43<>+0(SB), Y0, Y3
+	VFMADD213PS constant44<>+0(SB), Y0, Y3
+	VFMADD213PS constant45<>+0(SB), Y0, Y3
+	VFMADD213PS constant22<>+0(SB), Y0, Y3
+	VFMADD213PS constant27<>+0(SB), Y0, Y3
+	VFMADD213PS constant27<>+0(SB), Y0, Y3
+	VPSLLD      $0x17, Y2, Y0
+	VMULPS      Y0, Y3, Y0
+	VADDPS      constant27<>+0(SB), Y0, Y0
+	VMOVUPS     constant27<>+0(SB), Y2
+	VDIVPS      Y0, Y2, Y0
+	VMOVUPS     constant27<>+0(SB), Y2
+	VSUBPS      Y0, Y2, Y2
+	VMOVUPS     Y1, Y1
+	VMOVUPS     constant50<>+0(SB), Y3
+	VFMADD213PS constant51<>+0(SB), Y3, Y1
+	VMULPS      Y1, Y2, Y1
+	VMOVUPS     (BX)(AX*4), Y2
+	VMULPS      Y1, Y2, Y1
+	VMOVUPS     Y0, Y2
+	VFMADD213PS Y0, Y1, Y2
+	VMULPS      (SI)(AX*4), Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test107:
 	CMPQ AX, CX
-	JLT  loop77
+	JLT  loop106
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
 
-DATA constant38<>+0(SB)/8, $0xc1f00000c1f00000
-DATA constant38<>+8(SB)/8, $0xc1f00000c1f00000
-DATA constant38<>+16(SB)/8, $0xc1f00000c1f00000
-DATA constant38<>+24(SB)/8, $0xc1f00000c1f00000
-GLOBL constant38<>(SB), RODATA|NOPTR, $32
+DATA constant48<>+0(SB)/8, $0xc1f00000c1f00000
+DATA constant48<>+8(SB)/8, $0xc1f00000c1f00000
+DATA constant48<>+16(SB)/8, $0xc1f00000c1f00000
+DATA constant48<>+24(SB)/8, $0xc1f00000c1f00000
+GLOBL constant48<>(SB), RODATA|NOPTR, $32
 
-DATA constant39<>+0(SB)/8, $0x41f0000041f00000
-DATA constant39<>+8(SB)/8, $0x41f0000041f00000
-DATA constant39<>+16(SB)/8, $0x41f0000041f00000
-DATA constant39<>+24(SB)/8, $0x41f0000041f00000
-GLOBL constant39<>(SB), RODATA|NOPTR, $32
+DATA constant49<>+0(SB)/8, $0x41f0000041f00000
+DATA constant49<>+8(SB)/8, $0x41f0000041f00000
+DATA constant49<>+16(SB)/8, $0x41f0000041f00000
+DATA constant49<>+24(SB)/8, $0x41f0000041f00000
+GLOBL constant49<>(SB), RODATA|NOPTR, $32
 
-DATA constant40<>+0(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant40<>+8(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant40<>+16(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant40<>+24(SB)/8, $0x3e5b33b63e5b33b6
-GLOBL constant40<>(SB), RODATA|NOPTR, $32
+DATA constant50<>+0(SB)/8, $0x3e5b33b63e5b33b6
+DATA constant50<>+8(SB)/8, $0x3e5b33b63e5b33b6
+DATA constant50<>+16(SB)/8, $0x3e5b33b63e5b33b6
+DATA constant50<>+24(SB)/8, $0x3e5b33b63e5b33b6
+GLOBL constant50<>(SB), RODATA|NOPTR, $32
 
-DATA constant41<>+0(SB)/8, $0x3fcc422a3fcc422a
-DATA constant41<>+8(SB)/8, $0x3fcc422a3fcc422a
-DATA constant41<>+16(SB)/8, $0x3fcc422a3fcc422a
-DATA constant41<>+24(SB)/8, $0x3fcc422a3fcc422a
-GLOBL constant41<>(SB), RODATA|NOPTR, $32
+DATA constant51<>+0(SB)/8, $0x3fcc422a3fcc422a
+DATA constant51<>+8(SB)/8, $0x3fcc422a3fcc422a
+DATA constant51<>+16(SB)/8, $0x3fcc422a3fcc422a
+DATA constant51<>+24(SB)/8, $0x3fcc422a3fcc422a
+GLOBL constant51<>(SB), RODATA|NOPTR, $32
 
 // func softmaxAVX2(x []float32, largest *[16]float32, total *[16]float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -2045,112 +2474,112 @@ supported:
 	CMPQ    AX, CX
 	CMOVQCS AX, CX
 	MOVQ    x_base+0(FP), DX
-	VMOVUPS constant25<>+0(SB), Y0
-	VMOVUPS constant25<>+0(SB), Y1
+	VMOVUPS constant35<>+0(SB), Y0
+	VMOVUPS constant35<>+0(SB), Y1
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test80
+	JMP     test109
 
-loop79:
+loop108:
 	VMAXPS (DX)(AX*4), Y0, Y0
 	VMAXPS 32(DX)(AX*4), Y1, Y1
 	ADDQ   $0x10, AX
 
-test80:
+test109:
 	CMPQ AX, CX
-	JLT  loop79
+	JLT  loop108
 	ANDQ $-16, CX
 	XORQ AX, AX
-	JMP  test82
+	JMP  test111
 
-loop81:
+loop110:
 	VMOVUPS     (DX)(AX*4), Y4
 	VSUBPS      Y0, Y4, Y4
-	VMOVUPS     constant26<>+0(SB), Y5
+	VMOVUPS     constant36<>+0(SB), Y5
 	VMAXPS      Y4, Y5, Y4
-	VMOVUPS     constant27<>+0(SB), Y5
+	VMOVUPS     constant37<>+0(SB), Y5
 	VMINPS      Y4, Y5, Y4
 	VMOVUPS     Y4, Y5
-	VMOVUPS     constant28<>+0(SB), Y6
-	VFMADD213PS constant29<>+0(SB), Y6, Y5
-	VSUBPS      constant29<>+0(SB), Y5, Y6
+	VMOVUPS     constant38<>+0(SB), Y6
+	VFMADD213PS constant39<>+0(SB), Y6, Y5
+	VSUBPS      constant39<>+0(SB), Y5, Y6
 	VMOVUPS     Y6, Y7
-	VMOVUPS     constant31<>+0(SB), Y8
+	VMOVUPS     constant41<>+0(SB), Y8
 	VFMADD213PS Y4, Y8, Y7
 	VMOVUPS     Y6, Y4
-	VMOVUPS     constant30<>+0(SB), Y6
+	VMOVUPS     constant40<>+0(SB), Y6
 	VFMADD213PS Y7, Y6, Y4
-	VMOVUPS     constant32<>+0(SB), Y6
-	VFMADD213PS constant33<>+0(SB), Y4, Y6
-	VFMADD213PS constant34<>+0(SB), Y4, Y6
-	VFMADD213PS constant35<>+0(SB), Y4, Y6
-	VFMADD213PS constant12<>+0(SB), Y4, Y6
-	VFMADD213PS constant17<>+0(SB), Y4, Y6
-	VFMADD213PS constant17<>+0(SB), Y4, Y6
+	VMOVUPS     constant42<>+0(SB), Y6
+	VFMADD213PS constant43<>+0(SB), Y4, Y6
+	VFMADD213PS constant44<>+0(SB), Y4, Y6
+	VFMADD213PS constant45<>+0(SB), Y4, Y6
+	VFMADD213PS constant22<>+0(SB), Y4, Y6
+	VFMADD213PS constant27<>+0(SB), Y4, Y6
+	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VPSLLD      $0x17, Y5, Y4
 	VMULPS      Y4, Y6, Y4
 	VMOVUPS     Y4, (DX)(AX*4)
 	VADDPS      Y4, Y2, Y2
 	VMOVUPS     32(DX)(AX*4), Y4
 	VSUBPS      Y1, Y4, Y4
-	VMOVUPS     constant26<>+0(SB), Y5
+	VMOVUPS     constant36<>+0(SB), Y5
 	VMAXPS      Y4, Y5, Y4
-	VMOVUPS     constant27<>+0(SB), Y5
+	VMOVUPS     constant37<>+0(SB), Y5
 	VMINPS      Y4, Y5, Y4
 	VMOVUPS     Y4, Y5
-	VMOVUPS     constant28<>+0(SB), Y6
-	VFMADD213PS constant29<>+0(SB), Y6, Y5
-	VSUBPS      constant29<>+0(SB), Y5, Y6
+	VMOVUPS     constant38<>+0(SB), Y6
+	VFMADD213PS constant39<>+0(SB), Y6, Y5
+	VSUBPS      constant39<>+0(SB), Y5, Y6
 	VMOVUPS     Y6, Y7
-	VMOVUPS     constant31<>+0(SB), Y8
+	VMOVUPS     constant41<>+0(SB), Y8
 	VFMADD213PS Y4, Y8, Y7
 	VMOVUPS     Y6, Y4
-	VMOVUPS     constant30<>+0(SB), Y6
+	VMOVUPS     constant40<>+0(SB), Y6
 	VFMADD213PS Y7, Y6, Y4
-	VMOVUPS     constant32<>+0(SB), Y6
-	VFMADD213PS constant33<>+0(SB), Y4, Y6
-	VFMADD213PS constant34<>+0(SB), Y4, Y6
-	VFMADD213PS constant35<>+0(SB), Y4, Y6
-	VFMADD213PS constant12<>+0(SB), Y4, Y6
-	VFMADD213PS constant17<>+0(SB), Y4, Y6
-	VFMADD213PS constant17<>+0(SB), Y4, Y6
+	VMOVUPS     constant42<>+0(SB), Y6
+	VFMADD213PS constant43<>+0(SB), Y4, Y6
+	VFMADD213PS constant44<>+0(SB), Y4, Y6
+	VFMADD213PS constant45<>+0(SB), Y4, Y6
+	VFMADD213PS constant22<>+0(SB), Y4, Y6
+	VFMADD213PS constant27<>+0(SB), Y4, Y6
+	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VPSLLD      $0x17, Y5, Y4
 	VMULPS      Y4, Y6, Y4
 	VMOVUPS     Y4, 32(DX)(AX*4)
 	VADDPS      Y4, Y3, Y3
 	ADDQ        $0x10, AX
 
-test82:
+test111:
 	CMPQ    AX, CX
-	JLT     loop81
+	JLT     loop110
 	MOVQ    largest+24(FP), AX
 	VMOVUPS Y0, (AX)
 	MOVQ    total+32(FP), AX
 	VMOVUPS Y2, (AX)
-	VMOVUPS constant17<>+0(SB), Y0
+	VMOVUPS constant27<>+0(SB), Y0
 	VDIVPS  Y2, Y0, Y0
 	MOVQ    largest+24(FP), AX
 	VMOVUPS Y1, 32(AX)
 	MOVQ    total+32(FP), AX
 	VMOVUPS Y3, 32(AX)
-	VMOVUPS constant17<>+0(SB), Y1
+	VMOVUPS constant27<>+0(SB), Y1
 	VDIVPS  Y3, Y1, Y1
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test84
+	JMP     test113
 
-loop83:
+loop112:
 	VMULPS  (DX)(AX*4), Y0, Y2
 	VMOVUPS Y2, (DX)(AX*4)
 	VMULPS  32(DX)(AX*4), Y1, Y2
 	VMOVUPS Y2, 32(DX)(AX*4)
 	ADDQ    $0x10, AX
 
-test84:
+test113:
 	CMPQ AX, CX
-	JLT  loop83
+	JLT  loop112
 	MOVQ CX, done+40(FP)
 	VZEROUPPER
 	RET
@@ -2186,9 +2615,9 @@ supported:
 	VBROADCASTSS rstd+100(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test86
+	JMP          test115
 
-loop85:
+loop114:
 	VMOVUPS     (BX)(AX*4), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMULPS      Y1, Y2, Y2
@@ -2198,9 +2627,9 @@ loop85:
 	VMOVUPS     Y2, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test86:
+test115:
 	CMPQ AX, CX
-	JLT  loop85
+	JLT  loop114
 	MOVQ CX, done+104(FP)
 	VZEROUPPER
 	RET
@@ -2244,9 +2673,9 @@ supported:
 	VXORPS       Y3, Y3, Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test88
+	JMP          test117
 
-loop87:
+loop116:
 	VMOVUPS     (SI)(AX*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VMULPS      Y1, Y4, Y4
@@ -2261,9 +2690,9 @@ loop87:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $0x08, AX
 
-test88:
+test117:
 	CMPQ      AX, CX
-	JLT       loop87
+	JLT       loop116
 	VPERMPD   $0x4e, Y2, Y0
 	VADDPS    Y0, Y2, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -2315,9 +2744,9 @@ supported:
 	VBROADCASTSS meanUH+108(FP), Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test90
+	JMP          test119
 
-loop89:
+loop118:
 	VMOVUPS     (SI)(AX*4), Y4
 	VMULPS      (DI)(AX*4), Y4, Y4
 	VMOVUPS     (BX)(AX*4), Y5
@@ -2330,9 +2759,9 @@ loop89:
 	VMOVUPS     Y4, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test90:
+test119:
 	CMPQ AX, CX
-	JLT  loop89
+	JLT  loop118
 	MOVQ CX, done+112(FP)
 	VZEROUPPER
 	RET
@@ -2371,15 +2800,15 @@ supported:
 	VBROADCASTSS epsilon+112(FP), Y4
 	VBROADCASTSS shrink+116(FP), Y5
 	VBROADCASTSS step+120(FP), Y6
-	VMOVUPS      constant17<>+0(SB), Y7
+	VMOVUPS      constant27<>+0(SB), Y7
 	VSUBPS       Y1, Y7, Y7
-	VMOVUPS      constant17<>+0(SB), Y8
+	VMOVUPS      constant27<>+0(SB), Y8
 	VSUBPS       Y2, Y8, Y8
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test92
+	JMP          test121
 
-loop91:
+loop120:
 	VMULPS  (DI)(AX*4), Y0, Y9
 	VMULPS  (BX)(AX*4), Y1, Y10
 	VMULPS  Y9, Y7, Y11
@@ -2400,9 +2829,9 @@ loop91:
 	VMOVUPS Y9, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test92:
+test121:
 	CMPQ AX, CX
-	JLT  loop91
+	JLT  loop120
 	MOVQ CX, done+128(FP)
 	VZEROUPPER
 	RET
@@ -2426,9 +2855,9 @@ panel:
 	MOVQ       (SP), SI
 	XORQ       DI, DI
 	MOVQ       depth+88(FP), R8
-	JMP        test94
+	JMP        test123
 
-loop93:
+loop122:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -2459,12 +2888,12 @@ loop93:
 	ADDQ         CX, DI
 	SUBQ         $0x04, R8
 
-test94:
+test123:
 	CMPQ R8, $0x04
-	JGE  loop93
-	JMP  test96
+	JGE  loop122
+	JMP  test125
 
-loop95:
+loop124:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -2474,26 +2903,26 @@ loop95:
 	ADDQ         CX, DI
 	SUBQ         $0x01, R8
 
-test96:
+test125:
 	CMPQ         R8, $0x01
-	JGE          loop95
+	JGE          loop124
 	VBROADCASTSS alpha+104(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y2, Y1, Y1
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent97
+	JEQ          absent126
 	MOVQ         bias+32(FP), SI
 	VADDPS       (SI)(BX*1), Y0, Y0
 	VADDPS       32(SI)(BX*1), Y1, Y1
 
-absent97:
+absent126:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent98
+	JEQ    absent127
 	MOVQ   addend+24(FP), SI
 	VADDPS (SI)(BX*1), Y0, Y0
 	VADDPS 32(SI)(BX*1), Y1, Y1
 
-absent98:
+absent127:
 	MOVQ    c+0(FP), SI
 	VMOVUPS Y0, (SI)(BX*1)
 	VMOVUPS Y1, 32(SI)(BX*1)
@@ -2529,9 +2958,9 @@ panel:
 	MOVQ       (SP), DI
 	XORQ       R8, R8
 	MOVQ       depth+88(FP), R9
-	JMP        test100
+	JMP        test129
 
-loop99:
+loop128:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -2574,12 +3003,12 @@ loop99:
 	ADDQ         DX, R8
 	SUBQ         $0x04, R9
 
-test100:
+test129:
 	CMPQ R9, $0x04
-	JGE  loop99
-	JMP  test102
+	JGE  loop128
+	JMP  test131
 
-loop101:
+loop130:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -2592,25 +3021,25 @@ loop101:
 	ADDQ         DX, R8
 	SUBQ         $0x01, R9
 
-test102:
+test131:
 	CMPQ         R9, $0x01
-	JGE          loop101
+	JGE          loop130
 	VBROADCASTSS alpha+104(FP), Y4
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y4, Y2, Y2
 	VMULPS       Y4, Y3, Y3
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent103
+	JEQ          absent132
 	MOVQ         bias+32(FP), DI
 	VADDPS       (DI)(SI*1), Y0, Y0
 	VADDPS       32(DI)(SI*1), Y1, Y1
 	VADDPS       (DI)(SI*1), Y2, Y2
 	VADDPS       32(DI)(SI*1), Y3, Y3
 
-absent103:
+absent132:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent104
+	JEQ    absent133
 	MOVQ   addend+24(FP), DI
 	VADDPS (DI)(SI*1), Y0, Y0
 	VADDPS 32(DI)(SI*1), Y1, Y1
@@ -2618,7 +3047,7 @@ absent103:
 	VADDPS (DI)(SI*1), Y2, Y2
 	VADDPS 32(DI)(SI*1), Y3, Y3
 
-absent104:
+absent133:
 	MOVQ    c+0(FP), DI
 	VMOVUPS Y0, (DI)(SI*1)
 	VMOVUPS Y1, 32(DI)(SI*1)
@@ -2662,9 +3091,9 @@ panel:
 	MOVQ       (SP), R8
 	XORQ       R9, R9
 	MOVQ       depth+88(FP), R10
-	JMP        test106
+	JMP        test135
 
-loop105:
+loop134:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -2719,12 +3148,12 @@ loop105:
 	ADDQ         BX, R9
 	SUBQ         $0x04, R10
 
-test106:
+test135:
 	CMPQ R10, $0x04
-	JGE  loop105
-	JMP  test108
+	JGE  loop134
+	JMP  test137
 
-loop107:
+loop136:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -2740,9 +3169,9 @@ loop107:
 	ADDQ         BX, R9
 	SUBQ         $0x01, R10
 
-test108:
+test137:
 	CMPQ         R10, $0x01
-	JGE          loop107
+	JGE          loop136
 	VBROADCASTSS alpha+104(FP), Y6
 	VMULPS       Y6, Y0, Y0
 	VMULPS       Y6, Y1, Y1
@@ -2751,7 +3180,7 @@ test108:
 	VMULPS       Y6, Y4, Y4
 	VMULPS       Y6, Y5, Y5
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent109
+	JEQ          absent138
 	MOVQ         bias+32(FP), R8
 	VADDPS       (R8)(DI*1), Y0, Y0
 	VADDPS       32(R8)(DI*1), Y1, Y1
@@ -2760,9 +3189,9 @@ test108:
 	VADDPS       (R8)(DI*1), Y4, Y4
 	VADDPS       32(R8)(DI*1), Y5, Y5
 
-absent109:
+absent138:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent110
+	JEQ    absent139
 	MOVQ   addend+24(FP), R8
 	VADDPS (R8)(DI*1), Y0, Y0
 	VADDPS 32(R8)(DI*1), Y1, Y1
@@ -2773,7 +3202,7 @@ absent109:
 	VADDPS (R8)(DI*1), Y4, Y4
 	VADDPS 32(R8)(DI*1), Y5, Y5
 
-absent110:
+absent139:
 	MOVQ    c+0(FP), R8
 	VMOVUPS Y0, (R8)(DI*1)
 	VMOVUPS Y1, 32(R8)(DI*1)
@@ -2825,9 +3254,9 @@ panel:
 	MOVQ       (SP), R9
 	XORQ       R10, R10
 	MOVQ       depth+88(FP), R11
-	JMP        test112
+	JMP        test141
 
-loop111:
+loop140:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -2894,12 +3323,12 @@ loop111:
 	ADDQ         SI, R10
 	SUBQ         $0x04, R11
 
-test112:
+test141:
 	CMPQ R11, $0x04
-	JGE  loop111
-	JMP  test114
+	JGE  loop140
+	JMP  test143
 
-loop113:
+loop142:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -2918,9 +3347,9 @@ loop113:
 	ADDQ         SI, R10
 	SUBQ         $0x01, R11
 
-test114:
+test143:
 	CMPQ         R11, $0x01
-	JGE          loop113
+	JGE          loop142
 	VBROADCASTSS alpha+104(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -2931,7 +3360,7 @@ test114:
 	VMULPS       Y8, Y6, Y6
 	VMULPS       Y8, Y7, Y7
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent115
+	JEQ          absent144
 	MOVQ         bias+32(FP), R9
 	VADDPS       (R9)(R8*1), Y0, Y0
 	VADDPS       32(R9)(R8*1), Y1, Y1
@@ -2942,9 +3371,9 @@ test114:
 	VADDPS       (R9)(R8*1), Y6, Y6
 	VADDPS       32(R9)(R8*1), Y7, Y7
 
-absent115:
+absent144:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent116
+	JEQ    absent145
 	MOVQ   addend+24(FP), R9
 	VADDPS (R9)(R8*1), Y0, Y0
 	VADDPS 32(R9)(R8*1), Y1, Y1
@@ -2958,7 +3387,7 @@ absent115:
 	VADDPS (R9)(R8*1), Y6, Y6
 	VADDPS 32(R9)(R8*1), Y7, Y7
 
-absent116:
+absent145:
 	MOVQ    c+0(FP), R9
 	VMOVUPS Y0, (R9)(R8*1)
 	VMOVUPS Y1, 32(R9)(R8*1)
@@ -3018,9 +3447,9 @@ panel:
 	MOVQ       (SP), R10
 	XORQ       R11, R11
 	MOVQ       depth+88(FP), R12
-	JMP        test118
+	JMP        test147
 
-loop117:
+loop146:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -3099,12 +3528,12 @@ loop117:
 	ADDQ         DI, R11
 	SUBQ         $0x04, R12
 
-test118:
+test147:
 	CMPQ R12, $0x04
-	JGE  loop117
-	JMP  test120
+	JGE  loop146
+	JMP  test149
 
-loop119:
+loop148:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -3126,9 +3555,9 @@ loop119:
 	ADDQ         DI, R11
 	SUBQ         $0x01, R12
 
-test120:
+test149:
 	CMPQ         R12, $0x01
-	JGE          loop119
+	JGE          loop148
 	VBROADCASTSS alpha+104(FP), Y10
 	VMULPS       Y10, Y0, Y0
 	VMULPS       Y10, Y1, Y1
@@ -3141,7 +3570,7 @@ test120:
 	VMULPS       Y10, Y8, Y8
 	VMULPS       Y10, Y9, Y9
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent121
+	JEQ          absent150
 	MOVQ         bias+32(FP), R10
 	VADDPS       (R10)(R9*1), Y0, Y0
 	VADDPS       32(R10)(R9*1), Y1, Y1
@@ -3154,9 +3583,9 @@ test120:
 	VADDPS       (R10)(R9*1), Y8, Y8
 	VADDPS       32(R10)(R9*1), Y9, Y9
 
-absent121:
+absent150:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent122
+	JEQ    absent151
 	MOVQ   addend+24(FP), R10
 	VADDPS (R10)(R9*1), Y0, Y0
 	VADDPS 32(R10)(R9*1), Y1, Y1
@@ -3173,7 +3602,7 @@ absent121:
 	VADDPS (R10)(R9*1), Y8, Y8
 	VADDPS 32(R10)(R9*1), Y9, Y9
 
-absent122:
+absent151:
 	MOVQ    c+0(FP), R10
 	VMOVUPS Y0, (R10)(R9*1)
 	VMOVUPS Y1, 32(R10)(R9*1)
@@ -3241,9 +3670,9 @@ panel:
 	MOVQ       (SP), R11
 	XORQ       R12, R12
 	MOVQ       depth+88(FP), R13
-	JMP        test124
+	JMP        test153
 
-loop123:
+loop152:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -3334,12 +3763,12 @@ loop123:
 	ADDQ         R8, R12
 	SUBQ         $0x04, R13
 
-test124:
+test153:
 	CMPQ R13, $0x04
-	JGE  loop123
-	JMP  test126
+	JGE  loop152
+	JMP  test155
 
-loop125:
+loop154:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -3364,9 +3793,9 @@ loop125:
 	ADDQ         R8, R12
 	SUBQ         $0x01, R13
 
-test126:
+test155:
 	CMPQ         R13, $0x01
-	JGE          loop125
+	JGE          loop154
 	VBROADCASTSS alpha+104(FP), Y12
 	VMULPS       Y12, Y0, Y0
 	VMULPS       Y12, Y1, Y1
@@ -3381,7 +3810,7 @@ test126:
 	VMULPS       Y12, Y10, Y10
 	VMULPS       Y12, Y11, Y11
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent127
+	JEQ          absent156
 	MOVQ         bias+32(FP), R11
 	VADDPS       (R11)(R10*1), Y0, Y0
 	VADDPS       32(R11)(R10*1), Y1, Y1
@@ -3396,9 +3825,9 @@ test126:
 	VADDPS       (R11)(R10*1), Y10, Y10
 	VADDPS       32(R11)(R10*1), Y11, Y11
 
-absent127:
+absent156:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent128
+	JEQ    absent157
 	MOVQ   addend+24(FP), R11
 	VADDPS (R11)(R10*1), Y0, Y0
 	VADDPS 32(R11)(R10*1), Y1, Y1
@@ -3418,7 +3847,7 @@ absent127:
 	VADDPS (R11)(R10*1), Y10, Y10
 	VADDPS 32(R11)(R10*1), Y11, Y11
 
-absent128:
+absent157:
 	MOVQ    c+0(FP), R11
 	VMOVUPS Y0, (R11)(R10*1)
 	VMOVUPS Y1, 32(R11)(R10*1)

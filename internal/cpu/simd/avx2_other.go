@@ -40,6 +40,10 @@ func decode16AVX2(dst []float32, codes []byte, scale, leastNormal float32, dropp
 	return
 }
 
+func widenFP8AVX2(dst []uint16, codes []byte, least, greatest *[8]uint16, shift int, rebias uint32) (done int) {
+	return
+}
+
 func roundStochasticAVX2(x []float32, random []uint16) (done int) { return }
 
 func roundTiesUpAVX2(x []float32) (done int) { return }

@@ -14,6 +14,7 @@ type codec struct {
 	dropped            uint32  // of FP32's mantissa bits
 	largest, nan       uint32  // codes
 	values             [256]float32
+	bf16               [256]uint16 // the values, saturated
 }
 
 var codecs = [...]*codec{
@@ -31,6 +32,8 @@ func newCodec(format quant.Format, mantissa uint32, limit float32) *codec {
 	}
 	for code := range min(len(c.values), 1<<format.Bits()) {
 		c.values[code] = format.Decode(uint32(code))
+		c.bf16[code] = toBF16(numeric.SaturateBF16(c.values[code]))
+		c.bf16[code] |= uint16(code) >> 7 << 15 // a NaN's sign
 	}
 	return c
 }
@@ -74,6 +77,15 @@ func Decode(dst []float32, codes []byte, scale float32, format quant.Format) {
 		for i := decode16AVX2(dst, codes, scale, c.leastNormal, c.dropped, c.largest); i < len(dst); i++ {
 			dst[i] = format.Decode(uint32(backend.As[uint16](codes)[i])) * scale
 		}
+	}
+}
+
+// WidenFP8 turns FP8 codes into BF16 ones, exactly but that Inf saturates.
+func WidenFP8(dst []uint16, codes []byte, format quant.Format) {
+	c := codecs[format]
+	rebias := uint32(toBF16(c.leastNormal / 2))
+	for i := widenFP8AVX2(dst, codes, (*[8]uint16)(c.bf16[:]), (*[8]uint16)(c.bf16[0x78:]), int(c.dropped)-16, rebias); i < len(dst); i++ {
+		dst[i] = c.bf16[codes[i]]
 	}
 }
 

@@ -87,6 +87,13 @@ func exactTwins() map[string]twin {
 			return numbers(codes)
 		}
 		twins[fmt.Sprint("Decode ", format)] = unary(func(dst, x []float32) { Decode(dst, backend.Bytes(x), 0.3, format) })
+		if format.Bits() == 8 {
+			twins[fmt.Sprint("WidenFP8 ", format)] = func(a, _, _, _, _ []float32) []float32 {
+				wide := make([]uint16, len(a)+16)
+				WidenFP8(wide[:len(a)], backend.Bytes(a), format)
+				return numbers(wide)
+			}
+		}
 		if format.Bits() == 4 {
 			twins[fmt.Sprint("MidpointDistance ", format)] = inPlace(func(x []float32) { MidpointDistance(x, format) })
 		}

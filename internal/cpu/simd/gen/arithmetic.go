@@ -12,7 +12,7 @@ import (
 func pairwise(name string, f func(x, y value) reg.VecVirtual) {
 	r := begin(name, "dst, x, y []float32")
 	dst, x, y := r.floats("dst"), r.floats("x"), r.floats("y")
-	r.each(func() { store(dst, f(x, y)) })
+	r.eachLight(func() { store(dst, f(x, y)) })
 	r.end()
 }
 
@@ -25,13 +25,13 @@ func arithmetic() {
 	r := begin("scale", "dst, x []float32, factor, limit float32")
 	dst, x, factor, limit := r.floats("dst"), r.floats("x"), scalar("factor"), scalar("limit")
 	lowest := sub(zero(), limit)
-	r.each(func() { store(dst, clamp(mul(factor, x), lowest, limit)) })
+	r.eachLight(func() { store(dst, clamp(mul(factor, x), lowest, limit)) })
 	r.end()
 
 	r = begin("clamp", "x []float32, low, high float32")
 	x = r.floats("x")
 	low, high := scalar("low"), scalar("high")
-	r.each(func() { store(x, clamp(x, low, high)) })
+	r.eachLight(func() { store(x, clamp(x, low, high)) })
 	r.end()
 }
 
@@ -65,7 +65,7 @@ func reductions() {
 	r = begin("amax", "x []float32", "amax float32", "top uint32")
 	x = r.floats("x")
 	amax, top := zero(), zero()
-	r.each(func() {
+	r.eachLight(func() {
 		magnitude := abs(x)
 		build.VMAXPS(amax, magnitude, amax)
 		build.VPMAXSD(top, magnitude, top)
@@ -101,7 +101,7 @@ func bubble(name string, winner, loser func(a, b value) reg.VecVirtual) {
 	r := begin(name, "best *[8]int32, keys []int32")
 	keys, at := r.slice("keys", 4), operand.Mem{Base: integer("best")}
 	best := load(at)
-	r.each(func() {
+	r.eachLight(func() {
 		v := load(keys)
 		store(keys, loser(v, best))
 		store(best, winner(v, best))

@@ -14,6 +14,7 @@ func codecs() {
 		encode(width)
 		decode(width)
 	}
+	widenFP8()
 }
 
 // encode rounds by adding an anchor: a power of two whose last bit weighs one step
@@ -35,19 +36,19 @@ func encode(width int) {
 	r.end()
 }
 
-func storeCodes(dst operand.Mem, words reg.Register, width int) {
+func storeCodes(dst operand.Mem, codes reg.Register, width int) {
 	if width == 16 {
-		build.VMOVDQU(words, dst)
+		build.VMOVDQU(codes, dst)
 		return
 	}
-	build.VPACKUSWB(words, words, words)
+	build.VPACKUSWB(codes, codes, codes)
 	if width == 8 {
-		build.VMOVQ(words, dst)
+		build.VMOVQ(codes, dst)
 		return
 	}
-	build.VPMADDUBSW(bits(0x10011001), words, words) // even + 16*odd
-	build.VPACKUSWB(words, words, words)
-	build.VMOVD(words, dst)
+	build.VPMADDUBSW(bits(0x10011001), codes, codes) // even + 16*odd
+	build.VPACKUSWB(codes, codes, codes)
+	build.VMOVD(codes, dst)
 }
 
 // decode reads every code as a normal number n. A subnormal one is worth
@@ -80,6 +81,27 @@ func loadCodes(src operand.Mem, width int) reg.VecVirtual {
 	default:
 		return rightBy(unary(build.VPBROADCASTD, src), table(func(i int) uint32 { return uint32(4 * i) }))
 	}
+}
+
+// widenFP8 works on 16 codes at once, in 16-bit lanes. The eight least magnitudes and
+// the eight greatest come from tables; all between are normal, and only rebiased.
+func widenFP8() {
+	r := begin("widenFP8", "dst []uint16, codes []byte, least, greatest *[8]uint16, shift int, rebias uint32")
+	dst, codes := r.slice("dst", 2), r.slice("codes", 1)
+	least, greatest, shift, rebias := build.YMM(), build.YMM(), build.XMM(), unary(build.VPBROADCASTW, parameterAddress("rebias"))
+	build.VBROADCASTI128(operand.Mem{Base: integer("least")}, least)
+	build.VBROADCASTI128(operand.Mem{Base: integer("greatest")}, greatest)
+	build.VMOVQ(parameterAddress("shift"), shift)
+	r.every(2*lanes, func() {
+		code := unary(build.VPMOVSXBW, codes)
+		magnitude := and(code, words(0x7F))
+		x := binary(build.VPADDW)(unary(build.VPSLLW, shift, magnitude), rebias)
+		place := or(binary(build.VPMULLW)(and(code, words(7)), words(0x0202)), words(0x0100)) // of an entry's two bytes
+		build.VPBLENDVB(binary(build.VPCMPGTW)(magnitude, words(7)), x, binary(build.VPSHUFB)(least, place), x)
+		build.VPBLENDVB(binary(build.VPCMPGTW)(magnitude, words(0x77)), binary(build.VPSHUFB)(greatest, place), x, x)
+		store(dst, or(x, and(code, words(0x8000))))
+	})
+	r.end()
 }
 
 // gridStep returns the width of the FP4 interval that holds x, at most widest, and its inverse.

@@ -65,6 +65,12 @@ func (r *routine) limit(length reg.Register) {
 // each runs body on every vector.
 func (r *routine) each(body func()) { r.every(lanes, body) }
 
+// eachLight is each for a body so short that the loop's branch would set the pace.
+func (r *routine) eachLight(body func()) {
+	build.ANDQ(operand.I8(-lanes), r.count)
+	unroll(r.index, r.count, lanes, body)
+}
+
 // every runs body on every run of step elements.
 func (r *routine) every(step int, body func()) {
 	build.ANDQ(operand.I8(-step), r.count)
@@ -108,6 +114,18 @@ func repeat(index, limit reg.Register, step int, body func()) {
 	build.Label(string(test))
 	build.CMPQ(index, limit)
 	build.JLT(top)
+}
+
+// unroll is repeat with two bodies to a branch, for a limit that is a multiple of step.
+func unroll(index, limit reg.Register, step int, body func()) {
+	pairs := build.GP64()
+	build.LEAQ(operand.Mem{Base: limit, Disp: -step}, pairs)
+	repeat(index, pairs, step, func() {
+		body()
+		build.ADDQ(operand.U8(step), index)
+		body()
+	})
+	repeat(index, limit, step, body)
 }
 
 // count is repeat from zero.

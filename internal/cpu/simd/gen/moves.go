@@ -10,9 +10,9 @@ import (
 const moveSignature = "(dst, src *byte, dstStride, srcStride, rows, cols int)"
 
 func moves() {
-	copyRows("copyFP32", 4, 4, store)
-	copyRows("widenBF16", 4, 2, func(dst, src value) { store(dst, loadBF16(src)) })
-	copyRows("narrowBF16", 2, 4, func(dst, src value) { build.VMOVDQU(toWords(right(roundBF16(src), 16)), dst) })
+	copyRows("copyFP32", 4, 4, func(dst, src operand.Mem) { store(dst, src) }, nil)
+	copyRows("widenBF16", 4, 2, func(dst, src operand.Mem) { store(dst, loadBF16(src)) }, nil)
+	copyRows("narrowBF16", 2, 4, func(dst, src operand.Mem) { build.VMOVDQU(toWords(right(roundBF16(src), 16)), dst) }, narrowTwo)
 	transpose("transposeFP32", 4)
 	transpose("transposeBF16", 2)
 
@@ -33,20 +33,47 @@ func roundBF16(v value) reg.VecVirtual {
 
 // toWords packs eight lanes below 65,536 into 16 bytes.
 func toWords(v reg.VecVirtual) reg.Register {
-	words := build.XMM()
-	build.VEXTRACTI128(operand.U8(1), v, words)
-	build.VPACKUSDW(words, v.AsX(), words)
-	return words
+	packed := build.XMM()
+	build.VEXTRACTI128(operand.U8(1), v, packed)
+	build.VPACKUSDW(packed, v.AsX(), packed)
+	return packed
 }
 
-func copyRows(name string, dstSize, srcSize uint8, move func(dst, src value)) {
+// narrowTwo is roundBF16 on two vectors, whose halves it first sorts into 16-bit lanes.
+func narrowTwo(dst, src operand.Mem) {
+	a, b := load(src), load(src.Offset(32))
+	halves := table(func(i int) uint32 { return []uint32{0x05040100, 0x0D0C0908, 0x07060302, 0x0F0E0B0A}[i%4] })
+	sortedA, sortedB := binary(build.VPSHUFB)(a, halves), binary(build.VPSHUFB)(b, halves)
+	low, high := binary(build.VPUNPCKLQDQ)(sortedA, sortedB), binary(build.VPUNPCKHQDQ)(sortedA, sortedB)
+	// The average of low + odd and 0x7FFE, rounded up, has the carry as its top bit.
+	lifted := binary(build.VPADDUSW)(low, and(high, words(1)))
+	carry := unary(build.VPSRLW, operand.U8(15), binary(build.VPAVGW)(lifted, words(0x7FFE)))
+	codes, nans, clean := binary(build.VPADDW)(high, carry), unordered(a, b), newLabel("clean")
+	build.VTESTPS(nans, nans)
+	build.JEQ(clean)
+	build.VPBLENDVB(binary(build.VPACKSSDW)(unordered(a, a), unordered(b, b)), words(0x7FFF), codes, codes)
+	build.Label(string(clean))
+	store(dst, unary(build.VPERMQ, operand.U8(0xD8), codes))
+}
+
+// copyRows moves two vectors at a time with two, or else with one twice.
+func copyRows(name string, dstSize, srcSize uint8, one, two func(dst, src operand.Mem)) {
+	if two == nil {
+		two = func(dst, src operand.Mem) {
+			one(dst, src)
+			one(dst.Offset(lanes*int(dstSize)), src.Offset(lanes*int(srcSize)))
+		}
+	}
 	declare(name, moveSignature)
 	dst, src, dstStride, srcStride := integer("dst"), integer("src"), integer("dstStride"), integer("srcStride")
-	cols := integer("cols")
+	cols, pairs := integer("cols"), integer("cols")
+	build.ANDQ(operand.I8(-2*lanes), pairs)
 	count(integer("rows"), 1, func(reg.Register) {
-		count(cols, lanes, func(col reg.Register) {
-			move(operand.Mem{Base: dst, Index: col, Scale: dstSize}, operand.Mem{Base: src, Index: col, Scale: srcSize})
-		})
+		col := build.GP64()
+		build.XORQ(col, col)
+		to, from := operand.Mem{Base: dst, Index: col, Scale: dstSize}, operand.Mem{Base: src, Index: col, Scale: srcSize}
+		repeat(col, pairs, 2*lanes, func() { two(to, from) })
+		repeat(col, cols, lanes, func() { one(to, from) })
 		build.ADDQ(dstStride, dst)
 		build.ADDQ(srcStride, src)
 	})

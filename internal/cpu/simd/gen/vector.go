@@ -118,18 +118,19 @@ var constants = map[[lanes]uint32]operand.Mem{}
 
 // table returns a constant whose lane i is lane(i).
 func table(lane func(i int) uint32) operand.Mem {
-	var words [lanes]uint32
-	for i := range words {
-		words[i] = lane(i)
+	var key [lanes]uint32
+	for i := range key {
+		key[i] = lane(i)
 	}
-	if _, ok := constants[words]; !ok {
-		constants[words] = build.GLOBL(fmt.Sprint("constant", len(constants)), build.RODATA|build.NOPTR)
+	if _, ok := constants[key]; !ok {
+		constants[key] = build.GLOBL(fmt.Sprint("constant", len(constants)), build.RODATA|build.NOPTR)
 		for i := 0; i < lanes; i += 2 {
-			build.DATA(4*i, operand.U64(uint64(words[i+1])<<32|uint64(words[i])))
+			build.DATA(4*i, operand.U64(uint64(key[i+1])<<32|uint64(key[i])))
 		}
 	}
-	return constants[words]
+	return constants[key]
 }
 
 func bits(word uint32) operand.Mem { return table(func(int) uint32 { return word }) }
+func words(half uint32) operand.Mem { return bits(half<<16 | half) }
 func number(x float32) operand.Mem { return bits(math.Float32bits(x)) }
