@@ -1,0 +1,129 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// ceilings are a card's best measured rates. The defaults are an H200's.
+type ceilings struct {
+	Bandwidth float64 `default:"4250" help:"GB/s of a large copy, counting both directions."`
+	BF16      float64 `name:"bf16" default:"790" help:"TFLOP/s of a large BF16 product."`
+	FP8       float64 `name:"fp8" default:"1547" help:"TFLOP/s of a large FP8 product."`
+}
+
+// floor is the larger of the times that a kernel's arithmetic and its bytes need.
+func (c ceilings) floor(kernel backend.Kernel) time.Duration {
+	operations, rate := 0.0, c.BF16
+	switch k := kernel.(type) {
+	case *backend.MatMul:
+		_, inner := k.A.Shape()
+		operations = 2 * float64(k.Out.Len()) * float64(inner)
+		if k.A.Codes.Format.Bits() == 8 {
+			rate = c.FP8
+		}
+	case *backend.Attention: // half of two products
+		operations = 2 * float64(k.Out.Len()) * float64(k.LogSumExp.Cols)
+	case *backend.AttentionBackward: // half of five
+		operations = 5 * float64(k.DOut.Len()) * float64(k.Forward.LogSumExp.Cols)
+	}
+	return time.Duration(max(operations/rate/1000, float64(bytesMoved(kernel))/c.Bandwidth))
+}
+
+// bytesMoved counts each tensor once, and again for each further pass that the
+// kernel must make: to write what it has read, or to find an amax first.
+func bytesMoved(kernel backend.Kernel) (bytes int) {
+	backend.Visit(kernel, func(t *backend.Tensor) { bytes += t.Size() })
+	switch k := kernel.(type) {
+	case *backend.Cast:
+		if measures(k.Rows) || measures(k.Cols) {
+			bytes += k.Source.X.Size() + k.Source.Y.Size()
+		}
+	case *backend.CrossEntropy:
+		bytes += k.Logits.Size()
+	case *backend.AddFP8:
+		bytes += 2*k.Sum.Codes.Size() + k.Addend.Size()
+	case *backend.AdamW:
+		for _, t := range k.Tensors {
+			state := t.Weight.Codes.Size() + t.M.Codes.Size() + t.V.Codes.Size()
+			bytes += state
+			if t.Weight.Scale.Present() || measures(t.Rows) || measures(t.Cols) {
+				bytes += state + t.Grad.Codes.Size()
+			}
+		}
+	}
+	return bytes
+}
+
+// measures reports whether a target's scale needs a pass of its own.
+func measures(t backend.Target) bool {
+	whole := t.Spec.Block.Rows == 0 || t.Spec.Block.Cols == 0 || t.Spec.Scale == quant.ScaleTwoLevel
+	return t.Present() && whole && t.Spec.History.Length == 0
+}
+
+// describe gives kernels that do the same work the same name.
+func describe(kernel backend.Kernel) string {
+	name := strings.TrimPrefix(fmt.Sprintf("%T", kernel), "*backend.")
+	mark := func(present bool, text string) {
+		if present {
+			name += " " + text
+		}
+	}
+	switch k := kernel.(type) {
+	case *backend.MatMul:
+		_, inner := k.A.Shape()
+		name += fmt.Sprintf(" %v %dx%dx%d", k.A.Codes.Format, k.Out.Rows, k.Out.Cols, inner)
+		mark(k.Bias.Present(), "+bias")
+		mark(k.Addend.Present(), "+addend")
+	case *backend.Cast:
+		op := []string{"copy", "add", "gelu", "gelu'", "norm"}[k.Source.Op]
+		name += fmt.Sprintf(" %s %dx%d", op, k.Source.X.Rows, k.Source.X.Cols)
+		mark(k.Dense.Present(), k.Dense.Format.String())
+		mark(k.Rows.Present(), k.Rows.Spec.Format.String())
+		mark(k.Cols.Present(), k.Cols.Spec.Format.String()+"ᵀ")
+		mark(k.ColumnSums.Present(), "sums")
+	case *backend.Widen:
+		name += fmt.Sprintf(" %v %dx%d", k.In.Spec.Format, k.Out.Rows, k.Out.Cols)
+	}
+	return name
+}
+
+type line struct {
+	name        string
+	calls       int
+	time, floor time.Duration
+}
+
+func (l *line) add(took, floor time.Duration) {
+	l.calls++
+	l.time += took
+	l.floor += floor
+}
+
+func (c ceilings) writeTable(out io.Writer, kernels []backend.Kernel, times []time.Duration, most int) error {
+	byName, total := map[string]*line{}, &line{name: "all"}
+	for i, k := range kernels {
+		name := describe(k)
+		byName[name] = cmp.Or(byName[name], &line{name: name})
+		byName[name].add(times[i], c.floor(k))
+		total.add(times[i], c.floor(k))
+	}
+	lines := slices.SortedFunc(maps.Values(byName), func(a, b *line) int { return cmp.Compare(b.time, a.time) })
+	table := tabwriter.NewWriter(out, 0, 0, 1, ' ', 0)
+	fmt.Fprintln(table, "kernel\tcalls\tµs each\tms\tfloor ms\tof floor")
+	for _, l := range append(lines[:min(most, len(lines))], total) {
+		ms := func(d time.Duration) float64 { return d.Seconds() * 1000 }
+		fmt.Fprintf(table, "%s\t%d\t%.1f\t%.3f\t%.3f\t%.0f%%\n",
+			l.name, l.calls, 1000*ms(l.time)/float64(l.calls), ms(l.time), ms(l.floor), 100*ms(l.floor)/ms(l.time))
+	}
+	return table.Flush()
+}
