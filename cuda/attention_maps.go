@@ -1,0 +1,65 @@
+package cuda
+
+import (
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
+	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+const tensorMapBytes, tensorMapAlignment = 128, 64
+
+type tensorMapAPI struct {
+	Encode func(tensorMap []byte, dataType int32, rank uint32, address uint64, sizes, strides []uint64, box, steps []uint32,
+		interleave, swizzle, promotion, fill int32) driver.Result `c:"cuTensorMapEncodeTiled"`
+}
+
+// tensorMapEncoder binds the driver that the engine has loaded.
+var tensorMapEncoder = sync.OnceValues(func() (*tensorMapAPI, error) {
+	library, err := dylib.Open("libcuda.so.1")
+	if err != nil {
+		return nil, fmt.Errorf("the CUDA driver: %w", err)
+	}
+	api := new(tensorMapAPI)
+	return api, library.Bind(api)
+})
+
+// tensorMaps returns a table with a map for Hopper's copy engine in the place of
+// each BF16 tensor that is present.
+func (p *plan) tensorMaps(sequences int, tensors ...backend.Tensor) backend.Tensor {
+	return p.table(len(tensors)*tensorMapBytes, func(dst []byte) {
+		for i, t := range tensors {
+			if !t.Present() {
+				continue
+			}
+			if err := encodeTensorMap(dst[i*tensorMapBytes:], t, sequences); err != nil {
+				p.fail(err)
+			}
+		}
+	})
+}
+
+// encodeTensorMap describes t as sequences x tokens x columns, so that a box of
+// 64 x 64 that runs past its sequence gets zeros, not the next one's tokens.
+func encodeTensorMap(dst []byte, t backend.Tensor, sequences int) error {
+	const bf16, plain, swizzle128, fetch128, zeros = 9, 0, 3, 2, 0 // from cuda.h
+	api, err := tensorMapEncoder()
+	if err != nil {
+		return err
+	}
+	room := make([]byte, tensorMapBytes+tensorMapAlignment)
+	aligned := room[-uintptr(unsafe.Pointer(&room[0]))%tensorMapAlignment:][:tensorMapBytes]
+	tokens := t.Rows / sequences
+	sizes := []uint64{uint64(t.Cols), uint64(tokens), uint64(sequences)}
+	strides := []uint64{uint64(t.RowSize()), uint64(tokens * t.RowSize())}
+	box, steps := []uint32{64, attentionTaskTokens, 1}, []uint32{1, 1, 1}
+	result := api.Encode(aligned, bf16, 3, address(t), sizes, strides, box, steps, plain, swizzle128, fetch128, zeros)
+	if result != driver.Success {
+		return fmt.Errorf("describing %d x %d x %d values to the copy engine: CUDA error %d", sequences, tokens, t.Cols, result)
+	}
+	copy(dst, aligned)
+	return nil
+}

@@ -1,0 +1,238 @@
+// Attention's products on Hopper. One block stays on each multiprocessor. Its GROUPS warpgroups take neighbouring
+// tasks and share one stream of stages, which a further warpgroup has the copy engine fill. The groups drift apart, so
+// one's exponentials and stores hide behind another's products. attention.cuh describes the interface.
+#pragma once
+
+#include "attention_tile.cuh"
+#include "tma.cuh"
+#include "wgmma.cuh"
+
+namespace attention {
+
+constexpr int kGroups = GROUPS, kStages = STAGES, kThreads = (kGroups + 1) * kGroupThreads;
+
+// Tiles that stay in shared memory need a second slot for the next task's.
+constexpr int kHeldSlots = kHeldInRegisters ? 1 : 2;
+
+// The copying warpgroup gives up the registers that it does not need.
+constexpr int kBlockRegisters = 512 / (kGroups + 1) / 8 * 8 * (kGroups + 1);
+constexpr int kGroupRegisters = (kBlockRegisters - 24) / kGroups / 8 * 8;
+constexpr int kCopierRegisters = kBlockRegisters - kGroups * kGroupRegisters;
+
+static_assert(kPanelWidth == 64 && kGroups > 1);
+
+// describe locates a tile's columns from the given one on.
+ATTENTION_INLINE ptx::Descriptor describe(Tile tile, int column) {
+  return ptx::Descriptor::at(tile.address, tile.panel_bytes()) + Tile{0, tile.rows}.chunk(0, column);
+}
+
+ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, Tile b) {
+  ptx::wgmma_begin();
+#pragma unroll
+  for (int column = 0; column < kWidth; column += 16) {
+    if constexpr (kHeldInRegisters) {
+      ptx::wgmma<false>(scores, a.pairs + column / 4, describe(b, column), column > 0);
+    } else {
+      ptx::wgmma<false>(scores, describe(a.tile, column), describe(b, column), column > 0);
+    }
+  }
+  ptx::wgmma_commit();
+}
+
+ATTENTION_INLINE void start_sum(Sum& sum, Weights& weights, Tile b, bool add) {
+  if (add) ptx::pin(sum);
+  ptx::pin(weights.pairs);
+  ptx::wgmma_begin();
+#pragma unroll
+  for (int row = 0; row < kStep; row += 16) {
+    ptx::wgmma<true>(sum, weights.pairs + row / 4, describe(b, 0) + row * kRowBytes, add || row > 0);
+  }
+  ptx::wgmma_commit();
+}
+
+template <class... Values>
+ATTENTION_INLINE void complete(Values&... values) {
+#if SPLIT
+  (ptx::demand(values), ...);
+#endif
+}
+
+// keep_until_here must follow a loop that multiplies by operands. The assembler of CUDA 13.0 may otherwise take a
+// product for the last use of its left factor, and overwrite those registers before the next turn.
+template <class... Operands>
+ATTENTION_INLINE void keep_until_here(const Operands&... operands) {
+  if constexpr (kHeldInRegisters && KEEP) (ptx::demand(operands.pairs), ...);
+}
+
+template <int kPending, class... Results>
+ATTENTION_INLINE void finish(Results&... results) {
+  ptx::wgmma_await<kPending>();
+  (ptx::pin(results), ...);
+}
+
+// Ring is a thread's position in a cycle of slots, each with a barrier for being filled and one for being freed.
+template <int kSlots>
+struct Ring {
+  static constexpr int kBytes = 16 * kSlots;
+  unsigned barriers;
+  int slot = 0;
+  unsigned lap = 0;
+
+  ATTENTION_INLINE ptx::Barrier filled(int at) const { return {barriers + 16 * at}; }
+  ATTENTION_INLINE ptx::Barrier freed(int at) const { return {barriers + 16 * at + 8}; }
+
+  ATTENTION_INLINE void init() const {
+    for (int at = 0; at < kSlots; at++) {
+      filled(at).init(1);
+      freed(at).init(kGroups * kGroupThreads / 32);
+    }
+  }
+
+  ATTENTION_INLINE void advance() {
+    if (++slot == kSlots) slot = 0, lap ^= 1;
+  }
+
+  // claim returns the barrier on which the copier's next bytes are to land.
+  ATTENTION_INLINE ptx::Barrier claim(unsigned bytes) const {
+    freed(slot).await(lap ^ 1);
+    filled(slot).arrive_expecting(bytes);
+    return filled(slot);
+  }
+
+  ATTENTION_INLINE void await() const { filled(slot).await(lap); }
+
+  ATTENTION_INLINE void release(int at) const {
+    __syncwarp();
+    freed(at).arrive_if(lane() == 0);
+  }
+};
+
+// Shared memory is the held tiles by slot and group, the stages, their summaries, and the barriers.
+template <class Pass>
+struct Feed {
+  static constexpr int kStagesAt = kHeldSlots * kGroups * Pass::kHeld * kHeldBytes;
+  static constexpr int kSummariesAt = kStagesAt + kStages * 2 * kMetBytes;
+  static constexpr int kBarriersAt = kSummariesAt + (Pass::kByKeys ? kStages * kSummaryBytes : 0);
+  static_assert(kBarriersAt + Ring<kStages>::kBytes + Ring<kHeldSlots>::kBytes <= SHARED_BYTES);
+
+  Ring<kStages> stages{ptx::dynamic_shared() + kBarriersAt};
+  Ring<kHeldSlots> holds{stages.barriers + Ring<kStages>::kBytes};
+  int seat = 0;  // which of the block's tasks held gives
+
+  ATTENTION_INLINE Tile held(int i) const {
+    return {ptx::dynamic_shared() + ((holds.slot * kGroups + seat) * Pass::kHeld + i) * kHeldBytes, kGroupRows};
+  }
+  ATTENTION_INLINE void release_held() {
+    if (kHeldInRegisters) holds.release(holds.slot);
+  }
+
+  ATTENTION_INLINE Stage place() const {
+    const unsigned shared = ptx::dynamic_shared();
+    return {shared + kStagesAt + stages.slot * 2 * kMetBytes, shared + kSummariesAt + stages.slot * kSummaryBytes,
+            stages.slot};
+  }
+  ATTENTION_INLINE Stage next() {
+    const Stage current = place();
+    stages.await();
+    stages.advance();
+    return current;
+  }
+  ATTENTION_INLINE void release(const Stage& stage) { stages.release(stage.slot); }
+};
+
+// for_each_bundle deals out bundles of kGroups tasks, as visit(longest task, how many, second). A long bundle of one
+// head is paired with a short one of the next, which evens the load, while blocks that run together share heads in L2.
+template <class Pass, class Visit>
+ATTENTION_INLINE void for_each_bundle(const Problem& problem, Visit visit) {
+  const unsigned heads = problem.batch * problem.heads, bundles = (problem.tasks_per_head() + kGroups - 1) / kGroups;
+#pragma unroll 1
+  for (unsigned turn = 0;; turn++) {
+    const unsigned pair = blockIdx.x + turn / 2 * gridDim.x, second = turn % 2, head = pair / bundles * 2 + second;
+    if (head - second >= heads) return;
+    if (head == heads) continue;
+    const int rank = (second ? bundles - 1 - pair % bundles : pair % bundles) * kGroups;
+    visit(Pass::task(problem, head, rank), min(kGroups, problem.tasks_per_head() - rank), second);
+  }
+}
+
+template <class Pass>
+ATTENTION_INLINE Task seated(Task longest, int seat) {
+  return {longest.sequence, longest.head, longest.first + seat * (Pass::kByKeys ? kGroupRows : -kGroupRows)};
+}
+
+ATTENTION_INLINE void start_copy(Tile to, const Problem& problem, Source source, Task task, int first,
+                                 ptx::Barrier landed) {
+  const auto* map = static_cast<const ptx::TensorMap*>(problem.maps) + (source < kOut ? 0 : 1 + source - kOut);
+#pragma unroll
+  for (int column = 0; column < kWidth; column += kPanelWidth) {
+#pragma unroll
+    for (int row = 0; row < to.rows; row += kGroupRows) {
+      ptx::copy_box(to.chunk(row, column), map, problem.column(source, task) + column, first + row, task.sequence,
+                    landed);
+    }
+  }
+}
+
+template <class Pass>
+ATTENTION_INLINE void copy_bundle(const Problem& problem, Feed<Pass>& feed, Task longest, int count) {
+  const ptx::Barrier held = feed.holds.claim(count * Pass::kHeld * kHeldBytes);
+#pragma unroll 1
+  for (feed.seat = 0; feed.seat < count; feed.seat++) {
+    const Task task = seated<Pass>(longest, feed.seat);
+#pragma unroll
+    for (int i = 0; i < Pass::kHeld; i++) start_copy(feed.held(i), problem, Pass::held(i), task, task.first, held);
+#if FETCH
+    if (Pass::kHeld == 3)
+      for (int i = 0; i < 64; i += 32)
+        asm volatile(
+            "prefetch.global.L2 [%0];" ::"l"(problem.log_sums_of(task) + min(task.first + i, problem.tokens - 1)));
+#endif
+  }
+  feed.holds.advance();
+
+  const int steps = Pass::steps(problem, longest);
+#pragma unroll 1
+  for (int step = 0; step < steps; step++, feed.stages.advance()) {
+    const int first = Pass::token(longest, step);
+    const ptx::Barrier landed = feed.stages.claim(2 * kMetBytes + (Pass::kByKeys ? kSummaryBytes : 0));
+#pragma unroll
+    for (int i = 0; i < 2; i++) start_copy(feed.place().tile(i), problem, Pass::met(i), longest, first, landed);
+    if (Pass::kByKeys) ptx::copy_bytes(feed.place().summary, problem.summary(longest, first), kSummaryBytes, landed);
+  }
+}
+
+template <class Pass, class Body>
+ATTENTION_INLINE void for_each_task(const Problem& problem, Body body) {
+  Feed<Pass> feed;
+  const int group = __shfl_sync(kWholeWarp, threadIdx.x / kGroupThreads, 0);  // shows the compiler that it is uniform
+  if (threadIdx.x == 0) {
+    feed.stages.init();
+    feed.holds.init();
+    ptx::publish_barriers();
+  }
+  __syncthreads();
+
+  if (group == kGroups) {
+    ptx::shrink_registers<kCopierRegisters>();
+    if (__shfl_sync(kWholeWarp, warp_row(), 0) != 0 || !ptx::elect()) return;
+    for (int i = 0; i < (Pass::kHeld == 1 ? 1 : 3); i++)
+      ptx::acquire(static_cast<const ptx::TensorMap*>(problem.maps) + i);
+    for_each_bundle<Pass>(problem, [&](Task longest, int count, bool) { copy_bundle(problem, feed, longest, count); });
+  } else {
+    ptx::grow_registers<kGroupRegisters>();
+    for_each_bundle<Pass>(problem, [&](Task longest, int count, bool second) {
+      feed.seat = second ? kGroups - 1 - group : group;  // so that no group always has the longest task
+      const Task task = seated<Pass>(longest, feed.seat);
+      const bool idle = feed.seat >= count;
+      const int unused = Pass::steps(problem, longest) - (idle ? 0 : Pass::steps(problem, task));
+#pragma unroll 1
+      for (int stage = 0; stage < unused; stage++) feed.release(feed.next());
+      feed.holds.await();
+      if (!idle) body(task, feed);
+      if (idle || !kHeldInRegisters) feed.holds.release(feed.holds.slot);
+      feed.holds.advance();
+    });
+  }
+}
+
+}  // namespace attention
