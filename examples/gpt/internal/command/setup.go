@@ -102,7 +102,7 @@ func (s *setup) announce(console *Console) {
 	}
 	c := s.source.Config
 	console.sayf("device: %s (%s)", s.device.Name(), s.device.Model())
-	console.sayf("model:  %s, %.2fM parameters; a step takes %d rows of %d tokens",
+	console.sayf("model:  %s, %.2fM parameters; a step takes %d x %d tokens",
 		s.source.Name, float64(c.Parameters())/1e6, s.settings.Batch*s.settings.Accumulate, c.Context)
 	for _, plan := range s.plans {
 		console.sayf("GEMMs:  %s: %s", plan, describeGEMMs(s.device, plan, c.Linears(), s.settings.Steps))

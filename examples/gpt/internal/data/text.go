@@ -39,7 +39,7 @@ func Read(pattern string, notify func(format string, args ...any)) (Text, error)
 		return Text{}, fmt.Errorf("%q is empty: give some text to learn from", pattern)
 	}
 	if len(odd) > 0 {
-		notify("%d of %d files, first %q, are not UTF-8 text, and are used as they are", len(odd), len(files), odd[0])
+		notify("%q is not UTF-8 text, but is used anyway (such files: %d of %d)", odd[0], len(odd), len(files))
 	}
 	return text, nil
 }

@@ -14,7 +14,7 @@ import (
 
 func TestSizesHaveTheirParameters(t *testing.T) {
 	// V·C + T·C + 2C, and 12C² + 13C for each layer.
-	for name, want := range map[string]int{"tiny": 834_304, " 10M ": 10_844_160, "124m": 124_475_904, "1.3B": 1_313_722_368} {
+	for name, want := range map[string]int{"tiny": 834_304, "10M": 10_844_160, "124m": 124_475_904, "1.3B": 1_313_722_368} {
 		source, err := Find(name, t.Errorf)
 		require.NoError(t, err)
 		assert.Equal(t, want, source.Config.Parameters(), name)

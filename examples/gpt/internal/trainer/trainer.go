@@ -16,7 +16,7 @@ import (
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
-// Settings, with the model and the rows, decide every bit of a run.
+// Settings decide, with the model and the rows, every bit of a run.
 type Settings struct {
 	Plan  recipe.Plan
 	Level optim.Level
