@@ -66,7 +66,9 @@ func compilePlan(t testing.TB, p *plan) {
 // a list of records: a layout byte, a kind byte, and 16 bits of value or length.
 func parameterSizes(t testing.TB, cubin []byte, v variant) map[int]int {
 	t.Helper()
-	const withPayload, parameterInfo = 4, 0x17
+	const withPayload, parameterInfo, versionField = 4, 0x17, 20
+	cubin = bytes.Clone(cubin)
+	binary.LittleEndian.PutUint32(cubin[versionField:], uint32(elf.EV_CURRENT)) // CUDA 12 puts its own version there
 	file, err := elf.NewFile(bytes.NewReader(cubin))
 	require.NoError(t, err)
 	section := file.Section(".nv.info." + v.entry)
