@@ -138,12 +138,3 @@ func addRows(total []float32, m simd.Matrix, rows int) {
 		simd.Add(total, total, m.Row(row, len(total)))
 	}
 }
-
-func fill(x []float32, value float32) {
-	for ; len(x) >= 4; x = x[4:] {
-		x[0], x[1], x[2], x[3] = value, value, value, value
-	}
-	for i := range x {
-		x[i] = value
-	}
-}

@@ -54,9 +54,7 @@ func (g grid) spread(vector, factors []float32) []float32 {
 	if g.width == 1 {
 		return factors
 	}
-	for i, factor := range factors[:g.across] {
-		fill(vector[i*g.width:min((i+1)*g.width, g.cols)], factor)
-	}
+	simd.Spread(vector[:g.cols], factors, g.width)
 	return vector[:g.cols]
 }
 

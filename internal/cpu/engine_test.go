@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"runtime"
@@ -18,7 +19,17 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-func TestKernels(t *testing.T) { kerneltest.Run(t, New()) }
+func TestKernels(t *testing.T) {
+	e := mixed{newEngine(1), newEngine(3)}
+	kerneltest.Run(t, e)
+	kerneltest.RunCases(t, e, []kerneltest.Case{{Name: "MatMul/two slabs", Build: twoSlabs}})
+}
+
+func TestInfo(t *testing.T) {
+	model := fmt.Sprintf("3 %s cores, %s", runtime.GOARCH, simd.Name())
+	assert.Equal(t, backend.Info{Name: "cpu", Model: model}, newEngine(3).Info())
+	assert.Equal(t, newEngine(runtime.GOMAXPROCS(0)).Info(), New().Info())
+}
 
 // mixed runs a stage's first run on one thread and its later ones on several, and
 // the suite wants the same bits from all. Its scratch memory starts as NaN.
@@ -34,15 +45,10 @@ func (m mixed) Compile(kernels []backend.Kernel, options backend.Options) (backe
 	compiled, err := m.several.Compile(kernels, options)
 	if p, ok := compiled.(*program); ok {
 		for _, memory := range append(slices.Clone(p.workers), p.scratch.shared.Host) {
-			fill(backend.As[float32](memory), float32(math.NaN()))
+			copy(memory, slices.Repeat([]byte{0xFF}, len(memory)))
 		}
 	}
 	return compiled, err
-}
-
-func TestThreadsAndStaleScratchChangeNoBit(t *testing.T) {
-	cases := slices.DeleteFunc(kerneltest.Cases(backend.Info{}), func(c kerneltest.Case) bool { return !c.Short })
-	kerneltest.RunCases(t, mixed{newEngine(1), newEngine(5)}, append(cases, kerneltest.Case{Name: "MatMul/two slabs", Build: twoSlabs}))
 }
 
 func twoSlabs(s *kerneltest.Setup) {

@@ -17,8 +17,9 @@ func (p *program) newAffine(n backend.Norm) affine {
 		a.gamma = p.scratch.temporary(quant.FP32, 1, n.Gamma.Len())
 		p.serial(func() {
 			gains := floats(a.gamma)
-			fill(gains, 1)
-			simd.Add(gains, gains, floats(n.Gamma))
+			for i, gamma := range floats(n.Gamma) {
+				gains[i] = gamma + 1
+			}
 		})
 	}
 	if !n.Beta.Present() {

@@ -83,7 +83,7 @@ func (p *program) adamTensor(k *backend.AdamW, t backend.AdamTensor) {
 		if t.Weight.Codes.Format == quant.FP16 {
 			bits := backend.As[uint16](w.bytes(random))
 			for row := range r.rows {
-				drawRow(bits, k.Seed, t.Stream, control.Draw, r.first+row)
+				simd.RandomBits(bits, k.Seed, t.Stream, control.Draw, r.first+row)
 				weights := values[0][row*cols:][:cols]
 				for col, weight := range weights {
 					weights[col] = numeric.RoundToFP16Precision(weight, bits[col])

@@ -171,14 +171,7 @@ func (q *quantizer) round(w worker, m simd.Matrix, first, rows int) {
 	}
 	random := backend.As[uint16](w.bytes(q.random))
 	for row := range rows {
-		drawRow(random, q.Spec.Seed, q.Stream, q.control().Draw, first+row)
+		simd.RandomBits(random, q.Spec.Seed, q.Stream, q.control().Draw, first+row)
 		simd.RoundStochastic(m.Row(row, q.cols), random)
-	}
-}
-
-// drawRow fills random, whose length is a multiple of 8, with the bits of a row.
-func drawRow(random []uint16, seed uint64, stream, draw uint32, row int) {
-	for col := 0; col < len(random); col += 8 {
-		*(*[8]uint16)(random[col:]) = numeric.RandomBits(seed, stream, draw, row, col)
 	}
 }

@@ -64,6 +64,8 @@ type outputs struct{ rows, cols string }
 
 func (o outputs) String() string {
 	switch {
+	case o == outputs{}:
+		return "unquantized"
 	case o.cols == "":
 		return o.rows + " rows"
 	case o.rows == "":

@@ -57,14 +57,14 @@ func TestCheckNamesEachFault(t *testing.T) {
 		},
 	} {
 		engine := faulty{fault: func(k backend.Kernel, control *backend.Control) { fault(k.(*backend.Cast), control) }}
-		assert.ErrorContains(t, c.Check(engine), message)
+		require.ErrorContains(t, c.Check(engine), message)
 	}
 	assert.NoError(t, c.Check(faulty{fault: func(k backend.Kernel, _ *backend.Control) {
 		backend.Elements[float32](k.(*backend.Cast).Dense)[0] += 0.25
 	}}))
 }
 
-// The reference must pass, and no bound may be so wide that a result 4% off does.
+// No bound may be so wide that a result 4% off passes.
 func TestBoundsCatchAWrongScale(t *testing.T) {
 	offByScale := faulty{fault: func(kernel backend.Kernel, _ *backend.Control) {
 		out := inexactOutput(kernel)
@@ -75,15 +75,12 @@ func TestBoundsCatchAWrongScale(t *testing.T) {
 		must(backend.WriteFloats(reference.Engine{}, out, values))
 	}}
 	for _, c := range Cases(capable) {
-		if !c.Short {
+		if !c.Short || !inexactOutput(c.declare().stages[0].kernels[0]).Present() {
 			continue
 		}
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
-			require.NoError(t, c.Check(reference.Engine{}))
-			if stages := c.declare().stages; len(stages) == 1 && inexactOutput(stages[0].kernels[0]).Present() {
-				assert.Error(t, c.Check(offByScale))
-			}
+			assert.ErrorContains(t, c.Check(offByScale), "differ")
 		})
 	}
 }

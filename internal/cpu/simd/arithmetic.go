@@ -63,6 +63,20 @@ func ScaleWithin(dst, x []float32, factor, limit float32) {
 	}
 }
 
+// Spread repeats each value of x run times, as far as dst goes.
+func Spread(dst, x []float32, run int) {
+	i := 0
+	if run%Lanes == 0 || run >= len(dst) {
+		i = spreadAVX2(dst[:min(len(dst), len(x)*run)], x, run)
+	}
+	for i < len(dst) {
+		value := x[i/run]
+		for end := min((i/run+1)*run, len(dst)); i < end; i++ {
+			dst[i] = value
+		}
+	}
+}
+
 // Clamp limits x in place.
 func Clamp(x []float32, low, high float32) {
 	for i := clampAVX2(x, low, high); i < len(x); i++ {

@@ -54,6 +54,9 @@ func midpointDistanceAVX2(x []float32, limit float32, widest float32) (done int)
 func hadamardAVX2(x []float32, signs *[16]float32) (done int)
 
 //go:noescape
+func philoxAVX2(random []uint16, row uint32, stream uint32, draw uint32, key0 uint32, key1 uint32) (done int)
+
+//go:noescape
 func addAVX2(dst []float32, x []float32, y []float32) (done int)
 
 //go:noescape
@@ -67,6 +70,9 @@ func raiseAVX2(dst []float32, x []float32, y []float32) (done int)
 
 //go:noescape
 func scaleAVX2(dst []float32, x []float32, factor float32, limit float32) (done int)
+
+//go:noescape
+func spreadAVX2(dst []float32, x []float32, run int) (done int)
 
 //go:noescape
 func clampAVX2(x []float32, low float32, high float32) (done int)

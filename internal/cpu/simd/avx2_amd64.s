@@ -1270,6 +1270,186 @@ DATA constant34<>+16(SB)/8, $0x7f7f00007f7f0000
 DATA constant34<>+24(SB)/8, $0x7f7f00007f7f0000
 GLOBL constant34<>(SB), RODATA|NOPTR, $32
 
+// func philoxAVX2(random []uint16, row uint32, stream uint32, draw uint32, key0 uint32, key1 uint32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·philoxAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    random_len+8(FP), AX
+	CMPQ    AX, CX
+	CMOVQCS AX, CX
+	MOVQ    random_base+0(FP), DX
+	VMOVUPS constant35<>+0(SB), Y0
+	ANDQ    $-32, CX
+	XORQ    AX, AX
+	JMP     test53
+
+loop52:
+	VBROADCASTSS row+24(FP), Y1
+	VBROADCASTSS stream+28(FP), Y2
+	VBROADCASTSS draw+32(FP), Y3
+	VBROADCASTSS key0+36(FP), Y4
+	VBROADCASTSS key1+40(FP), Y5
+	VPMULUDQ     constant36<>+0(SB), Y0, Y6
+	VPMULUDQ     constant37<>+0(SB), Y2, Y2
+	VPSRLQ       $0x20, Y2, Y7
+	VPXOR        Y4, Y1, Y1
+	VPXOR        Y1, Y7, Y1
+	VPSRLQ       $0x20, Y6, Y7
+	VPXOR        Y5, Y3, Y3
+	VPXOR        Y3, Y7, Y3
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y1, Y1
+	VPMULUDQ     constant37<>+0(SB), Y3, Y3
+	VPSRLQ       $0x20, Y3, Y7
+	VPXOR        Y4, Y2, Y2
+	VPXOR        Y2, Y7, Y2
+	VPSRLQ       $0x20, Y1, Y7
+	VPXOR        Y5, Y6, Y6
+	VPXOR        Y6, Y7, Y6
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y2, Y2
+	VPMULUDQ     constant37<>+0(SB), Y6, Y6
+	VPSRLQ       $0x20, Y6, Y7
+	VPXOR        Y4, Y3, Y3
+	VPXOR        Y3, Y7, Y3
+	VPSRLQ       $0x20, Y2, Y7
+	VPXOR        Y5, Y1, Y1
+	VPXOR        Y1, Y7, Y1
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y3, Y3
+	VPMULUDQ     constant37<>+0(SB), Y1, Y1
+	VPSRLQ       $0x20, Y1, Y7
+	VPXOR        Y4, Y6, Y6
+	VPXOR        Y6, Y7, Y6
+	VPSRLQ       $0x20, Y3, Y7
+	VPXOR        Y5, Y2, Y2
+	VPXOR        Y2, Y7, Y2
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y6, Y6
+	VPMULUDQ     constant37<>+0(SB), Y2, Y2
+	VPSRLQ       $0x20, Y2, Y7
+	VPXOR        Y4, Y1, Y1
+	VPXOR        Y1, Y7, Y1
+	VPSRLQ       $0x20, Y6, Y7
+	VPXOR        Y5, Y3, Y3
+	VPXOR        Y3, Y7, Y3
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y1, Y1
+	VPMULUDQ     constant37<>+0(SB), Y3, Y3
+	VPSRLQ       $0x20, Y3, Y7
+	VPXOR        Y4, Y2, Y2
+	VPXOR        Y2, Y7, Y2
+	VPSRLQ       $0x20, Y1, Y7
+	VPXOR        Y5, Y6, Y6
+	VPXOR        Y6, Y7, Y6
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y2, Y2
+	VPMULUDQ     constant37<>+0(SB), Y6, Y6
+	VPSRLQ       $0x20, Y6, Y7
+	VPXOR        Y4, Y3, Y3
+	VPXOR        Y3, Y7, Y3
+	VPSRLQ       $0x20, Y2, Y7
+	VPXOR        Y5, Y1, Y1
+	VPXOR        Y1, Y7, Y1
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y3, Y3
+	VPMULUDQ     constant37<>+0(SB), Y1, Y1
+	VPSRLQ       $0x20, Y1, Y7
+	VPXOR        Y4, Y6, Y6
+	VPXOR        Y6, Y7, Y6
+	VPSRLQ       $0x20, Y3, Y7
+	VPXOR        Y5, Y2, Y2
+	VPXOR        Y2, Y7, Y2
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y6, Y6
+	VPMULUDQ     constant37<>+0(SB), Y2, Y2
+	VPSRLQ       $0x20, Y2, Y7
+	VPXOR        Y4, Y1, Y1
+	VPXOR        Y1, Y7, Y1
+	VPSRLQ       $0x20, Y6, Y7
+	VPXOR        Y5, Y3, Y3
+	VPXOR        Y3, Y7, Y3
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y5
+	VPMULUDQ     constant36<>+0(SB), Y1, Y1
+	VPMULUDQ     constant37<>+0(SB), Y3, Y3
+	VPSRLQ       $0x20, Y3, Y7
+	VPXOR        Y4, Y2, Y2
+	VPXOR        Y2, Y7, Y2
+	VPSRLQ       $0x20, Y1, Y7
+	VPXOR        Y5, Y6, Y6
+	VPXOR        Y6, Y7, Y6
+	VPADDD       constant38<>+0(SB), Y4, Y4
+	VPADDD       constant39<>+0(SB), Y5, Y4
+	VPSLLQ       $0x20, Y3, Y3
+	VPBLENDD     $0xaa, Y3, Y2, Y2
+	VPSLLQ       $0x20, Y1, Y1
+	VPBLENDD     $0xaa, Y1, Y6, Y1
+	VPUNPCKLQDQ  Y1, Y2, Y3
+	VMOVUPS      Y3, (DX)(AX*2)
+	VPUNPCKHQDQ  Y1, Y2, Y1
+	VMOVUPS      Y1, 32(DX)(AX*2)
+	VPADDD       constant40<>+0(SB), Y0, Y0
+	ADDQ         $0x20, AX
+
+test53:
+	CMPQ AX, CX
+	JLT  loop52
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+DATA constant35<>+0(SB)/8, $0x0000000000000000
+DATA constant35<>+8(SB)/8, $0x0000000200000002
+DATA constant35<>+16(SB)/8, $0x0000000100000001
+DATA constant35<>+24(SB)/8, $0x0000000300000003
+GLOBL constant35<>(SB), RODATA|NOPTR, $32
+
+DATA constant36<>+0(SB)/8, $0xd2511f53d2511f53
+DATA constant36<>+8(SB)/8, $0xd2511f53d2511f53
+DATA constant36<>+16(SB)/8, $0xd2511f53d2511f53
+DATA constant36<>+24(SB)/8, $0xd2511f53d2511f53
+GLOBL constant36<>(SB), RODATA|NOPTR, $32
+
+DATA constant37<>+0(SB)/8, $0xcd9e8d57cd9e8d57
+DATA constant37<>+8(SB)/8, $0xcd9e8d57cd9e8d57
+DATA constant37<>+16(SB)/8, $0xcd9e8d57cd9e8d57
+DATA constant37<>+24(SB)/8, $0xcd9e8d57cd9e8d57
+GLOBL constant37<>(SB), RODATA|NOPTR, $32
+
+DATA constant38<>+0(SB)/8, $0x9e3779b99e3779b9
+DATA constant38<>+8(SB)/8, $0x9e3779b99e3779b9
+DATA constant38<>+16(SB)/8, $0x9e3779b99e3779b9
+DATA constant38<>+24(SB)/8, $0x9e3779b99e3779b9
+GLOBL constant38<>(SB), RODATA|NOPTR, $32
+
+DATA constant39<>+0(SB)/8, $0xbb67ae85bb67ae85
+DATA constant39<>+8(SB)/8, $0xbb67ae85bb67ae85
+DATA constant39<>+16(SB)/8, $0xbb67ae85bb67ae85
+DATA constant39<>+24(SB)/8, $0xbb67ae85bb67ae85
+GLOBL constant39<>(SB), RODATA|NOPTR, $32
+
+DATA constant40<>+0(SB)/8, $0x0000000400000004
+DATA constant40<>+8(SB)/8, $0x0000000400000004
+DATA constant40<>+16(SB)/8, $0x0000000400000004
+DATA constant40<>+24(SB)/8, $0x0000000400000004
+GLOBL constant40<>(SB), RODATA|NOPTR, $32
+
 // func addAVX2(dst []float32, x []float32, y []float32) (done int)
 // Requires: AVX, CMOV
 TEXT ·addAVX2(SB), NOSPLIT, $0-80
@@ -1295,32 +1475,32 @@ supported:
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), DI
-	JMP     test53
-
-loop52:
-	VMOVUPS (BX)(AX*4), Y0
-	VADDPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VADDPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test53:
-	CMPQ AX, DI
-	JLT  loop52
-	JMP  test55
+	JMP     test55
 
 loop54:
 	VMOVUPS (BX)(AX*4), Y0
 	VADDPS  (SI)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VADDPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
 
 test55:
-	CMPQ AX, CX
+	CMPQ AX, DI
 	JLT  loop54
+	JMP  test57
+
+loop56:
+	VMOVUPS (BX)(AX*4), Y0
+	VADDPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test57:
+	CMPQ AX, CX
+	JLT  loop56
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1350,32 +1530,32 @@ supported:
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), DI
-	JMP     test57
-
-loop56:
-	VMOVUPS (BX)(AX*4), Y0
-	VMULPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VMULPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test57:
-	CMPQ AX, DI
-	JLT  loop56
-	JMP  test59
+	JMP     test59
 
 loop58:
 	VMOVUPS (BX)(AX*4), Y0
 	VMULPS  (SI)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VMULPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
 
 test59:
-	CMPQ AX, CX
+	CMPQ AX, DI
 	JLT  loop58
+	JMP  test61
+
+loop60:
+	VMOVUPS (BX)(AX*4), Y0
+	VMULPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test61:
+	CMPQ AX, CX
+	JLT  loop60
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1405,32 +1585,32 @@ supported:
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), DI
-	JMP     test61
-
-loop60:
-	VMOVUPS (BX)(AX*4), Y0
-	VDIVPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VDIVPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test61:
-	CMPQ AX, DI
-	JLT  loop60
-	JMP  test63
+	JMP     test63
 
 loop62:
 	VMOVUPS (BX)(AX*4), Y0
 	VDIVPS  (SI)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VDIVPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
 
 test63:
-	CMPQ AX, CX
+	CMPQ AX, DI
 	JLT  loop62
+	JMP  test65
+
+loop64:
+	VMOVUPS (BX)(AX*4), Y0
+	VDIVPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test65:
+	CMPQ AX, CX
+	JLT  loop64
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1460,24 +1640,7 @@ supported:
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), DI
-	JMP     test65
-
-loop64:
-	VMOVUPS (SI)(AX*4), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMAXPS  (BX)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (SI)(AX*4), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMAXPS  (BX)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test65:
-	CMPQ AX, DI
-	JLT  loop64
-	JMP  test67
+	JMP     test67
 
 loop66:
 	VMOVUPS (SI)(AX*4), Y0
@@ -1485,10 +1648,27 @@ loop66:
 	VMAXPS  (BX)(AX*4), Y0, Y0
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
+	VMOVUPS (SI)(AX*4), Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMAXPS  (BX)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
 
 test67:
-	CMPQ AX, CX
+	CMPQ AX, DI
 	JLT  loop66
+	JMP  test69
+
+loop68:
+	VMOVUPS (SI)(AX*4), Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMAXPS  (BX)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test69:
+	CMPQ AX, CX
+	JLT  loop68
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -1518,24 +1698,7 @@ supported:
 	VSUBPS       Y1, Y2, Y2
 	ANDQ         $-8, CX
 	LEAQ         -8(CX), SI
-	JMP          test69
-
-loop68:
-	VMULPS  (BX)(AX*4), Y0, Y3
-	VMAXPS  Y3, Y2, Y3
-	VMINPS  Y3, Y1, Y3
-	VMOVUPS Y3, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMULPS  (BX)(AX*4), Y0, Y3
-	VMAXPS  Y3, Y2, Y3
-	VMINPS  Y3, Y1, Y3
-	VMOVUPS Y3, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test69:
-	CMPQ AX, SI
-	JLT  loop68
-	JMP  test71
+	JMP          test71
 
 loop70:
 	VMULPS  (BX)(AX*4), Y0, Y3
@@ -1543,10 +1706,71 @@ loop70:
 	VMINPS  Y3, Y1, Y3
 	VMOVUPS Y3, (DX)(AX*4)
 	ADDQ    $0x08, AX
+	VMULPS  (BX)(AX*4), Y0, Y3
+	VMAXPS  Y3, Y2, Y3
+	VMINPS  Y3, Y1, Y3
+	VMOVUPS Y3, (DX)(AX*4)
+	ADDQ    $0x08, AX
 
 test71:
-	CMPQ AX, CX
+	CMPQ AX, SI
 	JLT  loop70
+	JMP  test73
+
+loop72:
+	VMULPS  (BX)(AX*4), Y0, Y3
+	VMAXPS  Y3, Y2, Y3
+	VMINPS  Y3, Y1, Y3
+	VMOVUPS Y3, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test73:
+	CMPQ AX, CX
+	JLT  loop72
+	MOVQ CX, done+56(FP)
+	VZEROUPPER
+	RET
+
+// func spreadAVX2(dst []float32, x []float32, run int) (done int)
+// Requires: AVX, CMOV
+TEXT ·spreadAVX2(SB), NOSPLIT, $0-64
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+56(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    run+48(FP), SI
+	ANDQ    $-8, CX
+	JMP     test75
+
+loop74:
+	VBROADCASTSS (BX), Y0
+	ADDQ         $0x04, BX
+	LEAQ         (AX)(SI*1), DI
+	CMPQ         DI, CX
+	CMOVQGT      CX, DI
+	JMP          test77
+
+loop76:
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test77:
+	CMPQ AX, DI
+	JLT  loop76
+	ADDQ $0x00, AX
+
+test75:
+	CMPQ AX, CX
+	JLT  loop74
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -1570,9 +1794,9 @@ supported:
 	VBROADCASTSS high+28(FP), Y1
 	ANDQ         $-8, CX
 	LEAQ         -8(CX), BX
-	JMP          test73
+	JMP          test79
 
-loop72:
+loop78:
 	VMAXPS  (DX)(AX*4), Y0, Y2
 	VMINPS  Y2, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
@@ -1582,20 +1806,20 @@ loop72:
 	VMOVUPS Y2, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test73:
+test79:
 	CMPQ AX, BX
-	JLT  loop72
-	JMP  test75
+	JLT  loop78
+	JMP  test81
 
-loop74:
+loop80:
 	VMAXPS  (DX)(AX*4), Y0, Y2
 	VMINPS  Y2, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test75:
+test81:
 	CMPQ AX, CX
-	JLT  loop74
+	JLT  loop80
 	MOVQ CX, done+32(FP)
 	VZEROUPPER
 	RET
@@ -1619,17 +1843,17 @@ supported:
 	VXORPS  Y0, Y0, Y0
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test77
+	JMP     test83
 
-loop76:
+loop82:
 	VMOVUPS (DX)(AX*4), Y1
 	VADDPS  Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test77:
+test83:
 	CMPQ      AX, CX
-	JLT       loop76
+	JLT       loop82
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1664,18 +1888,18 @@ supported:
 	VXORPS  Y0, Y0, Y0
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test79
+	JMP     test85
 
-loop78:
+loop84:
 	VMOVUPS (DX)(AX*4), Y1
 	VMULPS  (BX)(AX*4), Y1, Y1
 	VADDPS  Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test79:
+test85:
 	CMPQ      AX, CX
-	JLT       loop78
+	JLT       loop84
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1707,18 +1931,18 @@ supported:
 	VXORPS       Y1, Y1, Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test81
+	JMP          test87
 
-loop80:
+loop86:
 	VSUBPS  (DX)(AX*4), Y0, Y2
 	VMULPS  Y2, Y2, Y2
 	VADDPS  Y1, Y2, Y1
 	VMOVUPS Y1, Y1
 	ADDQ    $0x08, AX
 
-test81:
+test87:
 	CMPQ      AX, CX
-	JLT       loop80
+	JLT       loop86
 	VPERMPD   $0x4e, Y1, Y0
 	VADDPS    Y0, Y1, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1746,20 +1970,20 @@ supported:
 	CMPQ    AX, CX
 	CMOVQCS AX, CX
 	MOVQ    x_base+0(FP), DX
-	VMOVUPS constant35<>+0(SB), Y0
+	VMOVUPS constant41<>+0(SB), Y0
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test83
+	JMP     test89
 
-loop82:
+loop88:
 	VMOVUPS (DX)(AX*4), Y1
 	VMAXPS  Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test83:
+test89:
 	CMPQ      AX, CX
-	JLT       loop82
+	JLT       loop88
 	VPERMPD   $0x4e, Y0, Y1
 	VMAXPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -1771,11 +1995,11 @@ test83:
 	VZEROUPPER
 	RET
 
-DATA constant35<>+0(SB)/8, $0xff800000ff800000
-DATA constant35<>+8(SB)/8, $0xff800000ff800000
-DATA constant35<>+16(SB)/8, $0xff800000ff800000
-DATA constant35<>+24(SB)/8, $0xff800000ff800000
-GLOBL constant35<>(SB), RODATA|NOPTR, $32
+DATA constant41<>+0(SB)/8, $0xff800000ff800000
+DATA constant41<>+8(SB)/8, $0xff800000ff800000
+DATA constant41<>+16(SB)/8, $0xff800000ff800000
+DATA constant41<>+24(SB)/8, $0xff800000ff800000
+GLOBL constant41<>(SB), RODATA|NOPTR, $32
 
 // func amaxAVX2(x []float32) (done int, amax float32, top uint32)
 // Requires: AVX, AVX2, CMOV
@@ -1798,9 +2022,9 @@ supported:
 	VXORPS  Y1, Y1, Y1
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), BX
-	JMP     test85
+	JMP     test91
 
-loop84:
+loop90:
 	VMOVUPS (DX)(AX*4), Y2
 	VPAND   constant6<>+0(SB), Y2, Y2
 	VMAXPS  Y0, Y2, Y0
@@ -1812,21 +2036,21 @@ loop84:
 	VPMAXSD Y1, Y2, Y1
 	ADDQ    $0x08, AX
 
-test85:
+test91:
 	CMPQ AX, BX
-	JLT  loop84
-	JMP  test87
+	JLT  loop90
+	JMP  test93
 
-loop86:
+loop92:
 	VMOVUPS (DX)(AX*4), Y2
 	VPAND   constant6<>+0(SB), Y2, Y2
 	VMAXPS  Y0, Y2, Y0
 	VPMAXSD Y1, Y2, Y1
 	ADDQ    $0x08, AX
 
-test87:
+test93:
 	CMPQ      AX, CX
-	JLT       loop86
+	JLT       loop92
 	VPERMPD   $0x4e, Y0, Y2
 	VPMAXSD   Y2, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y2
@@ -1867,9 +2091,9 @@ supported:
 	VBROADCASTSS keep+48(FP), Y0
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test89
+	JMP          test95
 
-loop88:
+loop94:
 	VPAND   (BX)(AX*4), Y0, Y1
 	VCMPPS  $0x03, Y1, Y1, Y2
 	VPAND   constant6<>+0(SB), Y1, Y3
@@ -1878,9 +2102,9 @@ loop88:
 	VMOVUPS Y1, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test89:
+test95:
 	CMPQ AX, CX
-	JLT  loop88
+	JLT  loop94
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -1904,9 +2128,9 @@ supported:
 	VMOVUPS (BX), Y0
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), SI
-	JMP     test91
+	JMP     test97
 
-loop90:
+loop96:
 	VMOVUPS (DX)(AX*4), Y1
 	VPMINSD Y0, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
@@ -1920,12 +2144,12 @@ loop90:
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test91:
+test97:
 	CMPQ AX, SI
-	JLT  loop90
-	JMP  test93
+	JLT  loop96
+	JMP  test99
 
-loop92:
+loop98:
 	VMOVUPS (DX)(AX*4), Y1
 	VPMINSD Y0, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
@@ -1933,9 +2157,9 @@ loop92:
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test93:
+test99:
 	CMPQ    AX, CX
-	JLT     loop92
+	JLT     loop98
 	VMOVUPS Y0, (BX)
 	MOVQ    CX, done+32(FP)
 	VZEROUPPER
@@ -1960,9 +2184,9 @@ supported:
 	VMOVUPS (BX), Y0
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), SI
-	JMP     test95
+	JMP     test101
 
-loop94:
+loop100:
 	VMOVUPS (DX)(AX*4), Y1
 	VPMAXSD Y0, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
@@ -1976,12 +2200,12 @@ loop94:
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test95:
+test101:
 	CMPQ AX, SI
-	JLT  loop94
-	JMP  test97
+	JLT  loop100
+	JMP  test103
 
-loop96:
+loop102:
 	VMOVUPS (DX)(AX*4), Y1
 	VPMAXSD Y0, Y1, Y2
 	VMOVUPS Y2, (DX)(AX*4)
@@ -1989,9 +2213,9 @@ loop96:
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
 
-test97:
+test103:
 	CMPQ    AX, CX
-	JLT     loop96
+	JLT     loop102
 	VMOVUPS Y0, (BX)
 	MOVQ    CX, done+32(FP)
 	VZEROUPPER
@@ -2021,9 +2245,9 @@ supported:
 	VBROADCASTSS high+52(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test99
+	JMP          test105
 
-loop98:
+loop104:
 	VMOVUPS   (BX)(AX*4), Y2
 	VCMPPS    $0x11, Y0, Y2, Y3
 	VCMPPS    $0x11, Y2, Y1, Y2
@@ -2033,9 +2257,9 @@ loop98:
 	ADDQ      $0x01, DX
 	ADDQ      $0x08, AX
 
-test99:
+test105:
 	CMPQ AX, CX
-	JLT  loop98
+	JLT  loop104
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -2064,29 +2288,29 @@ supported:
 	VXORPS       Y1, Y1, Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test101
+	JMP          test107
 
-loop100:
+loop106:
 	VMOVUPS     (BX)(AX*4), Y2
 	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     constant36<>+0(SB), Y3
+	VMOVUPS     constant42<>+0(SB), Y3
 	VMAXPS      Y2, Y3, Y2
-	VMOVUPS     constant37<>+0(SB), Y3
+	VMOVUPS     constant43<>+0(SB), Y3
 	VMINPS      Y2, Y3, Y2
 	VMOVUPS     Y2, Y3
-	VMOVUPS     constant38<>+0(SB), Y4
-	VFMADD213PS constant39<>+0(SB), Y4, Y3
-	VSUBPS      constant39<>+0(SB), Y3, Y4
+	VMOVUPS     constant44<>+0(SB), Y4
+	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VSUBPS      constant45<>+0(SB), Y3, Y4
 	VMOVUPS     Y4, Y5
-	VMOVUPS     constant41<>+0(SB), Y6
+	VMOVUPS     constant47<>+0(SB), Y6
 	VFMADD213PS Y2, Y6, Y5
 	VMOVUPS     Y4, Y2
-	VMOVUPS     constant40<>+0(SB), Y4
+	VMOVUPS     constant46<>+0(SB), Y4
 	VFMADD213PS Y5, Y4, Y2
-	VMOVUPS     constant42<>+0(SB), Y4
-	VFMADD213PS constant43<>+0(SB), Y2, Y4
-	VFMADD213PS constant44<>+0(SB), Y2, Y4
-	VFMADD213PS constant45<>+0(SB), Y2, Y4
+	VMOVUPS     constant48<>+0(SB), Y4
+	VFMADD213PS constant49<>+0(SB), Y2, Y4
+	VFMADD213PS constant50<>+0(SB), Y2, Y4
+	VFMADD213PS constant51<>+0(SB), Y2, Y4
 	VFMADD213PS constant22<>+0(SB), Y2, Y4
 	VFMADD213PS constant27<>+0(SB), Y2, Y4
 	VFMADD213PS constant27<>+0(SB), Y2, Y4
@@ -2097,9 +2321,9 @@ loop100:
 	VMOVUPS     Y1, Y1
 	ADDQ        $0x08, AX
 
-test101:
+test107:
 	CMPQ      AX, CX
-	JLT       loop100
+	JLT       loop106
 	VPERMPD   $0x4e, Y1, Y0
 	VADDPS    Y0, Y1, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -2111,65 +2335,65 @@ test101:
 	VZEROUPPER
 	RET
 
-DATA constant36<>+0(SB)/8, $0xc2b00000c2b00000
-DATA constant36<>+8(SB)/8, $0xc2b00000c2b00000
-DATA constant36<>+16(SB)/8, $0xc2b00000c2b00000
-DATA constant36<>+24(SB)/8, $0xc2b00000c2b00000
-GLOBL constant36<>(SB), RODATA|NOPTR, $32
-
-DATA constant37<>+0(SB)/8, $0x42b2000042b20000
-DATA constant37<>+8(SB)/8, $0x42b2000042b20000
-DATA constant37<>+16(SB)/8, $0x42b2000042b20000
-DATA constant37<>+24(SB)/8, $0x42b2000042b20000
-GLOBL constant37<>(SB), RODATA|NOPTR, $32
-
-DATA constant38<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant38<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant38<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant38<>+24(SB)/8, $0x3fb8aa3b3fb8aa3b
-GLOBL constant38<>(SB), RODATA|NOPTR, $32
-
-DATA constant39<>+0(SB)/8, $0x4b40007f4b40007f
-DATA constant39<>+8(SB)/8, $0x4b40007f4b40007f
-DATA constant39<>+16(SB)/8, $0x4b40007f4b40007f
-DATA constant39<>+24(SB)/8, $0x4b40007f4b40007f
-GLOBL constant39<>(SB), RODATA|NOPTR, $32
-
-DATA constant40<>+0(SB)/8, $0x395e8083395e8083
-DATA constant40<>+8(SB)/8, $0x395e8083395e8083
-DATA constant40<>+16(SB)/8, $0x395e8083395e8083
-DATA constant40<>+24(SB)/8, $0x395e8083395e8083
-GLOBL constant40<>(SB), RODATA|NOPTR, $32
-
-DATA constant41<>+0(SB)/8, $0xbf318000bf318000
-DATA constant41<>+8(SB)/8, $0xbf318000bf318000
-DATA constant41<>+16(SB)/8, $0xbf318000bf318000
-DATA constant41<>+24(SB)/8, $0xbf318000bf318000
-GLOBL constant41<>(SB), RODATA|NOPTR, $32
-
-DATA constant42<>+0(SB)/8, $0x3ab60b613ab60b61
-DATA constant42<>+8(SB)/8, $0x3ab60b613ab60b61
-DATA constant42<>+16(SB)/8, $0x3ab60b613ab60b61
-DATA constant42<>+24(SB)/8, $0x3ab60b613ab60b61
+DATA constant42<>+0(SB)/8, $0xc2b00000c2b00000
+DATA constant42<>+8(SB)/8, $0xc2b00000c2b00000
+DATA constant42<>+16(SB)/8, $0xc2b00000c2b00000
+DATA constant42<>+24(SB)/8, $0xc2b00000c2b00000
 GLOBL constant42<>(SB), RODATA|NOPTR, $32
 
-DATA constant43<>+0(SB)/8, $0x3c0888893c088889
-DATA constant43<>+8(SB)/8, $0x3c0888893c088889
-DATA constant43<>+16(SB)/8, $0x3c0888893c088889
-DATA constant43<>+24(SB)/8, $0x3c0888893c088889
+DATA constant43<>+0(SB)/8, $0x42b2000042b20000
+DATA constant43<>+8(SB)/8, $0x42b2000042b20000
+DATA constant43<>+16(SB)/8, $0x42b2000042b20000
+DATA constant43<>+24(SB)/8, $0x42b2000042b20000
 GLOBL constant43<>(SB), RODATA|NOPTR, $32
 
-DATA constant44<>+0(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant44<>+8(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant44<>+16(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant44<>+24(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant44<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant44<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant44<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant44<>+24(SB)/8, $0x3fb8aa3b3fb8aa3b
 GLOBL constant44<>(SB), RODATA|NOPTR, $32
 
-DATA constant45<>+0(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant45<>+8(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant45<>+16(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant45<>+24(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant45<>+0(SB)/8, $0x4b40007f4b40007f
+DATA constant45<>+8(SB)/8, $0x4b40007f4b40007f
+DATA constant45<>+16(SB)/8, $0x4b40007f4b40007f
+DATA constant45<>+24(SB)/8, $0x4b40007f4b40007f
 GLOBL constant45<>(SB), RODATA|NOPTR, $32
+
+DATA constant46<>+0(SB)/8, $0x395e8083395e8083
+DATA constant46<>+8(SB)/8, $0x395e8083395e8083
+DATA constant46<>+16(SB)/8, $0x395e8083395e8083
+DATA constant46<>+24(SB)/8, $0x395e8083395e8083
+GLOBL constant46<>(SB), RODATA|NOPTR, $32
+
+DATA constant47<>+0(SB)/8, $0xbf318000bf318000
+DATA constant47<>+8(SB)/8, $0xbf318000bf318000
+DATA constant47<>+16(SB)/8, $0xbf318000bf318000
+DATA constant47<>+24(SB)/8, $0xbf318000bf318000
+GLOBL constant47<>(SB), RODATA|NOPTR, $32
+
+DATA constant48<>+0(SB)/8, $0x3ab60b613ab60b61
+DATA constant48<>+8(SB)/8, $0x3ab60b613ab60b61
+DATA constant48<>+16(SB)/8, $0x3ab60b613ab60b61
+DATA constant48<>+24(SB)/8, $0x3ab60b613ab60b61
+GLOBL constant48<>(SB), RODATA|NOPTR, $32
+
+DATA constant49<>+0(SB)/8, $0x3c0888893c088889
+DATA constant49<>+8(SB)/8, $0x3c0888893c088889
+DATA constant49<>+16(SB)/8, $0x3c0888893c088889
+DATA constant49<>+24(SB)/8, $0x3c0888893c088889
+GLOBL constant49<>(SB), RODATA|NOPTR, $32
+
+DATA constant50<>+0(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant50<>+8(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant50<>+16(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant50<>+24(SB)/8, $0x3d2aaaab3d2aaaab
+GLOBL constant50<>(SB), RODATA|NOPTR, $32
+
+DATA constant51<>+0(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant51<>+8(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant51<>+16(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant51<>+24(SB)/8, $0x3e2aaaab3e2aaaab
+GLOBL constant51<>(SB), RODATA|NOPTR, $32
 
 // func geluAVX2(dst []float32, x []float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -2192,33 +2416,33 @@ supported:
 	MOVQ    x_base+24(FP), BX
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test103
+	JMP     test109
 
-loop102:
+loop108:
 	VMOVUPS     (BX)(AX*4), Y0
 	VMULPS      Y0, Y0, Y1
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant46<>+0(SB), Y2
-	VFMADD213PS constant47<>+0(SB), Y2, Y1
+	VMOVUPS     constant52<>+0(SB), Y2
+	VFMADD213PS constant53<>+0(SB), Y2, Y1
 	VMULPS      Y1, Y0, Y1
-	VMOVUPS     constant36<>+0(SB), Y2
+	VMOVUPS     constant42<>+0(SB), Y2
 	VMAXPS      Y1, Y2, Y1
-	VMOVUPS     constant37<>+0(SB), Y2
+	VMOVUPS     constant43<>+0(SB), Y2
 	VMINPS      Y1, Y2, Y1
 	VMOVUPS     Y1, Y2
-	VMOVUPS     constant38<>+0(SB), Y3
-	VFMADD213PS constant39<>+0(SB), Y3, Y2
-	VSUBPS      constant39<>+0(SB), Y2, Y3
+	VMOVUPS     constant44<>+0(SB), Y3
+	VFMADD213PS constant45<>+0(SB), Y3, Y2
+	VSUBPS      constant45<>+0(SB), Y2, Y3
 	VMOVUPS     Y3, Y4
-	VMOVUPS     constant41<>+0(SB), Y5
+	VMOVUPS     constant47<>+0(SB), Y5
 	VFMADD213PS Y1, Y5, Y4
 	VMOVUPS     Y3, Y1
-	VMOVUPS     constant40<>+0(SB), Y3
+	VMOVUPS     constant46<>+0(SB), Y3
 	VFMADD213PS Y4, Y3, Y1
-	VMOVUPS     constant42<>+0(SB), Y3
-	VFMADD213PS constant43<>+0(SB), Y1, Y3
-	VFMADD213PS constant44<>+0(SB), Y1, Y3
-	VFMADD213PS constant45<>+0(SB), Y1, Y3
+	VMOVUPS     constant48<>+0(SB), Y3
+	VFMADD213PS constant49<>+0(SB), Y1, Y3
+	VFMADD213PS constant50<>+0(SB), Y1, Y3
+	VFMADD213PS constant51<>+0(SB), Y1, Y3
 	VFMADD213PS constant22<>+0(SB), Y1, Y3
 	VFMADD213PS constant27<>+0(SB), Y1, Y3
 	VFMADD213PS constant27<>+0(SB), Y1, Y3
@@ -2229,24 +2453,24 @@ loop102:
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test103:
+test109:
 	CMPQ AX, CX
-	JLT  loop102
+	JLT  loop108
 	MOVQ CX, done+48(FP)
 	VZEROUPPER
 	RET
 
-DATA constant46<>+0(SB)/8, $0xbd922279bd922279
-DATA constant46<>+8(SB)/8, $0xbd922279bd922279
-DATA constant46<>+16(SB)/8, $0xbd922279bd922279
-DATA constant46<>+24(SB)/8, $0xbd922279bd922279
-GLOBL constant46<>(SB), RODATA|NOPTR, $32
+DATA constant52<>+0(SB)/8, $0xbd922279bd922279
+DATA constant52<>+8(SB)/8, $0xbd922279bd922279
+DATA constant52<>+16(SB)/8, $0xbd922279bd922279
+DATA constant52<>+24(SB)/8, $0xbd922279bd922279
+GLOBL constant52<>(SB), RODATA|NOPTR, $32
 
-DATA constant47<>+0(SB)/8, $0xbfcc422abfcc422a
-DATA constant47<>+8(SB)/8, $0xbfcc422abfcc422a
-DATA constant47<>+16(SB)/8, $0xbfcc422abfcc422a
-DATA constant47<>+24(SB)/8, $0xbfcc422abfcc422a
-GLOBL constant47<>(SB), RODATA|NOPTR, $32
+DATA constant53<>+0(SB)/8, $0xbfcc422abfcc422a
+DATA constant53<>+8(SB)/8, $0xbfcc422abfcc422a
+DATA constant53<>+16(SB)/8, $0xbfcc422abfcc422a
+DATA constant53<>+24(SB)/8, $0xbfcc422abfcc422a
+GLOBL constant53<>(SB), RODATA|NOPTR, $32
 
 // func geluGradAVX2(dst []float32, x []float32, y []float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -2273,36 +2497,36 @@ supported:
 	MOVQ    y_base+48(FP), SI
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), DI
-	JMP     test105
+	JMP     test111
 
-loop104:
-	VMOVUPS     constant48<>+0(SB), Y0
+loop110:
+	VMOVUPS     constant54<>+0(SB), Y0
 	VMAXPS      (BX)(AX*4), Y0, Y0
-	VMOVUPS     constant49<>+0(SB), Y1
+	VMOVUPS     constant55<>+0(SB), Y1
 	VMINPS      Y0, Y1, Y0
 	VMULPS      Y0, Y0, Y1
 	VMOVUPS     Y1, Y2
-	VMOVUPS     constant46<>+0(SB), Y3
-	VFMADD213PS constant47<>+0(SB), Y3, Y2
+	VMOVUPS     constant52<>+0(SB), Y3
+	VFMADD213PS constant53<>+0(SB), Y3, Y2
 	VMULPS      Y2, Y0, Y0
-	VMOVUPS     constant36<>+0(SB), Y2
+	VMOVUPS     constant42<>+0(SB), Y2
 	VMAXPS      Y0, Y2, Y0
-	VMOVUPS     constant37<>+0(SB), Y2
+	VMOVUPS     constant43<>+0(SB), Y2
 	VMINPS      Y0, Y2, Y0
 	VMOVUPS     Y0, Y2
-	VMOVUPS     constant38<>+0(SB), Y3
-	VFMADD213PS constant39<>+0(SB), Y3, Y2
-	VSUBPS      constant39<>+0(SB), Y2, Y3
+	VMOVUPS     constant44<>+0(SB), Y3
+	VFMADD213PS constant45<>+0(SB), Y3, Y2
+	VSUBPS      constant45<>+0(SB), Y2, Y3
 	VMOVUPS     Y3, Y4
-	VMOVUPS     constant41<>+0(SB), Y5
+	VMOVUPS     constant47<>+0(SB), Y5
 	VFMADD213PS Y0, Y5, Y4
 	VMOVUPS     Y3, Y0
-	VMOVUPS     constant40<>+0(SB), Y3
+	VMOVUPS     constant46<>+0(SB), Y3
 	VFMADD213PS Y4, Y3, Y0
-	VMOVUPS     constant42<>+0(SB), Y3
-	VFMADD213PS constant43<>+0(SB), Y0, Y3
-	VFMADD213PS constant44<>+0(SB), Y0, Y3
-	VFMADD213PS constant45<>+0(SB), Y0, Y3
+	VMOVUPS     constant48<>+0(SB), Y3
+	VFMADD213PS constant49<>+0(SB), Y0, Y3
+	VFMADD213PS constant50<>+0(SB), Y0, Y3
+	VFMADD213PS constant51<>+0(SB), Y0, Y3
 	VFMADD213PS constant22<>+0(SB), Y0, Y3
 	VFMADD213PS constant27<>+0(SB), Y0, Y3
 	VFMADD213PS constant27<>+0(SB), Y0, Y3
@@ -2314,8 +2538,8 @@ loop104:
 	VMOVUPS     constant27<>+0(SB), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant50<>+0(SB), Y3
-	VFMADD213PS constant51<>+0(SB), Y3, Y1
+	VMOVUPS     constant56<>+0(SB), Y3
+	VFMADD213PS constant57<>+0(SB), Y3, Y1
 	VMULPS      Y1, Y2, Y1
 	VMOVUPS     (BX)(AX*4), Y2
 	VMULPS      Y1, Y2, Y1
@@ -2324,33 +2548,33 @@ loop104:
 	VMULPS      (SI)(AX*4), Y2, Y0
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
-	VMOVUPS     constant48<>+0(SB), Y0
+	VMOVUPS     constant54<>+0(SB), Y0
 	VMAXPS      (BX)(AX*4), Y0, Y0
-	VMOVUPS     constant49<>+0(SB), Y1
+	VMOVUPS     constant55<>+0(SB), Y1
 	VMINPS      Y0, Y1, Y0
 	VMULPS      Y0, Y0, Y1
 	VMOVUPS     Y1, Y2
-	VMOVUPS     constant46<>+0(SB), Y3
-	VFMADD213PS constant47<>+0(SB), Y3, Y2
+	VMOVUPS     constant52<>+0(SB), Y3
+	VFMADD213PS constant53<>+0(SB), Y3, Y2
 	VMULPS      Y2, Y0, Y0
-	VMOVUPS     constant36<>+0(SB), Y2
+	VMOVUPS     constant42<>+0(SB), Y2
 	VMAXPS      Y0, Y2, Y0
-	VMOVUPS     constant37<>+0(SB), Y2
+	VMOVUPS     constant43<>+0(SB), Y2
 	VMINPS      Y0, Y2, Y0
 	VMOVUPS     Y0, Y2
-	VMOVUPS     constant38<>+0(SB), Y3
-	VFMADD213PS constant39<>+0(SB), Y3, Y2
-	VSUBPS      constant39<>+0(SB), Y2, Y3
+	VMOVUPS     constant44<>+0(SB), Y3
+	VFMADD213PS constant45<>+0(SB), Y3, Y2
+	VSUBPS      constant45<>+0(SB), Y2, Y3
 	VMOVUPS     Y3, Y4
-	VMOVUPS     constant41<>+0(SB), Y5
+	VMOVUPS     constant47<>+0(SB), Y5
 	VFMADD213PS Y0, Y5, Y4
 	VMOVUPS     Y3, Y0
-	VMOVUPS     constant40<>+0(SB), Y3
+	VMOVUPS     constant46<>+0(SB), Y3
 	VFMADD213PS Y4, Y3, Y0
-	VMOVUPS     constant42<>+0(SB), Y3
-	VFMADD213PS constant43<>+0(SB), Y0, Y3
-	VFMADD213PS constant44<>+0(SB), Y0, Y3
-	VFMADD213PS constant45<>+0(SB), Y0, Y3
+	VMOVUPS     constant48<>+0(SB), Y3
+	VFMADD213PS constant49<>+0(SB), Y0, Y3
+	VFMADD213PS constant50<>+0(SB), Y0, Y3
+	VFMADD213PS constant51<>+0(SB), Y0, Y3
 	VFMADD213PS constant22<>+0(SB), Y0, Y3
 	VFMADD213PS constant27<>+0(SB), Y0, Y3
 	VFMADD213PS constant27<>+0(SB), Y0, Y3
@@ -2362,8 +2586,8 @@ loop104:
 	VMOVUPS     constant27<>+0(SB), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant50<>+0(SB), Y3
-	VFMADD213PS constant51<>+0(SB), Y3, Y1
+	VMOVUPS     constant56<>+0(SB), Y3
+	VFMADD213PS constant57<>+0(SB), Y3, Y1
 	VMULPS      Y1, Y2, Y1
 	VMOVUPS     (BX)(AX*4), Y2
 	VMULPS      Y1, Y2, Y1
@@ -2373,39 +2597,39 @@ loop104:
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test105:
+test111:
 	CMPQ AX, DI
-	JLT  loop104
-	JMP  test107
+	JLT  loop110
+	JMP  test113
 
-loop106:
-	VMOVUPS     constant48<>+0(SB), Y0
+loop112:
+	VMOVUPS     constant54<>+0(SB), Y0
 	VMAXPS      (BX)(AX*4), Y0, Y0
-	VMOVUPS     constant49<>+0(SB), Y1
+	VMOVUPS     constant55<>+0(SB), Y1
 	VMINPS      Y0, Y1, Y0
 	VMULPS      Y0, Y0, Y1
 	VMOVUPS     Y1, Y2
-	VMOVUPS     constant46<>+0(SB), Y3
-	VFMADD213PS constant47<>+0(SB), Y3, Y2
+	VMOVUPS     constant52<>+0(SB), Y3
+	VFMADD213PS constant53<>+0(SB), Y3, Y2
 	VMULPS      Y2, Y0, Y0
-	VMOVUPS     constant36<>+0(SB), Y2
+	VMOVUPS     constant42<>+0(SB), Y2
 	VMAXPS      Y0, Y2, Y0
-	VMOVUPS     constant37<>+0(SB), Y2
+	VMOVUPS     constant43<>+0(SB), Y2
 	VMINPS      Y0, Y2, Y0
 	VMOVUPS     Y0, Y2
-	VMOVUPS     constant38<>+0(SB), Y3
-	VFMADD213PS constant39<>+0(SB), Y3, Y2
-	VSUBPS      constant39<>+0(SB), Y2, Y3
+	VMOVUPS     constant44<>+0(SB), Y3
+	VFMADD213PS constant45<>+0(SB), Y3, Y2
+	VSUBPS      constant45<>+0(SB), Y2, Y3
 	VMOVUPS     Y3, Y4
-	VMOVUPS     constant41<>+0(SB), Y5
+	VMOVUPS     constant47<>+0(SB), Y5
 	VFMADD213PS Y0, Y5, Y4
 	VMOVUPS     Y3, Y0
-	VMOVUPS     constant40<>+0(SB), Y3
+	VMOVUPS     constant46<>+0(SB), Y3
 	VFMADD213PS Y4, Y3, Y0
-	VMOVUPS     constant42<>+0(SB), Y3
-	VFMADD213PS constant43<>+0(SB), Y0, Y3
-	VFMADD213PS constant44<>+0(SB), Y0, Y3
-	VFMADD213PS constant45<>+0(SB), Y0, Y3
+	VMOVUPS     constant48<>+0(SB), Y3
+	VFMADD213PS constant49<>+0(SB), Y0, Y3
+	VFMADD213PS constant50<>+0(SB), Y0, Y3
+	VFMADD213PS constant51<>+0(SB), Y0, Y3
 	VFMADD213PS constant22<>+0(SB), Y0, Y3
 	VFMADD213PS constant27<>+0(SB), Y0, Y3
 	VFMADD213PS constant27<>+0(SB), Y0, Y3
@@ -2417,8 +2641,8 @@ loop106:
 	VMOVUPS     constant27<>+0(SB), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMOVUPS     Y1, Y1
-	VMOVUPS     constant50<>+0(SB), Y3
-	VFMADD213PS constant51<>+0(SB), Y3, Y1
+	VMOVUPS     constant56<>+0(SB), Y3
+	VFMADD213PS constant57<>+0(SB), Y3, Y1
 	VMULPS      Y1, Y2, Y1
 	VMOVUPS     (BX)(AX*4), Y2
 	VMULPS      Y1, Y2, Y1
@@ -2428,36 +2652,36 @@ loop106:
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test107:
+test113:
 	CMPQ AX, CX
-	JLT  loop106
+	JLT  loop112
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
 
-DATA constant48<>+0(SB)/8, $0xc1f00000c1f00000
-DATA constant48<>+8(SB)/8, $0xc1f00000c1f00000
-DATA constant48<>+16(SB)/8, $0xc1f00000c1f00000
-DATA constant48<>+24(SB)/8, $0xc1f00000c1f00000
-GLOBL constant48<>(SB), RODATA|NOPTR, $32
+DATA constant54<>+0(SB)/8, $0xc1f00000c1f00000
+DATA constant54<>+8(SB)/8, $0xc1f00000c1f00000
+DATA constant54<>+16(SB)/8, $0xc1f00000c1f00000
+DATA constant54<>+24(SB)/8, $0xc1f00000c1f00000
+GLOBL constant54<>(SB), RODATA|NOPTR, $32
 
-DATA constant49<>+0(SB)/8, $0x41f0000041f00000
-DATA constant49<>+8(SB)/8, $0x41f0000041f00000
-DATA constant49<>+16(SB)/8, $0x41f0000041f00000
-DATA constant49<>+24(SB)/8, $0x41f0000041f00000
-GLOBL constant49<>(SB), RODATA|NOPTR, $32
+DATA constant55<>+0(SB)/8, $0x41f0000041f00000
+DATA constant55<>+8(SB)/8, $0x41f0000041f00000
+DATA constant55<>+16(SB)/8, $0x41f0000041f00000
+DATA constant55<>+24(SB)/8, $0x41f0000041f00000
+GLOBL constant55<>(SB), RODATA|NOPTR, $32
 
-DATA constant50<>+0(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant50<>+8(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant50<>+16(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant50<>+24(SB)/8, $0x3e5b33b63e5b33b6
-GLOBL constant50<>(SB), RODATA|NOPTR, $32
+DATA constant56<>+0(SB)/8, $0x3e5b33b63e5b33b6
+DATA constant56<>+8(SB)/8, $0x3e5b33b63e5b33b6
+DATA constant56<>+16(SB)/8, $0x3e5b33b63e5b33b6
+DATA constant56<>+24(SB)/8, $0x3e5b33b63e5b33b6
+GLOBL constant56<>(SB), RODATA|NOPTR, $32
 
-DATA constant51<>+0(SB)/8, $0x3fcc422a3fcc422a
-DATA constant51<>+8(SB)/8, $0x3fcc422a3fcc422a
-DATA constant51<>+16(SB)/8, $0x3fcc422a3fcc422a
-DATA constant51<>+24(SB)/8, $0x3fcc422a3fcc422a
-GLOBL constant51<>(SB), RODATA|NOPTR, $32
+DATA constant57<>+0(SB)/8, $0x3fcc422a3fcc422a
+DATA constant57<>+8(SB)/8, $0x3fcc422a3fcc422a
+DATA constant57<>+16(SB)/8, $0x3fcc422a3fcc422a
+DATA constant57<>+24(SB)/8, $0x3fcc422a3fcc422a
+GLOBL constant57<>(SB), RODATA|NOPTR, $32
 
 // func softmaxAVX2(x []float32, largest *[16]float32, total *[16]float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
@@ -2474,47 +2698,47 @@ supported:
 	CMPQ    AX, CX
 	CMOVQCS AX, CX
 	MOVQ    x_base+0(FP), DX
-	VMOVUPS constant35<>+0(SB), Y0
-	VMOVUPS constant35<>+0(SB), Y1
+	VMOVUPS constant41<>+0(SB), Y0
+	VMOVUPS constant41<>+0(SB), Y1
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test109
+	JMP     test115
 
-loop108:
+loop114:
 	VMAXPS (DX)(AX*4), Y0, Y0
 	VMAXPS 32(DX)(AX*4), Y1, Y1
 	ADDQ   $0x10, AX
 
-test109:
+test115:
 	CMPQ AX, CX
-	JLT  loop108
+	JLT  loop114
 	ANDQ $-16, CX
 	XORQ AX, AX
-	JMP  test111
+	JMP  test117
 
-loop110:
+loop116:
 	VMOVUPS     (DX)(AX*4), Y4
 	VSUBPS      Y0, Y4, Y4
-	VMOVUPS     constant36<>+0(SB), Y5
+	VMOVUPS     constant42<>+0(SB), Y5
 	VMAXPS      Y4, Y5, Y4
-	VMOVUPS     constant37<>+0(SB), Y5
+	VMOVUPS     constant43<>+0(SB), Y5
 	VMINPS      Y4, Y5, Y4
 	VMOVUPS     Y4, Y5
-	VMOVUPS     constant38<>+0(SB), Y6
-	VFMADD213PS constant39<>+0(SB), Y6, Y5
-	VSUBPS      constant39<>+0(SB), Y5, Y6
+	VMOVUPS     constant44<>+0(SB), Y6
+	VFMADD213PS constant45<>+0(SB), Y6, Y5
+	VSUBPS      constant45<>+0(SB), Y5, Y6
 	VMOVUPS     Y6, Y7
-	VMOVUPS     constant41<>+0(SB), Y8
+	VMOVUPS     constant47<>+0(SB), Y8
 	VFMADD213PS Y4, Y8, Y7
 	VMOVUPS     Y6, Y4
-	VMOVUPS     constant40<>+0(SB), Y6
+	VMOVUPS     constant46<>+0(SB), Y6
 	VFMADD213PS Y7, Y6, Y4
-	VMOVUPS     constant42<>+0(SB), Y6
-	VFMADD213PS constant43<>+0(SB), Y4, Y6
-	VFMADD213PS constant44<>+0(SB), Y4, Y6
-	VFMADD213PS constant45<>+0(SB), Y4, Y6
+	VMOVUPS     constant48<>+0(SB), Y6
+	VFMADD213PS constant49<>+0(SB), Y4, Y6
+	VFMADD213PS constant50<>+0(SB), Y4, Y6
+	VFMADD213PS constant51<>+0(SB), Y4, Y6
 	VFMADD213PS constant22<>+0(SB), Y4, Y6
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
@@ -2524,24 +2748,24 @@ loop110:
 	VADDPS      Y4, Y2, Y2
 	VMOVUPS     32(DX)(AX*4), Y4
 	VSUBPS      Y1, Y4, Y4
-	VMOVUPS     constant36<>+0(SB), Y5
+	VMOVUPS     constant42<>+0(SB), Y5
 	VMAXPS      Y4, Y5, Y4
-	VMOVUPS     constant37<>+0(SB), Y5
+	VMOVUPS     constant43<>+0(SB), Y5
 	VMINPS      Y4, Y5, Y4
 	VMOVUPS     Y4, Y5
-	VMOVUPS     constant38<>+0(SB), Y6
-	VFMADD213PS constant39<>+0(SB), Y6, Y5
-	VSUBPS      constant39<>+0(SB), Y5, Y6
+	VMOVUPS     constant44<>+0(SB), Y6
+	VFMADD213PS constant45<>+0(SB), Y6, Y5
+	VSUBPS      constant45<>+0(SB), Y5, Y6
 	VMOVUPS     Y6, Y7
-	VMOVUPS     constant41<>+0(SB), Y8
+	VMOVUPS     constant47<>+0(SB), Y8
 	VFMADD213PS Y4, Y8, Y7
 	VMOVUPS     Y6, Y4
-	VMOVUPS     constant40<>+0(SB), Y6
+	VMOVUPS     constant46<>+0(SB), Y6
 	VFMADD213PS Y7, Y6, Y4
-	VMOVUPS     constant42<>+0(SB), Y6
-	VFMADD213PS constant43<>+0(SB), Y4, Y6
-	VFMADD213PS constant44<>+0(SB), Y4, Y6
-	VFMADD213PS constant45<>+0(SB), Y4, Y6
+	VMOVUPS     constant48<>+0(SB), Y6
+	VFMADD213PS constant49<>+0(SB), Y4, Y6
+	VFMADD213PS constant50<>+0(SB), Y4, Y6
+	VFMADD213PS constant51<>+0(SB), Y4, Y6
 	VFMADD213PS constant22<>+0(SB), Y4, Y6
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
@@ -2551,9 +2775,9 @@ loop110:
 	VADDPS      Y4, Y3, Y3
 	ADDQ        $0x10, AX
 
-test111:
+test117:
 	CMPQ    AX, CX
-	JLT     loop110
+	JLT     loop116
 	MOVQ    largest+24(FP), AX
 	VMOVUPS Y0, (AX)
 	MOVQ    total+32(FP), AX
@@ -2568,18 +2792,18 @@ test111:
 	VDIVPS  Y3, Y1, Y1
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test113
+	JMP     test119
 
-loop112:
+loop118:
 	VMULPS  (DX)(AX*4), Y0, Y2
 	VMOVUPS Y2, (DX)(AX*4)
 	VMULPS  32(DX)(AX*4), Y1, Y2
 	VMOVUPS Y2, 32(DX)(AX*4)
 	ADDQ    $0x10, AX
 
-test113:
+test119:
 	CMPQ AX, CX
-	JLT  loop112
+	JLT  loop118
 	MOVQ CX, done+40(FP)
 	VZEROUPPER
 	RET
@@ -2615,9 +2839,9 @@ supported:
 	VBROADCASTSS rstd+100(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test115
+	JMP          test121
 
-loop114:
+loop120:
 	VMOVUPS     (BX)(AX*4), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMULPS      Y1, Y2, Y2
@@ -2627,9 +2851,9 @@ loop114:
 	VMOVUPS     Y2, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test115:
+test121:
 	CMPQ AX, CX
-	JLT  loop114
+	JLT  loop120
 	MOVQ CX, done+104(FP)
 	VZEROUPPER
 	RET
@@ -2673,9 +2897,9 @@ supported:
 	VXORPS       Y3, Y3, Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test117
+	JMP          test123
 
-loop116:
+loop122:
 	VMOVUPS     (SI)(AX*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VMULPS      Y1, Y4, Y4
@@ -2690,9 +2914,9 @@ loop116:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $0x08, AX
 
-test117:
+test123:
 	CMPQ      AX, CX
-	JLT       loop116
+	JLT       loop122
 	VPERMPD   $0x4e, Y2, Y0
 	VADDPS    Y0, Y2, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -2744,9 +2968,9 @@ supported:
 	VBROADCASTSS meanUH+108(FP), Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test119
+	JMP          test125
 
-loop118:
+loop124:
 	VMOVUPS     (SI)(AX*4), Y4
 	VMULPS      (DI)(AX*4), Y4, Y4
 	VMOVUPS     (BX)(AX*4), Y5
@@ -2759,9 +2983,9 @@ loop118:
 	VMOVUPS     Y4, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test119:
+test125:
 	CMPQ AX, CX
-	JLT  loop118
+	JLT  loop124
 	MOVQ CX, done+112(FP)
 	VZEROUPPER
 	RET
@@ -2806,9 +3030,9 @@ supported:
 	VSUBPS       Y2, Y8, Y8
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test121
+	JMP          test127
 
-loop120:
+loop126:
 	VMULPS  (DI)(AX*4), Y0, Y9
 	VMULPS  (BX)(AX*4), Y1, Y10
 	VMULPS  Y9, Y7, Y11
@@ -2829,9 +3053,9 @@ loop120:
 	VMOVUPS Y9, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test121:
+test127:
 	CMPQ AX, CX
-	JLT  loop120
+	JLT  loop126
 	MOVQ CX, done+128(FP)
 	VZEROUPPER
 	RET
@@ -2855,9 +3079,9 @@ panel:
 	MOVQ       (SP), SI
 	XORQ       DI, DI
 	MOVQ       depth+88(FP), R8
-	JMP        test123
+	JMP        test129
 
-loop122:
+loop128:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -2888,12 +3112,12 @@ loop122:
 	ADDQ         CX, DI
 	SUBQ         $0x04, R8
 
-test123:
+test129:
 	CMPQ R8, $0x04
-	JGE  loop122
-	JMP  test125
+	JGE  loop128
+	JMP  test131
 
-loop124:
+loop130:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -2903,26 +3127,26 @@ loop124:
 	ADDQ         CX, DI
 	SUBQ         $0x01, R8
 
-test125:
+test131:
 	CMPQ         R8, $0x01
-	JGE          loop124
+	JGE          loop130
 	VBROADCASTSS alpha+104(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y2, Y1, Y1
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent126
+	JEQ          absent132
 	MOVQ         bias+32(FP), SI
 	VADDPS       (SI)(BX*1), Y0, Y0
 	VADDPS       32(SI)(BX*1), Y1, Y1
 
-absent126:
+absent132:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent127
+	JEQ    absent133
 	MOVQ   addend+24(FP), SI
 	VADDPS (SI)(BX*1), Y0, Y0
 	VADDPS 32(SI)(BX*1), Y1, Y1
 
-absent127:
+absent133:
 	MOVQ    c+0(FP), SI
 	VMOVUPS Y0, (SI)(BX*1)
 	VMOVUPS Y1, 32(SI)(BX*1)
@@ -2958,9 +3182,9 @@ panel:
 	MOVQ       (SP), DI
 	XORQ       R8, R8
 	MOVQ       depth+88(FP), R9
-	JMP        test129
+	JMP        test135
 
-loop128:
+loop134:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -3003,12 +3227,12 @@ loop128:
 	ADDQ         DX, R8
 	SUBQ         $0x04, R9
 
-test129:
+test135:
 	CMPQ R9, $0x04
-	JGE  loop128
-	JMP  test131
+	JGE  loop134
+	JMP  test137
 
-loop130:
+loop136:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -3021,25 +3245,25 @@ loop130:
 	ADDQ         DX, R8
 	SUBQ         $0x01, R9
 
-test131:
+test137:
 	CMPQ         R9, $0x01
-	JGE          loop130
+	JGE          loop136
 	VBROADCASTSS alpha+104(FP), Y4
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y4, Y2, Y2
 	VMULPS       Y4, Y3, Y3
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent132
+	JEQ          absent138
 	MOVQ         bias+32(FP), DI
 	VADDPS       (DI)(SI*1), Y0, Y0
 	VADDPS       32(DI)(SI*1), Y1, Y1
 	VADDPS       (DI)(SI*1), Y2, Y2
 	VADDPS       32(DI)(SI*1), Y3, Y3
 
-absent132:
+absent138:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent133
+	JEQ    absent139
 	MOVQ   addend+24(FP), DI
 	VADDPS (DI)(SI*1), Y0, Y0
 	VADDPS 32(DI)(SI*1), Y1, Y1
@@ -3047,7 +3271,7 @@ absent132:
 	VADDPS (DI)(SI*1), Y2, Y2
 	VADDPS 32(DI)(SI*1), Y3, Y3
 
-absent133:
+absent139:
 	MOVQ    c+0(FP), DI
 	VMOVUPS Y0, (DI)(SI*1)
 	VMOVUPS Y1, 32(DI)(SI*1)
@@ -3091,9 +3315,9 @@ panel:
 	MOVQ       (SP), R8
 	XORQ       R9, R9
 	MOVQ       depth+88(FP), R10
-	JMP        test135
+	JMP        test141
 
-loop134:
+loop140:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -3148,12 +3372,12 @@ loop134:
 	ADDQ         BX, R9
 	SUBQ         $0x04, R10
 
-test135:
+test141:
 	CMPQ R10, $0x04
-	JGE  loop134
-	JMP  test137
+	JGE  loop140
+	JMP  test143
 
-loop136:
+loop142:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -3169,9 +3393,9 @@ loop136:
 	ADDQ         BX, R9
 	SUBQ         $0x01, R10
 
-test137:
+test143:
 	CMPQ         R10, $0x01
-	JGE          loop136
+	JGE          loop142
 	VBROADCASTSS alpha+104(FP), Y6
 	VMULPS       Y6, Y0, Y0
 	VMULPS       Y6, Y1, Y1
@@ -3180,7 +3404,7 @@ test137:
 	VMULPS       Y6, Y4, Y4
 	VMULPS       Y6, Y5, Y5
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent138
+	JEQ          absent144
 	MOVQ         bias+32(FP), R8
 	VADDPS       (R8)(DI*1), Y0, Y0
 	VADDPS       32(R8)(DI*1), Y1, Y1
@@ -3189,9 +3413,9 @@ test137:
 	VADDPS       (R8)(DI*1), Y4, Y4
 	VADDPS       32(R8)(DI*1), Y5, Y5
 
-absent138:
+absent144:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent139
+	JEQ    absent145
 	MOVQ   addend+24(FP), R8
 	VADDPS (R8)(DI*1), Y0, Y0
 	VADDPS 32(R8)(DI*1), Y1, Y1
@@ -3202,7 +3426,7 @@ absent138:
 	VADDPS (R8)(DI*1), Y4, Y4
 	VADDPS 32(R8)(DI*1), Y5, Y5
 
-absent139:
+absent145:
 	MOVQ    c+0(FP), R8
 	VMOVUPS Y0, (R8)(DI*1)
 	VMOVUPS Y1, 32(R8)(DI*1)
@@ -3254,9 +3478,9 @@ panel:
 	MOVQ       (SP), R9
 	XORQ       R10, R10
 	MOVQ       depth+88(FP), R11
-	JMP        test141
+	JMP        test147
 
-loop140:
+loop146:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -3323,12 +3547,12 @@ loop140:
 	ADDQ         SI, R10
 	SUBQ         $0x04, R11
 
-test141:
+test147:
 	CMPQ R11, $0x04
-	JGE  loop140
-	JMP  test143
+	JGE  loop146
+	JMP  test149
 
-loop142:
+loop148:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -3347,9 +3571,9 @@ loop142:
 	ADDQ         SI, R10
 	SUBQ         $0x01, R11
 
-test143:
+test149:
 	CMPQ         R11, $0x01
-	JGE          loop142
+	JGE          loop148
 	VBROADCASTSS alpha+104(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -3360,7 +3584,7 @@ test143:
 	VMULPS       Y8, Y6, Y6
 	VMULPS       Y8, Y7, Y7
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent144
+	JEQ          absent150
 	MOVQ         bias+32(FP), R9
 	VADDPS       (R9)(R8*1), Y0, Y0
 	VADDPS       32(R9)(R8*1), Y1, Y1
@@ -3371,9 +3595,9 @@ test143:
 	VADDPS       (R9)(R8*1), Y6, Y6
 	VADDPS       32(R9)(R8*1), Y7, Y7
 
-absent144:
+absent150:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent145
+	JEQ    absent151
 	MOVQ   addend+24(FP), R9
 	VADDPS (R9)(R8*1), Y0, Y0
 	VADDPS 32(R9)(R8*1), Y1, Y1
@@ -3387,7 +3611,7 @@ absent144:
 	VADDPS (R9)(R8*1), Y6, Y6
 	VADDPS 32(R9)(R8*1), Y7, Y7
 
-absent145:
+absent151:
 	MOVQ    c+0(FP), R9
 	VMOVUPS Y0, (R9)(R8*1)
 	VMOVUPS Y1, 32(R9)(R8*1)
@@ -3447,9 +3671,9 @@ panel:
 	MOVQ       (SP), R10
 	XORQ       R11, R11
 	MOVQ       depth+88(FP), R12
-	JMP        test147
+	JMP        test153
 
-loop146:
+loop152:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -3528,12 +3752,12 @@ loop146:
 	ADDQ         DI, R11
 	SUBQ         $0x04, R12
 
-test147:
+test153:
 	CMPQ R12, $0x04
-	JGE  loop146
-	JMP  test149
+	JGE  loop152
+	JMP  test155
 
-loop148:
+loop154:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -3555,9 +3779,9 @@ loop148:
 	ADDQ         DI, R11
 	SUBQ         $0x01, R12
 
-test149:
+test155:
 	CMPQ         R12, $0x01
-	JGE          loop148
+	JGE          loop154
 	VBROADCASTSS alpha+104(FP), Y10
 	VMULPS       Y10, Y0, Y0
 	VMULPS       Y10, Y1, Y1
@@ -3570,7 +3794,7 @@ test149:
 	VMULPS       Y10, Y8, Y8
 	VMULPS       Y10, Y9, Y9
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent150
+	JEQ          absent156
 	MOVQ         bias+32(FP), R10
 	VADDPS       (R10)(R9*1), Y0, Y0
 	VADDPS       32(R10)(R9*1), Y1, Y1
@@ -3583,9 +3807,9 @@ test149:
 	VADDPS       (R10)(R9*1), Y8, Y8
 	VADDPS       32(R10)(R9*1), Y9, Y9
 
-absent150:
+absent156:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent151
+	JEQ    absent157
 	MOVQ   addend+24(FP), R10
 	VADDPS (R10)(R9*1), Y0, Y0
 	VADDPS 32(R10)(R9*1), Y1, Y1
@@ -3602,7 +3826,7 @@ absent150:
 	VADDPS (R10)(R9*1), Y8, Y8
 	VADDPS 32(R10)(R9*1), Y9, Y9
 
-absent151:
+absent157:
 	MOVQ    c+0(FP), R10
 	VMOVUPS Y0, (R10)(R9*1)
 	VMOVUPS Y1, 32(R10)(R9*1)
@@ -3670,9 +3894,9 @@ panel:
 	MOVQ       (SP), R11
 	XORQ       R12, R12
 	MOVQ       depth+88(FP), R13
-	JMP        test153
+	JMP        test159
 
-loop152:
+loop158:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -3763,12 +3987,12 @@ loop152:
 	ADDQ         R8, R12
 	SUBQ         $0x04, R13
 
-test153:
+test159:
 	CMPQ R13, $0x04
-	JGE  loop152
-	JMP  test155
+	JGE  loop158
+	JMP  test161
 
-loop154:
+loop160:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -3793,9 +4017,9 @@ loop154:
 	ADDQ         R8, R12
 	SUBQ         $0x01, R13
 
-test155:
+test161:
 	CMPQ         R13, $0x01
-	JGE          loop154
+	JGE          loop160
 	VBROADCASTSS alpha+104(FP), Y12
 	VMULPS       Y12, Y0, Y0
 	VMULPS       Y12, Y1, Y1
@@ -3810,7 +4034,7 @@ test155:
 	VMULPS       Y12, Y10, Y10
 	VMULPS       Y12, Y11, Y11
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent156
+	JEQ          absent162
 	MOVQ         bias+32(FP), R11
 	VADDPS       (R11)(R10*1), Y0, Y0
 	VADDPS       32(R11)(R10*1), Y1, Y1
@@ -3825,9 +4049,9 @@ test155:
 	VADDPS       (R11)(R10*1), Y10, Y10
 	VADDPS       32(R11)(R10*1), Y11, Y11
 
-absent156:
+absent162:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent157
+	JEQ    absent163
 	MOVQ   addend+24(FP), R11
 	VADDPS (R11)(R10*1), Y0, Y0
 	VADDPS 32(R11)(R10*1), Y1, Y1
@@ -3847,7 +4071,7 @@ absent156:
 	VADDPS (R11)(R10*1), Y10, Y10
 	VADDPS 32(R11)(R10*1), Y11, Y11
 
-absent157:
+absent163:
 	MOVQ    c+0(FP), R11
 	VMOVUPS Y0, (R11)(R10*1)
 	VMOVUPS Y1, 32(R11)(R10*1)

@@ -52,6 +52,8 @@ func midpointDistanceAVX2(x []float32, limit, widest float32) (done int) { retur
 
 func hadamardAVX2(x []float32, signs *[16]float32) (done int) { return }
 
+func philoxAVX2(random []uint16, row, stream, draw, key0, key1 uint32) (done int) { return }
+
 func addAVX2(dst, x, y []float32) (done int) { return }
 
 func multiplyAVX2(dst, x, y []float32) (done int) { return }
@@ -61,6 +63,8 @@ func divideAVX2(dst, x, y []float32) (done int) { return }
 func raiseAVX2(dst, x, y []float32) (done int) { return }
 
 func scaleAVX2(dst, x []float32, factor, limit float32) (done int) { return }
+
+func spreadAVX2(dst, x []float32, run int) (done int) { return }
 
 func clampAVX2(x []float32, low, high float32) (done int) { return }
 

@@ -2,6 +2,7 @@ package simd
 
 import (
 	"math"
+	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 )
@@ -32,7 +33,7 @@ func (s Stored) row(row, cols int) []byte {
 	if s.BF16 {
 		size = 2
 	}
-	return s.Bytes[row*s.Stride:][:cols*size:len(s.Bytes)-row*s.Stride]
+	return slices.Clip(s.Bytes)[row*s.Stride:][:cols*size]
 }
 
 // first returns the address for the assembly, once it is sure that rows x cols fit.

@@ -28,9 +28,10 @@ type Product struct {
 // Run computes the product, a strip of rows at a time.
 func (p *Product) Run() {
 	p.checkBounds()
-	for row, rows := 0, 0; row < p.Rows; row += rows {
+	for row := 0; row < p.Rows; {
+		rows := min(Strip, p.Rows-row)
 		// Fewer than four rows leave the multipliers idle, so eight are split evenly.
-		if rows = min(Strip, p.Rows-row); p.Rows-row == 8 {
+		if p.Rows-row == 8 {
 			rows = 4
 		}
 		if avx2 || neon {
@@ -38,6 +39,7 @@ func (p *Product) Run() {
 		} else {
 			p.plainStrip(row, rows)
 		}
+		row += rows
 	}
 }
 

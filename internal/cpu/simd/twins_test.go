@@ -55,8 +55,14 @@ func exactTwins() map[string]twin {
 		"Clamp":           inPlace(func(x []float32) { Clamp(x, 0, 1) }),
 		"RoundTiesUp":     inPlace(RoundTiesUp),
 		"RoundStochastic": unary(func(x, y []float32) { RoundStochastic(x, backend.As[uint16](backend.Bytes(y))) }),
-		"Hadamard":        inPlace(func(x []float32) { Hadamard(x[:len(x)&^15]) }),
-		"Max":             reducing(func(x, _ []float32) float32 { return Max(x) + 0 }),
+		"Spread":          unary(func(dst, x []float32) { Spread(dst, x, []int{16, 3, 128, len(x) + 1}[len(x)%4]) }),
+		"RandomBits": func(a, _, _, _, _ []float32) []float32 {
+			random := make([]uint16, len(a)+32)
+			RandomBits(random[:len(a)&^7], 0xFEDCBA9876543210, 0x80000001, 77, len(a))
+			return numbers(random)
+		},
+		"Hadamard": inPlace(func(x []float32) { Hadamard(x[:len(x)&^15]) }),
+		"Max":      reducing(func(x, _ []float32) float32 { return Max(x) + 0 }),
 		"Amax": func(a, _, _, _, _ []float32) []float32 {
 			amax, finite := Amax(a)
 			return []float32{amax, map[bool]float32{true: 1}[finite]}
@@ -151,7 +157,7 @@ func compareTwins(t *testing.T, f twin, n int, draw func(*rand.Rand) float32, to
 		}
 		operand := func(i int) []float32 { return memory[gap+i*(n+gap):][:n:n] }
 		results := f(operand(0), operand(1), operand(2), operand(3), operand(4))
-		return append(memory, results...)
+		return slices.Concat(memory, results)
 	}
 	var want []float32
 	plainly(func() { want = run() })
@@ -186,7 +192,7 @@ func skipWithoutAssembly(t *testing.T, has bool) {
 	}
 }
 
-var lengths = []int{0, 1, 7, 8, 9, 16, 31, 32, 33, 100, 187, 333}
+var lengths = []int{0, 1, 7, 8, 9, 16, 31, 32, 33, 100, 187, 250, 333}
 
 func TestExactTwins(t *testing.T) {
 	skipWithoutAssembly(t, avx2)

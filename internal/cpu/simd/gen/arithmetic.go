@@ -28,6 +28,20 @@ func arithmetic() {
 	r.eachLight(func() { store(dst, clamp(mul(factor, x), lowest, limit)) })
 	r.end()
 
+	r = begin("spread", "dst, x []float32, run int")
+	dst = r.floats("dst")
+	next, run, end := base("x"), integer("run"), build.GP64()
+	build.ANDQ(operand.I8(-lanes), r.count)
+	repeat(r.index, r.count, 0, func() {
+		v := unary(build.VBROADCASTSS, operand.Mem{Base: next})
+		build.ADDQ(operand.U8(4), next)
+		build.LEAQ(operand.Mem{Base: r.index, Index: run, Scale: 1}, end)
+		build.CMPQ(end, r.count)
+		build.CMOVQGT(r.count, end)
+		repeat(r.index, end, lanes, func() { store(dst, v) })
+	})
+	r.end()
+
 	r = begin("clamp", "x []float32, low, high float32")
 	x = r.floats("x")
 	low, high := scalar("low"), scalar("high")

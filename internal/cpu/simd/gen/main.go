@@ -20,6 +20,7 @@ func main() {
 	moves()
 	codecs()
 	grids()
+	philox()
 	arithmetic()
 	reductions()
 	selection()

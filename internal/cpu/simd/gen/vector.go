@@ -131,6 +131,6 @@ func table(lane func(i int) uint32) operand.Mem {
 	return constants[key]
 }
 
-func bits(word uint32) operand.Mem { return table(func(int) uint32 { return word }) }
+func bits(word uint32) operand.Mem  { return table(func(int) uint32 { return word }) }
 func words(half uint32) operand.Mem { return bits(half<<16 | half) }
-func number(x float32) operand.Mem { return bits(math.Float32bits(x)) }
+func number(x float32) operand.Mem  { return bits(math.Float32bits(x)) }
