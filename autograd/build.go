@@ -105,7 +105,7 @@ func (b *build) recordStepEnd(last *pass, solver weights.Solver, microBatches in
 	for _, c := range last.copies {
 		if solver != nil && slices.Contains(last.trained, c.Of) {
 			updated = append(updated, c)
-		} else if b.layout.trains && c.Delayed() {
+		} else if b.layout.trains && c.Want.Delayed() {
 			rescaled = append(rescaled, c)
 		}
 	}

@@ -123,33 +123,42 @@ func pick(u use, forms weights.Forms, quantized backend.Target) backend.Packed {
 	return backend.Plain(forms.Dense)
 }
 
-// widened remembers, by their codes, the factors that one pass has already widened.
-type widened map[*backend.Buffer]backend.Packed
+// widened remembers the factors that one pass has already widened.
+type widened map[widening]backend.Packed
+
+type widening struct {
+	codes    *backend.Buffer
+	unscaled bool
+}
 
 // multiply completes and emits a product, and returns its result.
 func (r *recorder) multiply(k *backend.MatMul, a, b factor, gemm quant.GEMM, wide widened) *operand {
-	k.A, k.B, k.FastAccumulation = r.widen(a, wide), r.widen(b, wide), gemm.FastAccumulation && a.native
+	// Leaving the tensors' scales to the product keeps widened codes exact. But one
+	// side's bare codes, of up to 57344, could overflow a sum with the other's values.
+	unscaled := a.factorsOut() && b.factorsOut()
+	k.A, k.B, k.FastAccumulation = r.widen(a, unscaled, wide), r.widen(b, unscaled, wide), gemm.FastAccumulation && a.native
 	r.Emit(k)
 	product := r.wrote(k.Out)
 	product.addend = &k.Addend
 	return product
 }
 
-// widen turns codes that the device cannot multiply into BF16. The tensor's scale
-// is left for the product, which keeps the values exact, unless a residual has to
-// be added to the scaled values.
-func (r *recorder) widen(f factor, wide widened) backend.Factor {
+// factorsOut reports whether f is a tensor's scale times something bounded.
+func (f factor) factorsOut() bool { return f.Scale.Present() && !f.OutlierValues.Present() }
+
+// widen turns codes that the device cannot multiply into BF16.
+func (r *recorder) widen(f factor, unscaled bool, wide widened) backend.Factor {
 	if f.native || f.Spec.Format.Bits() > 8 {
 		return f.Factor
 	}
-	if _, done := wide[f.Codes.Buffer]; !done {
+	key := widening{f.Codes.Buffer, unscaled}
+	if _, done := wide[key]; !done {
 		out := backend.Plain(backend.NewTensor(quant.BF16, f.Codes.Rows, f.Codes.Cols))
-		unscaled := f.Scale.Present() && !f.OutlierValues.Present()
 		if unscaled {
 			out.Scale = f.Scale
 		}
 		r.Emit(&backend.Widen{In: f.Packed, Out: out.Codes, Unscaled: unscaled})
-		wide[f.Codes.Buffer] = out
+		wide[key] = out
 	}
-	return backend.Factor{Packed: wide[f.Codes.Buffer], Transposed: f.Transposed}
+	return backend.Factor{Packed: wide[key], Transposed: f.Transposed}
 }

@@ -59,7 +59,7 @@ type application struct {
 	seed  *gorgonia.Node
 	// histories serves a layer whose weight is not a Param.
 	histories *weights.Histories
-	graph     *gorgonia.ExprGraph // nil for the tape's own additions
+	node      *gorgonia.Node // the forward node; nil for the tape's own additions
 	tape      *tapeState
 }
 
@@ -75,7 +75,7 @@ func (a *application) wanted() []bool {
 
 // trains reports whether any of our ops in g was differentiated.
 func trains(g *gorgonia.ExprGraph) bool {
-	return g != nil && slices.ContainsFunc(g.AllNodes(), func(node *gorgonia.Node) bool {
+	return slices.ContainsFunc(g.AllNodes(), func(node *gorgonia.Node) bool {
 		_, backward := node.Op().(*backwardOp)
 		return backward
 	})
@@ -83,13 +83,13 @@ func trains(g *gorgonia.ExprGraph) bool {
 
 // apply adds a to the graph of its inputs.
 func apply(a *application, inputs ...*gorgonia.Node) (*gorgonia.Node, error) {
-	a.graph, a.histories = inputs[0].Graph(), new(weights.Histories)
+	a.histories = new(weights.Histories)
 	a.inputs = append(a.inputs, make([]port, len(inputs)-len(a.inputs))...)
 	for i, input := range inputs {
 		vocabulary := a.inputs[i].vocabulary
 		a.inputs[i] = portOf(input)
 		a.inputs[i].vocabulary = vocabulary
-		if input.Graph() != a.graph {
+		if input.Graph() != inputs[0].Graph() {
 			return nil, a.wrap(errors.New("its inputs are in different graphs"))
 		}
 		if param := a.inputs[i].param; param != nil && a.device == nil {
@@ -102,6 +102,7 @@ func apply(a *application, inputs ...*gorgonia.Node) (*gorgonia.Node, error) {
 		a.device = deviceOf(inputs[0])
 	}
 	node, err := addNode(&forwardOp{base: base{application: a, output: a.output}}, a.name, inputs...)
+	a.node = node
 	return node, a.wrap(err)
 }
 

@@ -138,6 +138,7 @@ func (r *recorder) cast(o *operand, want weights.Want, how scaling, sums backend
 	if inMemory {
 		want.Dense, want.DenseFormat = false, 0
 	}
+	want.Observe = how.observe && want.Delayed()
 	rows, cols := o.shape()
 	var forms weights.Forms
 	switch {
@@ -177,8 +178,7 @@ func (r *recorder) layOut(scope *program.Scope, want weights.Want, how scaling, 
 		}
 		if target.Spec.History.Length > 0 {
 			target.History = how.histories.Hold(scope, how.role, target.Spec)
-			// A weight's copy may later serve a training graph, whoever made it.
-			target.Observe = how.observe || scope != r.scope
+			target.Observe = want.Observe
 		}
 	}
 	if how.role == weights.Gradient {

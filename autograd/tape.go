@@ -96,7 +96,29 @@ func (a *application) forward(values []gorgonia.Value) (result gorgonia.Value, e
 	for i, input := range a.inputs {
 		resident = resident || a.placement == likeInputs && t.given[i] != nil && input.param == nil
 	}
-	return t.deliver(t.output, resident)
+	if result, err = t.deliver(t.output, resident); result == t.output && a.node != nil {
+		err = checkReaders(a.node)
+	}
+	return result, err
+}
+
+// checkReaders refuses the stock ops that would be given a node's device value:
+// some of them panic, on the tape's own goroutine.
+func checkReaders(node *gorgonia.Node) error {
+	seen, pending := map[*gorgonia.Node]bool{}, gorgonia.Nodes{node}
+	for ; len(pending) > 0; pending = pending[1:] {
+		for to := node.Graph().To(pending[0].ID()); to.Next(); {
+			reader := to.Node().(*gorgonia.Node)
+			if _, ours := reader.Op().(labelled); ours || seen[reader] {
+				continue
+			}
+			if !isStockAdd(reader) {
+				return fmt.Errorf("the stock op %q cannot read its result, which stays on the device: pass that through ToHost", reader.Op().String())
+			}
+			seen[reader], pending = true, append(pending, reader)
+		}
+	}
+	return nil
 }
 
 func (a *application) linkForward(values []gorgonia.Value) error {
@@ -115,7 +137,7 @@ func (a *application) linkForward(values []gorgonia.Value) error {
 	a.tape, t.scope = t, t.newScope(device)
 	t.recorder = newRecorder(t.scope)
 	t.recorder.Site = a.name
-	t.call = a.newCall(trains(a.graph))
+	t.call = a.newCall(a.node != nil && trains(a.node.Graph()))
 	for i, value := range values {
 		input, err := t.admit(a.inputs[i], value, device)
 		if err != nil {
@@ -156,7 +178,7 @@ func (a *application) backward(grad gorgonia.Value) (err error) {
 		}
 		param := a.inputs[i].param
 		if param != nil {
-			param.noteGradient(a.graph)
+			param.noteGradient(a.node.Graph())
 		}
 		if t.gradients[i], err = t.deliver(value, t.given[i] != nil && param == nil); err != nil {
 			return err

@@ -127,6 +127,9 @@ func (v *Value) Dtype() tensor.Dtype { return v.dtype }
 // MemSize returns the bytes that the elements take on the device.
 func (v *Value) MemSize() uintptr { return uintptr(v.data.Codes.Size()) }
 
+// IsNativelyAccessible is false, which is what makes stock ops refuse the value.
+func (v *Value) IsNativelyAccessible() bool { return false }
+
 // Engine returns a tensor.Engine that can add two Values, and nothing else.
 func (v *Value) Engine() tensor.Engine { return adder{} }
 

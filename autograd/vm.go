@@ -58,7 +58,7 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 	if options.Solver != nil {
 		var ours bool
 		if vm.solver, ours = weights.Follow[weights.Solver](options.Solver); !ours || vm.solver == nil {
-			return nil, fmt.Errorf("autograd: solver %T cannot update device values: use optim.AdamW, or the stock TapeMachine", options.Solver)
+			return nil, fmt.Errorf("autograd: solver %T cannot update device values: use optim.NewAdamW, or the stock TapeMachine", options.Solver)
 		}
 	}
 	var err error

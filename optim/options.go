@@ -49,6 +49,9 @@ func (o AdamWOptions) withDefaults() (AdamWOptions, error) {
 		checkSize("clipping norm", o.Clip), checkSize("limit on skipped steps", float64(o.MaxSkips)),
 		checkBeta("beta1", o.Beta1), checkBeta("beta2", o.Beta2),
 	)
+	if float32(o.Epsilon) < 0x1p-126 {
+		err = cmp.Or(err, fmt.Errorf("the epsilon is %v, too small for float32: a zero gradient would give 0/0", o.Epsilon))
+	}
 	if o.Level > O3 {
 		err = cmp.Or(err, fmt.Errorf("unknown optimizer level %d", o.Level))
 	}

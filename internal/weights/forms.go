@@ -15,12 +15,17 @@ type Want struct {
 	Rows, Cols quant.Spec
 	// Simulate is quant.Operand's: a round trip before all the above.
 	Simulate quant.Spec
+	// Observe has each cast note its amax, under delayed scaling.
+	Observe bool
 }
+
+// Delayed reports whether any form takes its scale from a history.
+func (w Want) Delayed() bool { return w.Rows.History.Length > 0 || w.Cols.History.Length > 0 }
 
 func (w Want) covers(other Want) bool {
 	has := func(mine, theirs quant.Spec) bool { return theirs == quant.Spec{} || mine == theirs }
 	return w.Simulate == other.Simulate && has(w.Rows, other.Rows) && has(w.Cols, other.Cols) &&
-		w.Dense == other.Dense && w.DenseFormat == other.DenseFormat
+		w.Dense == other.Dense && w.DenseFormat == other.DenseFormat && (w.Observe || !other.Observe)
 }
 
 // Forms are the tensors that answer a Want.
@@ -70,9 +75,6 @@ func (f *Forms) Record(b *program.Builder, source backend.Source, sums backend.G
 	}
 	b.Emit(&backend.Cast{Source: source, Dense: f.Dense, Rows: f.Rows, Cols: f.Cols, ColumnSums: sums})
 }
-
-// Delayed reports whether any form takes its scale from a history.
-func (f *Forms) Delayed() bool { return f.Rows.History.Present() || f.Cols.History.Present() }
 
 // Fusable reports whether backend.AdamW can write these forms itself.
 func (f *Forms) Fusable() bool {

@@ -1,0 +1,43 @@
+package autograd_test
+
+import (
+	"fmt"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// A product in FP8 and its gradient, on a device. E4M3 has no 17 at the scale
+// that 448 sets, so the layer sees 16.
+func ExampleNewVM() {
+	device := must(autograd.Open("cpu")) // or "auto", for a GPU where there is one
+	defer device.Close()
+	weight := must(autograd.NewParam(device, "weight", tensor.New(tensor.WithShape(1, 2), tensor.WithBacking([]float32{0, 448}))))
+
+	g := gorgonia.NewGraph()
+	x := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithName("x"), gorgonia.WithValue(tensor.New(tensor.WithShape(1, 2), tensor.WithBacking([]float32{448, 17}))))
+	dy := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithName("dy"), gorgonia.WithShape(1, 1), gorgonia.WithInit(gorgonia.Ones()))
+	y := must(autograd.Linear(x, weight.Node(g), autograd.LinearOptions{Recipe: must(recipe.Named("fp8"))}))
+	must(gorgonia.Backpropagate(gorgonia.Nodes{y}, gorgonia.Nodes{dy}, autograd.Nodes(g, weight)))
+
+	vm := must(autograd.NewVM(g, autograd.VMOptions{}))
+	defer vm.Close()
+	if err := vm.RunAll(); err != nil {
+		panic(err)
+	}
+	fmt.Printf("y = %.0f\n", y.Value().Data())
+	fmt.Printf("dW = %.0f\n", must(weight.Grad()).Data())
+	// Output:
+	// y = [7168]
+	// dW = [448 16]
+}

@@ -1,0 +1,56 @@
+package optim_test
+
+import (
+	"fmt"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/nn"
+	"github.com/octocoral-ml/octocoral/optim"
+	"github.com/octocoral-ml/octocoral/recipe"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// A tiny language model learns to count, with six bytes of state for each parameter.
+func ExampleAdamW() {
+	device := must(autograd.Open("cpu"))
+	defer device.Close()
+	options := nn.Options{Device: device, Recipe: must(recipe.Named("fp8")), Init: nn.Normal(0.1, 1)}
+	embedding, mlp := must(nn.NewEmbedding(4, 16, options)), must(nn.NewLayerNormMLP(16, 32, options))
+
+	g := gorgonia.NewGraph()
+	tokens := func(name string, ids ...int32) *gorgonia.Node {
+		return gorgonia.NewVector(g, tensor.Int32, gorgonia.WithName(name), gorgonia.WithValue(tensor.New(tensor.WithBacking(ids))))
+	}
+	x := must(mlp.Forward(must(embedding.Forward(tokens("ids", 0, 1, 2, 3)))))
+	loss := must(embedding.Loss(x, tokens("targets", 1, 2, 3, 0)))
+	must(gorgonia.Grad(loss, autograd.Nodes(g, append(embedding.Params(), mlp.Params()...)...)...))
+
+	solver := must(optim.NewAdamW(optim.AdamWOptions{
+		Rate: 0.02, Schedule: optim.WarmupCosine(5, 50, 0.1), WeightDecay: 0.1, Clip: 1, Level: optim.O2,
+		// Biases and gains do not decay.
+		Groups: []optim.Group{{Match: func(_ string, shape []int) bool { return len(shape) == 1 }}},
+	}))
+	defer solver.Close()
+	vm := must(autograd.NewVM(g, autograd.VMOptions{Solver: solver}))
+	defer vm.Close()
+	for range 50 {
+		if err := vm.RunAll(); err != nil {
+			panic(err)
+		}
+	}
+	memory := device.Memory()
+	fmt.Println(solver.Stats().Steps, "steps; learned:", loss.Value().Data().(float32) < 0.01)
+	fmt.Println("bytes for 1168 parameters:", memory.Weights+memory.Gradients+memory.Moments)
+	// Output:
+	// 50 steps; learned: true
+	// bytes for 1168 parameters: 7008
+}

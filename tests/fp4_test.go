@@ -1,0 +1,107 @@
+package tests
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/nn"
+	"github.com/octocoral-ml/octocoral/optim"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+func TestStochasticRounding(t *testing.T) {
+	onDevices(t, func(e *env) {
+		// The 6 makes the scale 1.
+		x := dense(append(filled(0.3, 1<<16), 6), 1, 1<<16+1)
+		spec := quant.Spec{Format: quant.E2M1, Rounding: quant.RoundStochastic, Seed: 1}
+		_, values := e.roundTrip(x, spec)
+		counts := map[float32]float64{}
+		for _, value := range values[:1<<16] {
+			counts[value]++
+		}
+		assert.Equal(e, float64(1<<16), counts[0]+counts[0.5], "%v", counts)
+		assert.InDelta(e, 0.3, counts[0.5]/(1<<17), 0.005)
+		_, again := e.roundTrip(x, spec)
+		e.same("one seed twice", values, again)
+		spec.Seed++
+		_, other := e.roundTrip(x, spec)
+		assert.Greater(e, relativeError(values, other), 0.5, "another seed")
+	})
+}
+
+func TestStochasticRoundingUnderReplay(t *testing.T) {
+	onDevices(t, func(e *env) {
+		e.eachRecipe(func(e *env, r quant.Recipe) {
+			for name, start := range map[string]func(*graph){
+				"vm":   func(g *graph) { g.useVM(autograd.VMOptions{}) },
+				"tape": func(g *graph) { g.useTape() },
+				// This rate moves no weight, so only the random bits can change dx.
+				"solver": func(g *graph) {
+					g.useVM(autograd.VMOptions{Solver: e.adamW(optim.AdamWOptions{Rate: 1e-30}), MicroBatches: 2})
+				},
+			} {
+				var runs [2][][]float32
+				for i := range runs {
+					l := e.usual(e.linear("layer", r))
+					start(l.graph)
+					for run := range 4 {
+						l.run()
+						assert.NotContains(e, runs[i], gradOf(l.x), "%s: run %d repeats an earlier one's bits", name, run)
+						runs[i] = append(runs[i], gradOf(l.x))
+					}
+				}
+				assert.Equal(e, runs[0], runs[1], name)
+			}
+		}, "nvfp4", "mxfp4")
+	})
+}
+
+func TestGradientEstimator(t *testing.T) {
+	weights, slopes := []float32{0, 0.125, 0.25, 0.5, 6}, []float32{0.2, 0.348, 3, 0.2, 0.2}
+	onLowerings(t, func(e *env) {
+		for _, name := range []string{"fp4", "fp4-msamp:weight-granularity=channel"} {
+			solve := func(text string) map[string][]float32 {
+				o := problem{rows: []int{1}, k: len(weights), n: 1}.oracle(parse(text))
+				o.x, o.weight, o.dy = filled(1, len(weights)), weights, []float32{1}
+				return e.solve(o, 1)
+			}
+			straight, estimated := solve(name+":dge=off"), solve(name)
+			e.near(name+" dW without the estimator", filled(1, len(weights)), straight["dweight"], 0x1p-8)
+			for i := range weights {
+				estimated["dweight"][i] /= straight["dweight"][i]
+			}
+			e.near(name+" slopes", slopes, estimated["dweight"], 1e-3)
+			for _, part := range []string{"y", "dx", "dbias"} {
+				e.same(name+" "+part, straight[part], estimated[part])
+			}
+		}
+	})
+}
+
+func TestOutlierClamping(t *testing.T) {
+	const length, outlier = 200, 77
+	x := make([]float32, length)
+	for i := range x {
+		x[i] = float32(math.Sin(float64(i)))
+	}
+	x[outlier] = 100
+	onLowerings(t, func(e *env) {
+		through := func(name string) []float32 {
+			linear := &nn.Linear{Weight: e.param("identity", identity(length), length, length), Recipe: parse(name)}
+			l := e.apply(linear, quant.FP32, dense(x, 1, length), x)
+			l.useVM(autograd.VMOptions{}).run()
+			return valueOf(l.y)
+		}
+		require.NoError(e, difference(x, through("fp4"), func(i int) float64 {
+			if i == outlier {
+				return 0.5
+			}
+			return 0.17
+		}))
+		assert.InDelta(e, 1, through("fp4-msamp")[outlier], 0.01)
+	})
+}

@@ -1,0 +1,133 @@
+package tests
+
+import (
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/optim"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+func TestLedger(t *testing.T) {
+	// The bytes of a parameter's weight, gradient and moments. O3's seventh is its FP8 copy.
+	stored := map[optim.Level][3]int64{optim.FP32: {4, 4, 8}, optim.O1: {2, 1, 8}, optim.O2: {2, 1, 3}, optim.O3: {2, 1, 3}}
+	onLowerings(t, func(e *env) {
+		for level, each := range stored {
+			e.run(level.String(), func(e *env) {
+				m, solver := e.model(parse("fp8")), e.adamW(optim.AdamWOptions{Level: level})
+				s, count := m.trainer(autograd.VMOptions{Solver: solver}), int64(len(weightsOf(m.params())))
+				built := e.spy.bytes.Load()
+				s.losses(0, 3)
+				l := e.device.Memory()
+				assert.Equal(e, [3]int64{each[0] * count, each[1] * count, each[2] * count}, [3]int64{l.Weights, l.Gradients, l.Moments})
+				assert.LessOrEqual(e, l.Scales, int64(len(m.params())*6*8), "six tensors' scales and amaxes for each parameter")
+				assert.Positive(e, l.Copies)
+				assert.Positive(e, l.Activations)
+				assert.Equal(e, l.Total, l.Weights+l.Copies+l.Gradients+l.Moments+l.Scales+l.Activations+l.Workspace)
+				assert.Equal(e, [2]int64{built, built}, [2]int64{l.Total - l.Workspace, e.spy.bytes.Load()}, "the engine's own count, before and after")
+				assert.GreaterOrEqual(e, l.Peak, l.Total)
+
+				s.close()
+				assert.Equal(e, l.Moments, e.device.Memory().Moments, "the moments outlast the machine")
+				require.NoError(e, solver.Close())
+				assert.Zero(e, e.spy.bytes.Load())
+			})
+		}
+	})
+}
+
+// usage is what a leak would raise.
+type usage struct {
+	device, heap int64
+	goroutines   int
+}
+
+func (e *env) usage() usage {
+	var stats runtime.MemStats
+	for range 3 { // what one collection's cleanups let go, the next frees
+		runtime.GC()
+		time.Sleep(5 * time.Millisecond)
+	}
+	runtime.ReadMemStats(&stats)
+	return usage{e.device.Memory().Total, int64(stats.HeapAlloc), runtime.NumGoroutine()}
+}
+
+// checkFlat allows for Go's pools and maps, which settle below 1 MiB, and waits
+// for cleanups, which run when they will.
+func (e *env) checkFlat(before usage) {
+	flat := func(now usage) bool {
+		return now.device <= before.device && now.heap < before.heap+1<<20 && now.goroutines <= before.goroutines
+	}
+	now := e.usage()
+	for tries := 0; !flat(now) && tries < 100; tries++ {
+		now = e.usage()
+	}
+	assert.True(e, flat(now), "usage rose from %+v to %+v", before, now)
+}
+
+func TestClosedModelsLeakNothing(t *testing.T) {
+	skipIfShort(t)
+	alone(t, func(e *env) {
+		cycle := func(i int) {
+			r := parse([]string{"fp8-delayed", "fp4"}[i%2])
+			solver := must(optim.NewAdamW(optim.AdamWOptions{}))
+			s := e.model(r).backward()
+			vm := must(autograd.NewVM(s.ExprGraph, autograd.VMOptions{Solver: solver}))
+			require.NoError(e, vm.RunAll())
+			require.NoError(e, vm.Close())
+			require.NoError(e, solver.Close())
+		}
+		cycle(0)
+		cycle(1)
+		before := e.usage()
+		for i := range 100 {
+			cycle(i)
+		}
+		assert.Zero(e, e.spy.bytes.Load())
+		e.checkFlat(before)
+	})
+}
+
+// The stock tape never says that it is done, nor does code written for stock solvers.
+func TestTheCollectorFreesWhatTheTapeUsed(t *testing.T) {
+	skipIfShort(t)
+	alone(t, func(e *env) {
+		cycle := func() {
+			m, g := e.model(parse("fp8-delayed")), e.graph()
+			s := m.backward()
+			tape := gorgonia.NewTapeMachine(s.ExprGraph)
+			require.NoError(e, tape.RunAll())
+			require.NoError(e, must(optim.NewAdamW(optim.AdamWOptions{})).Step(gorgonia.NodesToValueGrads(s.nodes(m.params()...))))
+
+			x := g.input("x", dense(normal(1, 4), 2, 2))
+			y := must(autograd.Linear(must(autograd.ToDevice(x, e.device, quant.FP32)), x, autograd.LinearOptions{Recipe: parse("fp8-delayed")}))
+			g.seed(y, normal(2, 4), x)
+			require.NoError(e, gorgonia.NewTapeMachine(g.ExprGraph).RunAll())
+		}
+		empty := e.usage().device
+		cycle()
+		before := e.usage()
+		before.device = empty
+		for range 20 {
+			cycle()
+		}
+		e.checkFlat(before)
+	})
+}
+
+func TestTenThousandSteps(t *testing.T) {
+	skipUnlessLong(t)
+	alone(t, func(e *env) {
+		s := e.model(parse("fp8")).trainer(autograd.VMOptions{Solver: e.adamW(optim.AdamWOptions{Level: optim.O2, Clip: 1})})
+		losses := s.losses(0, 100)
+		before := e.usage()
+		e.checkLearning(append(losses, s.losses(100, 9900)...))
+		e.checkFlat(before)
+	})
+}
