@@ -872,7 +872,7 @@ supported:
 	CMPQ           AX, CX
 	CMOVQCS        AX, CX
 	MOVQ           codes_base+24(FP), BX
-	VPBROADCASTW   rebias+72(FP), Y3
+	VBROADCASTSS   rebias+72(FP), Y3
 	MOVQ           least+48(FP), AX
 	VBROADCASTI128 (AX), Y0
 	MOVQ           greatest+56(FP), AX

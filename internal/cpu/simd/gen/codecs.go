@@ -87,7 +87,7 @@ func loadCodes(src operand.Mem, width int) reg.VecVirtual {
 func widenFP8() {
 	r := begin("widenFP8", "dst []uint16, codes []byte, least, greatest *[8]uint16, shift int, rebias uint32")
 	dst, codes := r.slice("dst", 2), r.slice("codes", 1)
-	least, greatest, shift, rebias := build.YMM(), build.YMM(), build.XMM(), unary(build.VPBROADCASTW, parameterAddress("rebias"))
+	least, greatest, shift, rebias := build.YMM(), build.YMM(), build.XMM(), scalar("rebias")
 	build.VBROADCASTI128(operand.Mem{Base: integer("least")}, least)
 	build.VBROADCASTI128(operand.Mem{Base: integer("greatest")}, greatest)
 	build.VMOVQ(parameterAddress("shift"), shift)
