@@ -63,14 +63,14 @@ func matrixOf(shape tensor.Shape) (rows, cols int) {
 // value's own where it is already laid out so.
 func elementsOf[T any](value gorgonia.Value) ([]T, error) {
 	switch data := value.Data().(type) {
-	case T:
-		return []T{data}, nil
 	case []T:
 		dense, ok := value.(*tensor.Dense)
 		if !ok || !dense.RequiresIterator() && !dense.DataOrder().IsColMajor() && len(data) == dense.Shape().TotalSize() {
 			return data, nil
 		}
 		return gather(data, dense.Shape(), dense.Strides()), nil
+	case T:
+		return []T{data}, nil
 	default:
 		return nil, fmt.Errorf("got a value of dtype %v, want %v", value.Dtype(), reflect.TypeFor[T]())
 	}

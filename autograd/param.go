@@ -22,7 +22,8 @@ type residentLink = weights.Link[func() (*weights.Resident, error)]
 //
 // It lives on the host, as a float32 *tensor.Dense, except while a [VM] that
 // uses it is open: then its master weight, gradient and cast copies are on the
-// device. Read, Write and gorgonia.Let on one of its nodes work in both places.
+// device. Read, Write and gorgonia.Let on one of its nodes work in both places,
+// as do this package's ops; stock ops and stock solvers need it on the host.
 type Param struct {
 	residentLink
 	name      string

@@ -191,7 +191,7 @@ func (a *application) linkBackward(value gorgonia.Value) error {
 	t, device := a.tape, a.tape.output.device
 	t.given, t.staged = t.given[:len(a.inputs)], t.staged[:len(a.inputs)]
 	if t.backwardScope != nil {
-		defer t.backwardScope.Close() //nolint:errcheck // The new scope holds the histories, so nothing is read back.
+		defer t.backwardScope.Close()
 	}
 	t.backwardScope = t.newScope(device)
 	t.recorder.Builder, t.recorder.scope = &program.Builder{Site: a.name}, t.backwardScope

@@ -1,7 +1,7 @@
 // Package tests checks the layers, the machines and the solver together.
 //
 // A test's subtests are its devices, so -run '.*/cuda' picks the GPU's. -short
-// keeps a few recipes, and OCTOCORAL_LONG=1 adds the cases that take minutes.
+// keeps a few tests and recipes, and OCTOCORAL_LONG=1 adds the cases that take minutes.
 package tests
 
 import (
@@ -39,12 +39,19 @@ type env struct {
 
 // onDevices runs body on the CPU and the GPU.
 func onDevices(t *testing.T, body func(*env)) {
+	skipIfShort(t)
 	t.Parallel()
 	on(t, body, onCPU, onGPU)
 }
 
 // onLowerings adds the device that takes a GPU's kernels without being one.
 func onLowerings(t *testing.T, body func(*env)) {
+	skipIfShort(t)
+	evenIfShort(t, body)
+}
+
+// evenIfShort is onLowerings for the few tests that between them run every kernel.
+func evenIfShort(t *testing.T, body func(*env)) {
 	t.Parallel()
 	on(t, body, onCPU, onHopper, onGPU)
 }
@@ -60,6 +67,7 @@ func on(t *testing.T, body func(*env), kinds ...string) {
 
 // alone runs body on the CPU and then the GPU, while no other test runs.
 func alone(t *testing.T, body func(*env)) {
+	skipIfShort(t)
 	for _, kind := range []string{onCPU, onGPU} {
 		t.Run(kind, func(t *testing.T) { enter(t, kind, openEngine(t, kind), body) })
 	}

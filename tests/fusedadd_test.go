@@ -87,7 +87,7 @@ func (e *env) unfuse() (count *int) {
 }
 
 func TestTrainingWithTheFusedAdd(t *testing.T) {
-	onDevices(t, func(e *env) {
+	evenIfShort(t, func(e *env) {
 		for _, level := range []optim.Level{optim.O1, optim.O2} {
 			e.run(level.String(), func(e *env) {
 				train := func() []float32 {

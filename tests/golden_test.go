@@ -47,8 +47,9 @@ func TestGoldenLinear(t *testing.T) {
 				for part, terms := range map[string]int{"y": o.k, "dx": o.n, "dweight": o.m, "dbias": 0} {
 					bound := 1e-5
 					if o.narrow[0] {
-						// Each term loses up to 2⁻¹³ of a partial sum, which is about the result's size.
-						bound += float64(terms) * 0x1p-13 / 4
+						// FP8 tensor cores cut each term to 13 bits below a partial sum, which is about
+						// the result's size: half a place on average, were all the losses of one sign.
+						bound += float64(terms) * 0x1p-14
 					}
 					assert.LessOrEqual(e, relativeError(floats(golden[part]), results[part]), bound, "relative L2 error of %s", part)
 				}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
@@ -165,7 +166,7 @@ func (f *function) checkGradients(y *gorgonia.Node, start func(*graph) *graph) {
 			}
 		}
 		f.let(leaf, f.values[at])
-		assert.NoError(f.e, difference(want, got[at], func(int) float64 { return bound }), "leaf %d %v", at, leaf.Shape())
+		require.NoError(f.e, difference(want, got[at], func(int) float64 { return bound }), "leaf %d %v", at, leaf.Shape())
 		assert.Greater(f.e, max(slices.Max(want), -slices.Min(want)), 50*bound, "leaf %d's gradient is too small to tell", at)
 	}
 }
@@ -182,7 +183,6 @@ func (e *env) checkFunction(name string, build func(*function) *gorgonia.Node) {
 }
 
 func TestFiniteDifferences(t *testing.T) {
-	skipIfShort(t)
 	onDevices(t, func(e *env) {
 		for name, build := range functions {
 			e.checkFunction(name, build)

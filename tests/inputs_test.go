@@ -78,8 +78,14 @@ func reaching(amax float64, seed uint64, count int) []float32 {
 func TestExtremeMagnitudes(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
+			top := 3e38
+			if e.kind == onGPU && autograd.Native(e.device, r)[0] && r.Forward.A.Spec.Block != (quant.Block{}) {
+				// cuBLASLt applies two blocks' scales in turn, so one side's values times the
+				// other's bare codes must be finite too.
+				top /= side * 448
+			}
 			// In each case, the exact products are finite.
-			for _, amax := range [][3]float64{{3e38, 1e-30, 1e-30}, {1e-44, 3e38, 1e-6}, {1e-38, 1e-38, 1e37}, {1e-44, 1e-44, 1e-44}} {
+			for _, amax := range [][3]float64{{top, 1e-30, 1e-30}, {1e-44, top, 1e-6}, {1e-38, 1e-38, top / 32}, {1e-44, 1e-44, 1e-44}} {
 				linear := e.linear("layer", r)
 				require.NoError(e, linear.Weight.Write(reaching(amax[1], 3, side*side)))
 				l := e.apply(linear, quant.FP32, dense(reaching(amax[0], 1, rows*side), rows, side), reaching(amax[2], 2, rows*side))

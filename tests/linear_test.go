@@ -125,7 +125,7 @@ func TestLinearMatchesFloat64(t *testing.T) {
 	if testing.Short() {
 		names = []string{"bf16", "fp8", "fp8-blockwise", "fp8-quantile", "fp4", "nvfp4"}
 	}
-	onLowerings(t, func(e *env) {
+	evenIfShort(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			e.checkLinear(r, problem{[]int{130}, 145, 133, quant.BF16, nil})
 			for _, format := range []quant.Format{quant.BF16, quant.FP32} {
@@ -150,7 +150,7 @@ func TestAwkwardShapes(t *testing.T) {
 			for _, p := range []problem{{rows: []int{1}, k: 33, n: 9}, {rows: []int{2, 3}, k: 32, n: 5}, {k: 7, n: 2}, {rows: []int{1}, k: 1, n: 1}} {
 				e.checkLinear(r, p)
 			}
-			if long() || !testing.Short() && (e.kind == onGPU || e.kind == onCPU && r == parse("fp8")) {
+			if long() || e.kind == onGPU || e.kind == onCPU && r == parse("fp8") {
 				e.checkLinear(r, problem{rows: []int{8}, k: 33, n: 50257})
 			}
 		})
@@ -158,7 +158,6 @@ func TestAwkwardShapes(t *testing.T) {
 }
 
 func TestKindsOfNorm(t *testing.T) {
-	skipIfShort(t)
 	onDevices(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			for _, norm := range []nn.NormOptions{{RMS: true}, {ZeroCentered: true}, {RMS: true, ZeroCentered: true}} {
@@ -169,7 +168,6 @@ func TestKindsOfNorm(t *testing.T) {
 }
 
 func TestFusedNormEqualsNormThenLinear(t *testing.T) {
-	skipIfShort(t)
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			o := problem{[]int{6}, 17, 8, quant.FP32, &nn.NormOptions{ZeroCentered: true}}.oracle(r)
@@ -190,7 +188,6 @@ func TestFusedNormEqualsNormThenLinear(t *testing.T) {
 
 // The bound is only worth having if a mistake breaks it, on the loosest device too.
 func TestBoundCatchesMistakes(t *testing.T) {
-	skipIfShort(t)
 	onDevices(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			o := problem{rows: []int{20}, k: 40, n: 24}.oracle(r)
@@ -200,7 +197,7 @@ func TestBoundCatchesMistakes(t *testing.T) {
 			}
 			for name, want := range o.results() {
 				require.NoError(e, want.check(got[name]), name)
-				assert.Error(e, want.check(times(1.125, got[name])), "%s with a scale one E4M3 step off", name)
+				require.Error(e, want.check(times(1.125, got[name])), "%s with a scale one E4M3 step off", name)
 			}
 			for name, gemm := range map[string]*quant.GEMM{"y": &o.recipe.Forward, "dx": &o.recipe.InputGrad, "dweight": &o.recipe.WeightGrad} {
 				for side, operand := range []*quant.Operand{&gemm.A, &gemm.B} {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/optim"
-	"github.com/octocoral-ml/octocoral/quant"
 )
 
 func TestLedger(t *testing.T) {
@@ -72,7 +71,6 @@ func (e *env) checkFlat(before usage) {
 }
 
 func TestClosedModelsLeakNothing(t *testing.T) {
-	skipIfShort(t)
 	alone(t, func(e *env) {
 		cycle := func(i int) {
 			r := parse([]string{"fp8-delayed", "fp4"}[i%2])
@@ -96,25 +94,20 @@ func TestClosedModelsLeakNothing(t *testing.T) {
 
 // The stock tape never says that it is done, nor does code written for stock solvers.
 func TestTheCollectorFreesWhatTheTapeUsed(t *testing.T) {
-	skipIfShort(t)
 	alone(t, func(e *env) {
 		cycle := func() {
-			m, g := e.model(parse("fp8-delayed")), e.graph()
-			s := m.backward()
-			tape := gorgonia.NewTapeMachine(s.ExprGraph)
-			require.NoError(e, tape.RunAll())
-			require.NoError(e, must(optim.NewAdamW(optim.AdamWOptions{})).Step(gorgonia.NodesToValueGrads(s.nodes(m.params()...))))
-
-			x := g.input("x", dense(normal(1, 4), 2, 2))
-			y := must(autograd.Linear(must(autograd.ToDevice(x, e.device, quant.FP32)), x, autograd.LinearOptions{Recipe: parse("fp8-delayed")}))
-			g.seed(y, normal(2, 4), x)
+			linear, g := e.linear("layer", parse("fp8-delayed")), e.graph()
+			x := g.input("x", dense(normal(1, side*side), side, side))
+			y := must(autograd.Linear(must(linear.Forward(x)), x, autograd.LinearOptions{Bias: g.nodes(linear.Bias)[0], Recipe: linear.Recipe}))
+			g.seed(y, normal(2, side*side), append(g.nodes(linear.Params()...), x)...)
 			require.NoError(e, gorgonia.NewTapeMachine(g.ExprGraph).RunAll())
+			require.NoError(e, must(optim.NewAdamW(optim.AdamWOptions{})).Step(gorgonia.NodesToValueGrads(g.nodes(linear.Params()...))))
 		}
 		empty := e.usage().device
 		cycle()
 		before := e.usage()
 		before.device = empty
-		for range 20 {
+		for range 100 {
 			cycle()
 		}
 		e.checkFlat(before)

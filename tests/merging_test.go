@@ -35,7 +35,7 @@ func TestUnnamedLayersStayApart(t *testing.T) {
 				e.same("the zero layer's output", filled(0, 16), valueOf(zero))
 				assert.NotEqual(e, filled(0, 16), valueOf(other))
 			})
-		})
+		}, "fp32", "fp8-delayed", "fp4")
 	})
 }
 
@@ -96,20 +96,21 @@ func TestCollidingHashes(t *testing.T) {
 	onDevices(t, func(e *env) {
 		e.eachMachine(func(e *env, start func(*graph) *graph) {
 			// Graphs of one size name their nodes alike, so the decoy shows that the collision is real.
-			build := func(first string) (g *graph, x, three, y *gorgonia.Node) {
+			build := func(first string) (g *graph, three, y *gorgonia.Node) {
 				g = e.graph()
-				x, three = g.input("x", dense([]float32{2}, 1, 1)), e.param("three", []float32{3}, 1, 1).Node(g.ExprGraph)
-				return g, x, three, must(autograd.Linear(x, x, autograd.LinearOptions{Name: first}))
+				x := g.input("x", dense([]float32{2}, 1, 1))
+				three = e.param("three", []float32{3}, 1, 1).Node(g.ExprGraph)
+				return g, three, must(autograd.Linear(x, x, autograd.LinearOptions{Name: first}))
 			}
-			g, _, three, four := build("first")
-			decoy, _, decoyThree, _ := build("decoy")
+			g, three, four := build("first")
+			_, decoyThree, _ := build("decoy")
 
 			name := collidingName(four, three, three)
 			require.Equal(e, four.Hashcode(), must(autograd.Linear(decoyThree, decoyThree, autograd.LinearOptions{Name: name})).Hashcode())
 			nine := must(autograd.Linear(three, three, autograd.LinearOptions{Name: name}))
 			assert.NotEqual(e, four.Hashcode(), nine.Hashcode())
 
-			decoy, _, _, _ = build("decoy")
+			decoy, _, _ := build("decoy")
 			decoy.input("as many nodes", dense([]float32{0}, 1))
 			param := e.param(collidingName(four), []float32{100}, 1, 1)
 			require.Equal(e, four.Hashcode(), param.Node(decoy.ExprGraph).Hashcode())

@@ -236,7 +236,7 @@ func TestBadStepsAreRefused(t *testing.T) {
 		held := e.usual(linear).useVM(autograd.VMOptions{Solver: e.adamW(broken)})
 		e.refused(held.try(), "scheduled learning rate is NaN")
 		e.refused(solver.Step(model), "a VM holds it")
-		assert.Error(e, gorgonia.NewVanillaSolver().Step(gorgonia.NodesToValueGrads(l.nodes(linear.Weight))))
+		require.Error(e, gorgonia.NewVanillaSolver().Step(gorgonia.NodesToValueGrads(l.nodes(linear.Weight))))
 		e.same("weights", before, weightsOf(linear.Params()))
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
 
@@ -85,12 +84,6 @@ func (m *model) trainer(options autograd.VMOptions) *session {
 	return s
 }
 
-func (m *model) evaluator() *session {
-	s := m.forward()
-	s.useVM(autograd.VMOptions{})
-	return s
-}
-
 // load sets the inputs to a numbered batch, in which each token decides its target.
 func (s *session) load(batch int) {
 	random := rand.New(rand.NewPCG(uint64(batch), 3))
@@ -142,7 +135,8 @@ func (e *env) sameState(what string, want, got state) {
 	for kind, bytes := range want {
 		require.Len(e, got[kind], len(bytes), "%s: %s", what, kind)
 		for i := range bytes {
-			if !assert.Equal(e, bytes[i], got[kind][i], "%s: byte %d of the %s", what, i, kind) {
+			if got[kind][i] != bytes[i] {
+				e.Errorf("%s: byte %d of the %d of %s is %#x, want %#x", what, i, len(bytes), kind, got[kind][i], bytes[i])
 				break
 			}
 		}

@@ -107,7 +107,6 @@ func TestAdamWMatchesFloat64(t *testing.T) {
 }
 
 func TestVanishingUpdates(t *testing.T) {
-	skipIfShort(t)
 	onDevices(t, func(e *env) {
 		for level := range optim.O3 + 1 {
 			e.run(level.String(), func(e *env) {

@@ -53,7 +53,6 @@ func (e *env) checkOverwriting(r quant.Recipe, options []gorgonia.VMOpt) {
 }
 
 func TestSolversOnTheTape(t *testing.T) {
-	skipIfShort(t)
 	onDevices(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			e.checkLearning(e.model(r).trainOnTape(gorgonia.NewAdamSolver(gorgonia.WithLearnRate(0.02)), 20))

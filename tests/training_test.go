@@ -32,7 +32,6 @@ func (e *env) checkLearning(losses []float32) {
 }
 
 func TestEveryRecipeAndLevelTrains(t *testing.T) {
-	skipIfShort(t)
 	onDevices(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			for level := range optim.O3 + 1 {
@@ -48,7 +47,7 @@ func TestEveryRecipeAndLevelTrains(t *testing.T) {
 
 // Two runs from one seed give the same bits, with a captured step or without.
 func TestRepeatsAndGraphCapture(t *testing.T) {
-	onLowerings(t, func(e *env) {
+	evenIfShort(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			train := func(noCapture bool) (losses []float32, end state) {
 				m := e.model(r)
@@ -120,11 +119,11 @@ func (e *env) trainBesideEvaluation(r quant.Recipe, level optim.Level, when stri
 	return e.stateOf(step)
 }
 
-// branches sums what its layers make of x and of GELU(x).
+// branches sums what its layers make of x and of 2x.
 type branches struct{ sequence }
 
 func (b branches) Forward(x *gorgonia.Node) (*gorgonia.Node, error) {
-	return gorgonia.Add(must(b.sequence[0].Forward(x)), must(b.sequence[1].Forward(must(autograd.GELU(x)))))
+	return gorgonia.Add(must(b.sequence[0].Forward(x)), must(b.sequence[1].Forward(add(x, x))))
 }
 
 func TestTiedWeights(t *testing.T) {
@@ -162,7 +161,6 @@ func TestTiedWeights(t *testing.T) {
 }
 
 func TestRecipeChange(t *testing.T) {
-	skipIfShort(t)
 	onDevices(t, func(e *env) {
 		for _, level := range []optim.Level{optim.FP32, optim.O2} {
 			e.run(level.String(), func(e *env) {

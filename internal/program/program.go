@@ -33,7 +33,7 @@ func (p *Program) Run(control *backend.Control) error {
 // RunOnce links, runs and releases b, whose outputs must have lasting places.
 func RunOnce(heap *backend.Heap, b *Builder, control *backend.Control) error {
 	scope := NewScope(heap)
-	defer scope.Close() //nolint:errcheck // Freeing an arena and a program cannot fail.
+	defer scope.Close()
 	linked := scope.Link(false, b)
 	if err := scope.Err(); err != nil {
 		return err

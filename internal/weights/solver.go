@@ -47,4 +47,4 @@ func Follow[T any](holder any) (value T, ok bool) {
 	return link.follow(), true
 }
 
-func (l Link[T]) follow() T { return l.value } //nolint:unused // Follow calls it through an interface.
+func (l Link[T]) follow() T { return l.value }
