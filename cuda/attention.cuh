@@ -1,16 +1,20 @@
 // What the three passes of causal attention share: forward, dQ, and dK with dV.
 //
-// A group of 4 warps holds 64 tokens of one head and walks over the tokens that they meet, STEP at a time, from the
-// diagonal outwards. Each result is summed by one thread in a fixed order, so there is nothing to race.
+// A group of 4 warps holds a tile of 64 tokens of one head, and walks over the tiles that they meet, from the diagonal
+// outwards. Each result is summed by one thread in a fixed order, so there is nothing to race.
 //
 // A pass is written once, against one of three interchangeable headers, which METHOD names. Each provides:
-//   for_each_task<Pass>(problem, body)  calls body(task, feed) in each group, for each of its tasks
-//   Feed     held(i), a Tile of the group's own tokens; release_held(); next(), a Stage; release(stage)
-//   Stage    tile(0) and tile(1), of STEP tokens, and pair(figure, j), from the Summary of those tokens
-//   Operand  a held tile as a left factor, and row_dots(operand, tile)
-//   Weights  a fragment of STEP columns as a left factor
-//   start_scores<add>(s, a, tile), s = a tileᵀ or s += a tileᵀ; start_sum(sum, weights, tile), sum += weights tile
-//   finish<n>(results...), which waits for all but the latest n products; and store(rows, task, sum, factors)
+//
+//   for_each_task<Pass>(problem, body)   calls body(task, feed) in each group, for each of its tasks
+//   feed.held(i), feed.release_held()    the group's own Tiles, and the promise that they have become Operands
+//   feed.next(), feed.release()          the next step's Stage, and the end of the oldest one's use
+//   stage.tile(i), stage.figures(f, j)   the step's two Tiles, and the thread's part of row j of their Summary
+//   Operand, Weights                     a held Tile, and a 64 x 64 fragment, as left factors
+//   row_dots(dots, operand, tile)        the dot products of like rows
+//   start_scores(scores, operand, tile)  scores = operand tileᵀ
+//   start_sum(sum, weights, tile, add)   sum = weights tile, or sum += weights tile
+//   finish<n>(results...)                waits for all but the latest n products
+//   store(rows, task, sum, factors)      writes a Sum, with a factor for each row
 //
 // Matrices in registers are fragments, as tensor cores lay them out: value i of a thread lies in row
 // own_row() + 8 * half_of(i) and in column own_column() + column_of(i).
@@ -18,16 +22,10 @@
 
 #include "mma.cuh"
 
-#ifndef LATE
-#define LATE 2
-#define EARLY 1
-#define RELOAD 0
-#define SPLIT 0
-#define ROUNDS 2
-#define FETCH 0
-#define KEEP 1
-#define PRE 1
-#endif
+#define ATTENTION_GENERAL 0
+#define ATTENTION_MMA 1
+#define ATTENTION_WGMMA 2
+
 #define ATTENTION_INLINE __device__ __forceinline__
 
 namespace attention {
@@ -35,13 +33,10 @@ namespace attention {
 using BF16 = unsigned short;
 using Element = ELEMENT;
 
-constexpr int kWidth = WIDTH, kStep = STEP;
-constexpr int kGroupRows = 64, kGroupThreads = 128;
-constexpr int kScores = kStep / 2;  // the values of a fragment of STEP columns
+constexpr int kWidth = WIDTH, kTileRows = 64, kGroupThreads = 128;
+constexpr int kScores = kTileRows * kTileRows / kGroupThreads;  // a thread's share of a step's scores
 constexpr unsigned kWholeWarp = 0xffffffff;
 constexpr float kLog2E = 1.44269504088896341f, kLn2 = 0.693147180559945309f;
-
-static_assert(kStep % kGroupRows == 0, "only the first step may meet the diagonal");
 
 ATTENTION_INLINE int lane() { return threadIdx.x % 32; }
 ATTENTION_INLINE int warp_row() { return threadIdx.x % kGroupThreads / 32 * 16; }
@@ -74,7 +69,12 @@ enum Source { kQueries, kKeys, kValues, kOut, kDOut };
 // padding after a sequence has an infinite denominator, and so no weight.
 enum Figure { kLogSum, kExpected };
 struct Summary {
-  float figures[2][kGroupRows];
+  // Of each 16 queries, the 4 in one thread's columns lie together.
+  alignas(16) float figures[2][kTileRows / 16][4][4];
+
+  ATTENTION_INLINE float& at(Figure figure, int query) {
+    return figures[figure][query / 16][query / 2 % 4][query / 8 % 2 * 2 + query % 2];
+  }
 };
 
 // Task is the tokens, from first on, that a group holds.
@@ -101,11 +101,11 @@ struct Problem {
   const void* maps;  // of qkv, out and d_out, for Hopper's copy engine
   int batch, heads, tokens;
 
-  ATTENTION_INLINE int tasks_per_head() const { return (tokens + kGroupRows - 1) / kGroupRows; }
+  ATTENTION_INLINE int tasks_per_head() const { return (tokens + kTileRows - 1) / kTileRows; }
   ATTENTION_INLINE long long head_index(Task task) const { return 1ll * task.sequence * heads + task.head; }
   ATTENTION_INLINE float* log_sums_of(Task task) const { return log_sums + head_index(task) * tokens; }
   ATTENTION_INLINE Summary* summary(Task task, unsigned token) const {
-    return summaries + head_index(task) * tasks_per_head() + token / kGroupRows;
+    return summaries + head_index(task) * tasks_per_head() + token / kTileRows;
   }
 
   ATTENTION_INLINE int column(Source source, Task task) const {
@@ -126,21 +126,12 @@ struct Problem {
       int batch, int heads, int tokens
 #define ATTENTION_ARGUMENTS qkv, out, log_sums, d_out, d_qkv, summaries, maps, batch, heads, tokens
 
-// walk calls step(first) for each step. The first, which alone meets the diagonal, gets code of its own.
-template <class Step>
-ATTENTION_INLINE void walk(int steps, Step step) {
-  step(true);
-#pragma unroll 1
-  for (int left = steps - 1; left > 0; left--) step(false);
-}
-
 // Walk is the way of a pass. Queries walk back over keys and values, keys forward over queries and dOut. A pass holds
 // the first kHeldTiles of its sources.
 template <bool kHoldsKeys, int kHeldTiles>
 struct Walk {
   static constexpr bool kByKeys = kHoldsKeys;
-  static constexpr int kHeld = kHeldTiles, kStride = kByKeys ? kStep : -kStep;
-  static_assert(!kByKeys || kStep == kGroupRows, "summaries are padded to whole tasks");
+  static constexpr int kHeld = kHeldTiles;
 
   ATTENTION_INLINE static constexpr Source held(int i) {
     return kByKeys ? (i == 0 ? kKeys : kValues) : (i == 0 ? kQueries : i == 1 ? kDOut : kOut);
@@ -152,22 +143,30 @@ struct Walk {
   // task returns a head's tasks by rank, the longest first.
   ATTENTION_INLINE static Task task(const Problem& problem, unsigned head_index, int rank) {
     const int place = kByKeys ? rank : problem.tasks_per_head() - 1 - rank;
-    return {int(head_index / problem.heads), int(head_index % problem.heads), place * kGroupRows};
+    return {int(head_index / problem.heads), int(head_index % problem.heads), place * kTileRows};
   }
   ATTENTION_INLINE static Task block_task(const Problem& problem) {
     return task(problem, blockIdx.x / problem.tasks_per_head(), blockIdx.x % problem.tasks_per_head());
   }
 
   ATTENTION_INLINE static int steps(const Problem& problem, Task task) {
-    return kByKeys ? problem.tasks_per_head() - unsigned(task.first) / kStep : unsigned(task.first) / kStep + 1;
+    return kByKeys ? problem.tasks_per_head() - unsigned(task.first) / kTileRows : unsigned(task.first) / kTileRows + 1;
   }
 
   // token is where the tiles of a step start.
-  ATTENTION_INLINE static int token(Task task, int step) { return (task.first & -kStep) + step * kStride; }
+  ATTENTION_INLINE static int token(Task task, int step) { return task.first + (kByKeys ? step : -step) * kTileRows; }
+
+  // for_each_step calls step(first). The first, which alone meets the diagonal, gets code of its own.
+  template <class Step>
+  ATTENTION_INLINE static void for_each_step(const Problem& problem, Task task, Step step) {
+    step(true);
+#pragma unroll 1
+    for (int left = steps(problem, task) - 1; left > 0; left--) step(false);
+  }
 
   // mask hides, in the first step's scores, each key from the queries before it.
-  ATTENTION_INLINE static void mask(float (&scores)[kScores], Task task) {
-    const int diagonal = (task.first & (kStep - kGroupRows)) + own_row() - own_column();
+  ATTENTION_INLINE static void mask(float (&scores)[kScores]) {
+    const int diagonal = own_row() - own_column();
 #pragma unroll
     for (int i = 0; i < kScores; i++) {
       const int offset = column_of(i) - 8 * half_of(i);
@@ -176,11 +175,17 @@ struct Walk {
   }
 };
 
-}  // namespace attention
+#if METHOD != ATTENTION_WGMMA
+// Other products are complete as soon as they start. attention_wgmma.cuh explains these.
+constexpr bool kScarceRegisters = false;
+template <int kPending, class... Results>
+ATTENTION_INLINE void finish(Results&...) {}
+ATTENTION_INLINE void overlap(const float (&)[kScores]) {}
+template <class... Operands>
+ATTENTION_INLINE void keep_until_here(const Operands&...) {}
+#endif
 
-#define ATTENTION_GENERAL 0
-#define ATTENTION_MMA 1
-#define ATTENTION_WGMMA 2
+}  // namespace attention
 
 #if METHOD == ATTENTION_GENERAL
 #include "attention_general.cuh"

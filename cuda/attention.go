@@ -41,7 +41,7 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 		return
 	}
 	tokens, width := a.Shape()
-	shape := attentionShape{heads: a.Batch * a.Heads, width: width, tasks: backend.RoundUp(tokens, attentionTaskTokens) / attentionTaskTokens}
+	shape := attentionShape{heads: a.Batch * a.Heads, tasks: blocksFor(tokens, attentionTaskTokens), width: width}
 	// The lowest set bit is the alignment, in bytes, of every head's every row.
 	offsets := address(a.QKV) | address(a.Out) | address(k.DOut) | address(k.DQKV) | uint64(a.Out.RowSize()/a.Heads)
 	alignment, elementSize := int(min(offsets&-offsets, 16)), a.QKV.Format.Bits()/8
@@ -57,17 +57,17 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 	}
 	for _, pass := range passes {
 		var g geometry
-		var defines []string
+		var layout []string
 		switch method {
 		case attentionGeneral:
-			g, defines = shape.general(min(alignment/elementSize, 4))
+			g, layout = shape.general(min(alignment/elementSize, 4))
 		case attentionMMA:
-			g, defines = shape.mma(pass)
+			g, layout = shape.mma(pass)
 		case attentionWGMMA:
-			g, defines = shape.wgmma(pass, p.multiprocessors)
+			g, layout = shape.wgmma(pass, p.multiprocessors)
 		}
-		defines = append(defines, "METHOD="+string(method), "ELEMENT="+element, fmt.Sprint("WIDTH=", width))
-		p.launch(variant{pass.entry + ".cu", pass.entry, defines}, g,
+		layout = append(layout, defines("METHOD", method, "ELEMENT", element, "WIDTH", width)...)
+		p.launch(variant{pass.entry + ".cu", pass.entry, layout}, g,
 			a.QKV, a.Out, a.LogSumExp, k.DOut, k.DQKV, summaries, maps, int32(a.Batch), int32(a.Heads), int32(tokens))
 	}
 }

@@ -9,10 +9,11 @@ using Pass = Walk<true, 2>;
 // spread fills each column of a fragment with a figure of that column's query.
 ATTENTION_INLINE void spread(float (&fragment)[kScores], const Stage& stage, Figure figure) {
 #pragma unroll
-  for (int i = 0; i < kScores; i += 4) {
-    const float2 pair = stage.pair(figure, column_of(i));
-    fragment[i] = fragment[i + 2] = pair.x;
-    fragment[i + 1] = fragment[i + 3] = pair.y;
+  for (int j = 0; j < kScores / 8; j++) {
+    const float4 four = stage.figures(figure, j);
+    const float values[8] = {four.x, four.y, four.x, four.y, four.z, four.w, four.z, four.w};
+#pragma unroll
+    for (int i = 0; i < 8; i++) fragment[8 * j + i] = values[i];
   }
 }
 
@@ -21,53 +22,33 @@ ATTENTION_INLINE void key_gradients(const Problem& problem, Task task, Feed<Pass
   feed.release_held();
 
   Sum d_keys, d_values;
-  Stage before;
-  walk(Pass::steps(problem, task), [&](bool first) {
+  Pass::for_each_step(problem, task, [&](bool first) {
     const Stage stage = feed.next();
-    float scores[kScores], d_scores[kScores], figures[kScores];
+    float scores[kScores], d_scores[kScores], log_sums[kScores], expected[kScores];
+    spread(log_sums, stage, kLogSum);  // now, or the loads would queue behind the products for shared memory
     start_scores(scores, keys, stage.tile(0));
-    if (LATE == 2 && !first) {
+    if (!first) {
       finish<1>(d_keys, d_values);
-      feed.release(before);
+      feed.release();
     }
     start_scores(d_scores, values, stage.tile(1));
-    if (!RELOAD) spread(figures, stage, kLogSum);
     finish<1>(scores);
-    if (LATE == 1 && !first) feed.release(before);
-    if (first) Pass::mask(scores, task);
-    if (RELOAD) spread(figures, stage, kLogSum);
+    if (first) Pass::mask(scores);
 #pragma unroll
-    for (int i = 0; i < kScores; i++) scores[i] = ptx::exp2(fmaf(scores[i], exponent_scale(), -figures[i]));
+    for (int i = 0; i < kScores; i++) scores[i] = ptx::exp2(fmaf(scores[i], exponent_scale(), -log_sums[i]));
     Weights weights, d_weights;
-#if EARLY
     weights.set(scores);
-    if (EARLY == 2) spread(figures, stage, kExpected);
+    spread(expected, stage, kExpected);
     start_sum(d_values, weights, stage.tile(1), !first);
+
     finish<1>(d_scores);
-#else
-    complete(scores);
-    finish<0>(d_scores);
-#endif
-    if (EARLY != 2) spread(figures, stage, kExpected);
 #pragma unroll
-    for (int i = 0; i < kScores; i++) d_scores[i] = scores[i] * (d_scores[i] - figures[i]);
+    for (int i = 0; i < kScores; i++) d_scores[i] = scores[i] * (d_scores[i] - expected[i]);
     d_weights.set(d_scores);
-#if !EARLY
-    weights.set(scores);
-    start_sum(d_values, weights, stage.tile(1), !first);
-#endif
     start_sum(d_keys, d_weights, stage.tile(0), !first);
-#if LATE
-    before = stage;
-#else
-    finish<0>(d_keys, d_values);
-    feed.release(stage);
-#endif
   });
-#if LATE
   finish<0>(d_keys, d_values);
-  feed.release(before);
-#endif
+  feed.release();
   keep_until_here(keys, values);
 
   store(problem.gradient(kValues, task), task, d_values, {1, 1});

@@ -18,44 +18,41 @@ ATTENTION_INLINE void query_gradient(const Problem& problem, Task task, Feed<Pas
   feed.release_held();
 
   Sum d_queries;
-  Stage before;
-  walk(Pass::steps(problem, task), [&](bool first) {
+  Pass::for_each_step(problem, task, [&](bool first) {
     const Stage stage = feed.next();
     float scores[kScores], d_scores[kScores];
     start_scores(scores, queries, stage.tile(0));
-    if (LATE == 2 && !first) {
+    if (!first) {
       finish<1>(d_queries);
-      feed.release(before);
+      feed.release();
     }
     start_scores(d_scores, d_out, stage.tile(1));
     finish<1>(scores);
-    if (LATE == 1 && !first) feed.release(before);
     if (first) {
-      Pass::mask(scores, task);
-      log_sums[0] *= kLog2E, log_sums[1] *= kLog2E;  // not sooner, which would wait for the load
+      Pass::mask(scores);
+      log_sums[0] *= kLog2E, log_sums[1] *= kLog2E;  // late, to give their loads time
     }
 #pragma unroll
     for (int i = 0; i < kScores; i++) scores[i] = ptx::exp2(fmaf(scores[i], exponent_scale(), -log_sums[half_of(i)]));
-    complete(scores);
+    overlap(scores);
     finish<0>(d_scores);
 #pragma unroll
     for (int i = 0; i < kScores; i++) d_scores[i] = scores[i] * (d_scores[i] - expected[half_of(i)]);
     Weights weights;
     weights.set(d_scores);
     start_sum(d_queries, weights, stage.tile(0), !first);
-    before = stage;
   });
 
   if (own_column() == 0) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       Summary& summary = *problem.summary(task, task.first);
-      summary.figures[kLogSum][own_row() + 8 * half] = log_sums[half];
-      summary.figures[kExpected][own_row() + 8 * half] = expected[half];
+      summary.at(kLogSum, own_row() + 8 * half) = log_sums[half];
+      summary.at(kExpected, own_row() + 8 * half) = expected[half];
     }
   }
   finish<0>(d_queries);
-  feed.release(before);
+  feed.release();
   keep_until_here(queries, d_out);
   store(problem.gradient(kQueries, task), task, d_queries, {score_scale(), score_scale()});
 }

@@ -49,18 +49,8 @@ struct Softmax {
   ATTENTION_INLINE void absorb(const float (&scores)[kScores], bool first, Weights& weights, Sum& weighted) {
     if (first) top[0] = largest_exponent(scores, 0), top[1] = largest_exponent(scores, 1);
     float total[2];
-#if PRE
-    if (!first) {
-      float largest[4] = {scores[0], scores[1], scores[2], scores[3]};
-#pragma unroll
-      for (int i = 4; i < kScores; i++) largest[i % 4] = fmaxf(largest[i % 4], scores[i]);
-      const float a = fmaf(fmaxf(largest[0], largest[1]), exponent_scale(), -top[0]),
-                  b = fmaf(fmaxf(largest[2], largest[3]), exponent_scale(), -top[1]);
-      if (__any_sync(kWholeWarp, fmaxf(a, b) > 30)) raise(scores, weighted);
-    }
-#endif
     weigh(scores, weights, total);
-    if (!PRE && !first && __any_sync(kWholeWarp, fmaxf(total[0], total[1]) > kLimit)) {
+    if (!first && __any_sync(kWholeWarp, fmaxf(total[0], total[1]) > kLimit)) {
       raise(scores, weighted);
       weigh(scores, weights, total);
     }
@@ -76,26 +66,21 @@ ATTENTION_INLINE void forward(const Problem& problem, Task task, Feed<Pass>& fee
 
   Softmax softmax;
   Sum weighted;
-  Stage before;
-  walk(Pass::steps(problem, task), [&](bool first) {
+  Pass::for_each_step(problem, task, [&](bool first) {
     const Stage stage = feed.next();
     float scores[kScores];
     start_scores(scores, queries, stage.tile(0));
     if (first) {
       finish<0>(scores);
-      Pass::mask(scores, task);
+      Pass::mask(scores);
     } else {
       finish<0>(scores, weighted);
-      if (LATE) feed.release(before);
+      feed.release();
     }
     Weights weights;
     softmax.absorb(scores, first, weights, weighted);
     start_sum(weighted, weights, stage.tile(1), !first);
-    before = stage;
-    if (!LATE) {
-      finish<0>(weighted);
-      feed.release(stage);
-    }
+    if (kScarceRegisters) finish<0>(weighted);
   });
 
   float factors[2];
@@ -108,10 +93,8 @@ ATTENTION_INLINE void forward(const Problem& problem, Task task, Feed<Pass>& fee
       problem.log_sums_of(task)[token] = (softmax.top[half] + __log2f(sum)) * kLn2;
     }
   }
-  if (LATE) {
-    finish<0>(weighted);
-    feed.release(before);
-  }
+  finish<0>(weighted);
+  feed.release();
   keep_until_here(queries);
   store(problem.rows(kOut, task), task, weighted, factors);
 }

@@ -78,12 +78,12 @@ ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, T
 
 ATTENTION_INLINE void start_sum(Sum& sum, const Weights& weights, Tile b, bool add) {
   if (!add) clear(sum);
-  Weights rest = weights;  // indexed at run time, so in local memory: unrolling the loop would take long to compile
+  // Indexing by r puts the weights in local memory, but unrolling would take long to compile.
 #pragma unroll 1
-  for (int r = 0; r < kStep; r++) {
+  for (int r = 0; r < kTileRows; r++) {
     const int i = r / 8 * 4 + r % 2, owner = r % 8 / 2;
-    const float weight[2] = {__shfl_sync(kWholeWarp, rest.values[i], owner, 4),
-                             __shfl_sync(kWholeWarp, rest.values[i + 2], owner, 4)};
+    const float weight[2] = {__shfl_sync(kWholeWarp, weights.values[i], owner, 4),
+                             __shfl_sync(kWholeWarp, weights.values[i + 2], owner, 4)};
 #pragma unroll
     for (int v = 0; v < kOwnVectors; v++) {
       const Vector right = Vector::at(b.row(r) + min(vector_column(v), kWidth - kVector));
@@ -95,15 +95,6 @@ ATTENTION_INLINE void start_sum(Sum& sum, const Weights& weights, Tile b, bool a
     }
   }
 }
-
-template <class... Values>
-ATTENTION_INLINE void complete(Values&...) {}
-
-template <class... Operands>
-ATTENTION_INLINE void keep_until_here(const Operands&...) {}
-
-template <int kPending, class... Results>
-ATTENTION_INLINE void finish(Results&...) {}
 
 ATTENTION_INLINE void store(Rows rows, Task task, const Sum& sum, const float (&factors)[2]) {
 #pragma unroll
@@ -125,8 +116,8 @@ struct Stage {
   const Summary* summary;
 
   ATTENTION_INLINE Tile tile(int i) const { return tiles[i]; }
-  ATTENTION_INLINE float2 pair(Figure figure, int j) const {
-    return *reinterpret_cast<const float2*>(&summary->figures[figure][own_column() + j]);
+  ATTENTION_INLINE float4 figures(Figure figure, int j) const {
+    return *reinterpret_cast<const float4*>(summary->figures[figure][j][threadIdx.x % 4]);
   }
 };
 
@@ -144,7 +135,7 @@ struct Feed {
     stage++;
     return current;
   }
-  ATTENTION_INLINE void release(const Stage&) {}
+  ATTENTION_INLINE void release() {}
 };
 
 template <class Pass, class Body>

@@ -1,7 +1,5 @@
 package cuda
 
-import "fmt"
-
 const (
 	attentionSummaryBytes = 2 * 4 * attentionTaskTokens
 	hopperSharedBytes     = 227 << 10 // the most that a block may have
@@ -18,23 +16,23 @@ type attentionPass struct {
 }
 
 type wgmmaLayout struct {
-	groups, step    int // warpgroups that multiply, and the tokens of a stage
+	groups          int // warpgroups that multiply
 	heldInRegisters bool
 }
 
 var (
-	attentionForward = attentionPass{entry: "attention_forward", held: 1, wgmma: map[int]wgmmaLayout{
-		64:  {groups: 4, step: 64},
-		128: {groups: 3, step: 64},
-	}}
-	attentionDQ = attentionPass{entry: "attention_dq", held: 3, wgmma: map[int]wgmmaLayout{
-		64:  {groups: 3, step: 64, heldInRegisters: true},
-		128: {groups: 2, step: 64, heldInRegisters: true},
-	}}
-	attentionDKV = attentionPass{entry: "attention_dkv", held: 2, summary: attentionSummaryBytes, wgmma: map[int]wgmmaLayout{
-		64:  {groups: 2, step: 64, heldInRegisters: true},
-		128: {groups: 2, step: 64},
-	}}
+	attentionForward = attentionPass{
+		entry: "attention_forward", held: 1,
+		wgmma: map[int]wgmmaLayout{64: {groups: 4}, 128: {groups: 3}},
+	}
+	attentionDQ = attentionPass{
+		entry: "attention_dq", held: 3,
+		wgmma: map[int]wgmmaLayout{64: {groups: 3, heldInRegisters: true}, 128: {groups: 2, heldInRegisters: true}},
+	}
+	attentionDKV = attentionPass{
+		entry: "attention_dkv", held: 2, summary: attentionSummaryBytes,
+		wgmma: map[int]wgmmaLayout{64: {groups: 2, heldInRegisters: true}, 128: {groups: 2}},
+	}
 )
 
 // attentionShape gives each method's geometry and defines. The kernels assert that
@@ -44,14 +42,14 @@ type attentionShape struct {
 	width        int
 }
 
-func (s attentionShape) tileBytes(tokens int) int { return 2 * tokens * s.width }
+func (s attentionShape) tileBytes() int { return 2 * attentionTaskTokens * s.width }
 
 func (s attentionShape) blockPerTask(shared int) geometry {
 	return geometry{grid: dim3{x: s.heads * s.tasks}, block: dim3{x: attentionGroupThreads}, shared: shared}
 }
 
 func (s attentionShape) general(vector int) (geometry, []string) {
-	return s.blockPerTask(0), []string{fmt.Sprint("STEP=", attentionTaskTokens), fmt.Sprint("VECTOR=", vector)}
+	return s.blockPerTask(0), defines("VECTOR", vector)
 }
 
 func (s attentionShape) mma(pass attentionPass) (geometry, []string) {
@@ -62,30 +60,29 @@ func (s attentionShape) mma(pass attentionPass) (geometry, []string) {
 	if inRegisters {
 		tiles -= min(pass.held, 2) // they start out in a stage's place
 	}
-	shared := tiles*s.tileBytes(attentionTaskTokens) + stages*attentionSummaryBytes
-	return s.blockPerTask(shared), tileDefines(attentionTaskTokens, shared, inRegisters)
+	shared := tiles*s.tileBytes() + stages*attentionSummaryBytes
+	return s.blockPerTask(shared), defines("SHARED_BYTES", shared, "HELD_IN_REGISTERS", inRegisters)
 }
 
-// wgmma fills a multiprocessor's shared memory with stages.
+// wgmma fills a multiprocessor's shared memory with stages. Blocks take pairs of
+// bundles, each a task for every group.
 func (s attentionShape) wgmma(pass attentionPass, multiprocessors int) (geometry, []string) {
 	const barrierBytes = 16 // for each slot
 	layout := pass.wgmma[s.width]
-	held := layout.groups*pass.held*s.tileBytes(attentionTaskTokens) + barrierBytes
+	groups := layout.groups
+	if s.tasks <= 4 {
+		groups = 2 // more would mostly wait for the longest task
+	}
+	held := groups*pass.held*s.tileBytes() + barrierBytes
 	if !layout.heldInRegisters {
 		held *= 2
 	}
-	stage := 2*s.tileBytes(layout.step) + pass.summary + barrierBytes
+	stage := 2*s.tileBytes() + pass.summary + barrierBytes
 	stages := (hopperSharedBytes - held) / stage
-	bundles := (s.tasks + layout.groups - 1) / layout.groups
 	g := geometry{
-		grid:   dim3{x: min((s.heads+1)/2*bundles, multiprocessors)},
-		block:  dim3{x: (layout.groups + 1) * attentionGroupThreads},
+		grid:   dim3{x: min(blocksFor(s.heads, 2)*blocksFor(s.tasks, groups), multiprocessors)},
+		block:  dim3{x: (groups + 1) * attentionGroupThreads},
 		shared: held + stages*stage,
 	}
-	return g, append(tileDefines(layout.step, g.shared, layout.heldInRegisters),
-		fmt.Sprint("GROUPS=", layout.groups), fmt.Sprint("STAGES=", stages))
-}
-
-func tileDefines(step, shared int, heldInRegisters bool) []string {
-	return []string{fmt.Sprint("STEP=", step), fmt.Sprint("SHARED_BYTES=", shared), fmt.Sprint("HELD_IN_REGISTERS=", heldInRegisters)}
+	return g, defines("SHARED_BYTES", g.shared, "HELD_IN_REGISTERS", layout.heldInRegisters, "GROUPS", groups, "STAGES", stages)
 }

@@ -7,7 +7,6 @@
 namespace attention {
 
 constexpr int kThreads = kGroupThreads;
-static_assert(kStep == kGroupRows, "all tiles have one size");
 
 ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, Tile b) {
   clear(scores);
@@ -16,7 +15,7 @@ ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, T
     unsigned left[4], right[4];
     a.fragment(left, column);
 #pragma unroll
-    for (int row = 0; row < kStep; row += 16) {
+    for (int row = 0; row < kTileRows; row += 16) {
       ptx::load_matrices(right, b.chunk(lane() / 16 * 8 + lane() % 8, column + (lane() & 8)) + row * kRowBytes);
       ptx::mma(scores + row / 2, left, right);
       ptx::mma(scores + row / 2 + 4, left, right + 2);
@@ -27,7 +26,7 @@ ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, T
 ATTENTION_INLINE void start_sum(Sum& sum, const Weights& weights, Tile b, bool add) {
   if (!add) clear(sum);
 #pragma unroll
-  for (int row = 0; row < kStep; row += 16) {
+  for (int row = 0; row < kTileRows; row += 16) {
 #pragma unroll
     for (int column = 0; column < kWidth; column += 16) {
       unsigned right[4];
@@ -38,20 +37,11 @@ ATTENTION_INLINE void start_sum(Sum& sum, const Weights& weights, Tile b, bool a
   }
 }
 
-template <class... Values>
-ATTENTION_INLINE void complete(Values&...) {}
-
-template <class... Operands>
-ATTENTION_INLINE void keep_until_here(const Operands&...) {}
-
-template <int kPending, class... Results>
-ATTENTION_INLINE void finish(Results&...) {}
-
 ATTENTION_INLINE void start_copy(Tile to, Rows from, int first) {
   constexpr int kChunks = kWidth / 8, kRowsAtOnce = kThreads / kChunks;
   const int column = threadIdx.x % kChunks * 8;
 #pragma unroll
-  for (int r = 0; r < kStep; r += kRowsAtOnce) {
+  for (int r = 0; r < kTileRows; r += kRowsAtOnce) {
     const int row = r + threadIdx.x / kChunks;
     ptx::copy_async(to.chunk(row, column), from.at(first + row) + column);
   }
@@ -62,20 +52,20 @@ ATTENTION_INLINE void start_copy(Tile to, Rows from, int first) {
 template <class Pass>
 struct Feed {
   static constexpr int kOverlap = !kHeldInRegisters ? 0 : Pass::kHeld < 2 ? Pass::kHeld : 2;
-  static constexpr int kSlotsAt = (Pass::kHeld - kOverlap) * kHeldBytes, kSummariesAt = kSlotsAt + 4 * kMetBytes;
+  static constexpr int kSlotsAt = (Pass::kHeld - kOverlap) * kTileBytes, kSummariesAt = kSlotsAt + 4 * kTileBytes;
   static_assert(kSummariesAt + 2 * kSummaryBytes <= SHARED_BYTES);
 
   const Problem& problem;
   Task task;
   int stage = 0;
 
-  ATTENTION_INLINE Tile held(int i) const { return {ptx::dynamic_shared() + i * kHeldBytes, kGroupRows}; }
+  ATTENTION_INLINE Tile held(int i) const { return {ptx::dynamic_shared() + i * kTileBytes}; }
   ATTENTION_INLINE void release_held() {}
 
   ATTENTION_INLINE Stage place() const {
     const unsigned shared = ptx::dynamic_shared();
     const int slot = stage % 2;
-    return {shared + kSlotsAt + (1 - slot) * 2 * kMetBytes, shared + kSummariesAt + slot * kSummaryBytes, slot};
+    return {shared + kSlotsAt + (1 - slot) * 2 * kTileBytes, shared + kSummariesAt + slot * kSummaryBytes};
   }
 
   ATTENTION_INLINE void start_stage() const {
@@ -98,7 +88,7 @@ struct Feed {
     start_stage();
     return current;
   }
-  ATTENTION_INLINE void release(const Stage&) {}
+  ATTENTION_INLINE void release() {}
 };
 
 template <class Pass, class Body>

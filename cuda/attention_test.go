@@ -109,7 +109,7 @@ func attentionCases() (cases []kerneltest.Case) {
 		add("Width", false, attentionCase{attentionSize: z})
 	}
 	for _, width := range []int{32, 64, 128} {
-		for _, tokens := range []int{63, 65, 128, 129, 192, 321, 777} {
+		for _, tokens := range []int{63, 65, 128, 129, 256, 257, 321, 777} {
 			add("Tiling", tokens == 321 && width > 32, attentionCase{attentionSize: attentionSize{quant.BF16, 3, 1, tokens, width}})
 		}
 	}

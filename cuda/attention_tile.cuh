@@ -6,7 +6,7 @@ namespace attention {
 static_assert(sizeof(Element) == 2 && (kWidth == 32 || kWidth % 64 == 0));
 
 constexpr int kPanelWidth = kWidth < 64 ? kWidth : 64, kRowBytes = 2 * kPanelWidth;
-constexpr int kHeldBytes = 2 * kGroupRows * kWidth, kMetBytes = 2 * kStep * kWidth;
+constexpr int kPanelBytes = kTileRows * kRowBytes, kTileBytes = 2 * kTileRows * kWidth;
 constexpr int kSummaryBytes = sizeof(Summary);
 constexpr bool kHeldInRegisters = HELD_IN_REGISTERS;
 
@@ -16,14 +16,11 @@ using Sum = float[kWidth / 2];
 // as by the copy engine's swizzle, so that a column of chunks meets no bank twice.
 struct Tile {
   unsigned address;
-  int rows;
-
-  ATTENTION_INLINE unsigned panel_bytes() const { return rows * kRowBytes; }
 
   // chunk locates the 8 elements from (row, column) on.
   ATTENTION_INLINE unsigned chunk(int row, int column) const {
     const unsigned swizzle = row * kRowBytes >> 3 & (kRowBytes - 16);
-    return address + column / kPanelWidth * panel_bytes() + row * kRowBytes + (2 * (column % kPanelWidth) ^ swizzle);
+    return address + column / kPanelWidth * kPanelBytes + row * kRowBytes + (2 * (column % kPanelWidth) ^ swizzle);
   }
 
   // load_fragment reads 16 columns of the warp's 16 rows, as a left factor.
@@ -87,7 +84,7 @@ ATTENTION_INLINE void row_dots(float (&dots)[2], const Operand& a, Tile b) {
 // transpose_in_row swaps word j of a row's thread i with word i of its thread j.
 ATTENTION_INLINE void transpose_in_row(unsigned (&words)[4]) {
 #pragma unroll
-  for (int bit = 1; bit <= ROUNDS; bit++) {
+  for (int bit = 1; bit <= 2; bit++) {
     const bool upper = threadIdx.x & bit;
 #pragma unroll
     for (int j = 0; j < 4; j++) {
@@ -114,17 +111,7 @@ ATTENTION_INLINE void store(Rows rows, Task task, const Sum& sum, const float (&
         words[j] = ptx::pack_bf16(sum[i] * factors[half], sum[i + 1] * factors[half]);
       }
       transpose_in_row(words);
-#if ROUNDS == 2
       ptx::store_if(token < rows.count, chunks + chunk, words);
-#else
-      for (int j = 0; j < 4; j += 2)
-        asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(
-                         unsigned{token < rows.count}),
-                     "l"(reinterpret_cast<char*>(rows.at(token)) + threadIdx.x % 2 * 16 + threadIdx.x % 4 / 2 * 8 +
-                         (chunk + j) * 16),
-                     "r"(words[j]), "r"(words[j + 1])
-                     : "memory");
-#endif
     }
   }
 }
@@ -132,11 +119,11 @@ ATTENTION_INLINE void store(Rows rows, Task task, const Sum& sum, const float (&
 // Stage is a slot of shared memory: two tiles and, when keys are held, the Summary of the queries in them.
 struct Stage {
   unsigned tiles, summary;
-  int slot;
 
-  ATTENTION_INLINE Tile tile(int i) const { return {tiles + i * kMetBytes, kStep}; }
-  ATTENTION_INLINE float2 pair(Figure figure, int j) const {
-    return ptx::load_shared_pair(summary + 4 * own_column() + 4 * (figure * kGroupRows + j));
+  ATTENTION_INLINE Tile tile(int i) const { return {tiles + i * kTileBytes}; }
+  ATTENTION_INLINE float4 figures(Figure figure, int j) const {
+    return ptx::load_shared(summary + sizeof(float4) * (threadIdx.x % 4) +
+                            sizeof(float) * (figure * kTileRows + 16 * j));
   }
 };
 

@@ -21,9 +21,12 @@ constexpr int kCopierRegisters = kBlockRegisters - kGroups * kGroupRegisters;
 
 static_assert(kPanelWidth == 64 && kGroups > 1);
 
+// With so few, a sum's weights must not outlive their step, or the assembler makes every product synchronous.
+constexpr bool kScarceRegisters = kGroupRegisters < 128;
+
 // describe locates a tile's columns from the given one on.
 ATTENTION_INLINE ptx::Descriptor describe(Tile tile, int column) {
-  return ptx::Descriptor::at(tile.address, tile.panel_bytes()) + Tile{0, tile.rows}.chunk(0, column);
+  return ptx::Descriptor::at(tile.address, kPanelBytes) + Tile{0}.chunk(0, column);
 }
 
 ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, Tile b) {
@@ -33,7 +36,7 @@ ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, T
     if constexpr (kHeldInRegisters) {
       ptx::wgmma<false>(scores, a.pairs + column / 4, describe(b, column), column > 0);
     } else {
-      ptx::wgmma<false>(scores, describe(a.tile, column), describe(b, column), column > 0);
+      ptx::wgmma(scores, describe(a.tile, column), describe(b, column), column > 0);
     }
   }
   ptx::wgmma_commit();
@@ -44,24 +47,23 @@ ATTENTION_INLINE void start_sum(Sum& sum, Weights& weights, Tile b, bool add) {
   ptx::pin(weights.pairs);
   ptx::wgmma_begin();
 #pragma unroll
-  for (int row = 0; row < kStep; row += 16) {
+  for (int row = 0; row < kTileRows; row += 16) {
     ptx::wgmma<true>(sum, weights.pairs + row / 4, describe(b, 0) + row * kRowBytes, add || row > 0);
   }
   ptx::wgmma_commit();
 }
 
-template <class... Values>
-ATTENTION_INLINE void complete(Values&... values) {
-#if SPLIT
-  (ptx::demand(values), ...);
-#endif
+// overlap has values computed before the next finish, which the assembler would otherwise hoist above them. Among
+// more groups, it is cheaper to let the others fill that gap.
+ATTENTION_INLINE void overlap(const float (&values)[kScores]) {
+  if constexpr (kGroups == 2) ptx::demand(values);
 }
 
 // keep_until_here must follow a loop that multiplies by operands. The assembler of CUDA 13.0 may otherwise take a
 // product for the last use of its left factor, and overwrite those registers before the next turn.
 template <class... Operands>
 ATTENTION_INLINE void keep_until_here(const Operands&... operands) {
-  if constexpr (kHeldInRegisters && KEEP) (ptx::demand(operands.pairs), ...);
+  if constexpr (kHeldInRegisters) (ptx::demand(operands.pairs), ...);
 }
 
 template <int kPending, class... Results>
@@ -75,7 +77,7 @@ template <int kSlots>
 struct Ring {
   static constexpr int kBytes = 16 * kSlots;
   unsigned barriers;
-  int slot = 0;
+  int slot = 0, oldest = 0;  // the next to fill or to read, and the next to release
   unsigned lap = 0;
 
   ATTENTION_INLINE ptx::Barrier filled(int at) const { return {barriers + 16 * at}; }
@@ -84,7 +86,7 @@ struct Ring {
   ATTENTION_INLINE void init() const {
     for (int at = 0; at < kSlots; at++) {
       filled(at).init(1);
-      freed(at).init(kGroups * kGroupThreads / 32);
+      freed(at).init(kGroups * kGroupThreads);
     }
   }
 
@@ -101,17 +103,18 @@ struct Ring {
 
   ATTENTION_INLINE void await() const { filled(slot).await(lap); }
 
-  ATTENTION_INLINE void release(int at) const {
-    __syncwarp();
-    freed(at).arrive_if(lane() == 0);
+  // release is for every thread: that costs no more than one for each warp, and the race checker can follow it.
+  ATTENTION_INLINE void release() {
+    freed(oldest).arrive();
+    if (++oldest == kSlots) oldest = 0;
   }
 };
 
 // Shared memory is the held tiles by slot and group, the stages, their summaries, and the barriers.
 template <class Pass>
 struct Feed {
-  static constexpr int kStagesAt = kHeldSlots * kGroups * Pass::kHeld * kHeldBytes;
-  static constexpr int kSummariesAt = kStagesAt + kStages * 2 * kMetBytes;
+  static constexpr int kStagesAt = kHeldSlots * kGroups * Pass::kHeld * kTileBytes;
+  static constexpr int kSummariesAt = kStagesAt + kStages * 2 * kTileBytes;
   static constexpr int kBarriersAt = kSummariesAt + (Pass::kByKeys ? kStages * kSummaryBytes : 0);
   static_assert(kBarriersAt + Ring<kStages>::kBytes + Ring<kHeldSlots>::kBytes <= SHARED_BYTES);
 
@@ -120,16 +123,15 @@ struct Feed {
   int seat = 0;  // which of the block's tasks held gives
 
   ATTENTION_INLINE Tile held(int i) const {
-    return {ptx::dynamic_shared() + ((holds.slot * kGroups + seat) * Pass::kHeld + i) * kHeldBytes, kGroupRows};
+    return {ptx::dynamic_shared() + ((holds.slot * kGroups + seat) * Pass::kHeld + i) * kTileBytes};
   }
   ATTENTION_INLINE void release_held() {
-    if (kHeldInRegisters) holds.release(holds.slot);
+    if (kHeldInRegisters) holds.release();
   }
 
   ATTENTION_INLINE Stage place() const {
     const unsigned shared = ptx::dynamic_shared();
-    return {shared + kStagesAt + stages.slot * 2 * kMetBytes, shared + kSummariesAt + stages.slot * kSummaryBytes,
-            stages.slot};
+    return {shared + kStagesAt + stages.slot * 2 * kTileBytes, shared + kSummariesAt + stages.slot * kSummaryBytes};
   }
   ATTENTION_INLINE Stage next() {
     const Stage current = place();
@@ -137,7 +139,7 @@ struct Feed {
     stages.advance();
     return current;
   }
-  ATTENTION_INLINE void release(const Stage& stage) { stages.release(stage.slot); }
+  ATTENTION_INLINE void release() { stages.release(); }
 };
 
 // for_each_bundle deals out bundles of kGroups tasks, as visit(longest task, how many, second). A long bundle of one
@@ -155,38 +157,33 @@ ATTENTION_INLINE void for_each_bundle(const Problem& problem, Visit visit) {
   }
 }
 
+// seated returns a task of a bundle. It starts as many steps into the walk of the longest as its seat says.
 template <class Pass>
 ATTENTION_INLINE Task seated(Task longest, int seat) {
-  return {longest.sequence, longest.head, longest.first + seat * (Pass::kByKeys ? kGroupRows : -kGroupRows)};
+  return {longest.sequence, longest.head, Pass::token(longest, seat)};
+}
+
+ATTENTION_INLINE const ptx::TensorMap* map_of(const Problem& problem, Source source) {
+  return static_cast<const ptx::TensorMap*>(problem.maps) + (source < kOut ? 0 : 1 + source - kOut);
 }
 
 ATTENTION_INLINE void start_copy(Tile to, const Problem& problem, Source source, Task task, int first,
                                  ptx::Barrier landed) {
-  const auto* map = static_cast<const ptx::TensorMap*>(problem.maps) + (source < kOut ? 0 : 1 + source - kOut);
 #pragma unroll
   for (int column = 0; column < kWidth; column += kPanelWidth) {
-#pragma unroll
-    for (int row = 0; row < to.rows; row += kGroupRows) {
-      ptx::copy_box(to.chunk(row, column), map, problem.column(source, task) + column, first + row, task.sequence,
-                    landed);
-    }
+    ptx::copy_box(to.chunk(0, column), map_of(problem, source), problem.column(source, task) + column, first,
+                  task.sequence, landed);
   }
 }
 
 template <class Pass>
 ATTENTION_INLINE void copy_bundle(const Problem& problem, Feed<Pass>& feed, Task longest, int count) {
-  const ptx::Barrier held = feed.holds.claim(count * Pass::kHeld * kHeldBytes);
+  const ptx::Barrier held = feed.holds.claim(count * Pass::kHeld * kTileBytes);
 #pragma unroll 1
   for (feed.seat = 0; feed.seat < count; feed.seat++) {
     const Task task = seated<Pass>(longest, feed.seat);
 #pragma unroll
     for (int i = 0; i < Pass::kHeld; i++) start_copy(feed.held(i), problem, Pass::held(i), task, task.first, held);
-#if FETCH
-    if (Pass::kHeld == 3)
-      for (int i = 0; i < 64; i += 32)
-        asm volatile(
-            "prefetch.global.L2 [%0];" ::"l"(problem.log_sums_of(task) + min(task.first + i, problem.tokens - 1)));
-#endif
   }
   feed.holds.advance();
 
@@ -194,7 +191,7 @@ ATTENTION_INLINE void copy_bundle(const Problem& problem, Feed<Pass>& feed, Task
 #pragma unroll 1
   for (int step = 0; step < steps; step++, feed.stages.advance()) {
     const int first = Pass::token(longest, step);
-    const ptx::Barrier landed = feed.stages.claim(2 * kMetBytes + (Pass::kByKeys ? kSummaryBytes : 0));
+    const ptx::Barrier landed = feed.stages.claim(2 * kTileBytes + (Pass::kByKeys ? kSummaryBytes : 0));
 #pragma unroll
     for (int i = 0; i < 2; i++) start_copy(feed.place().tile(i), problem, Pass::met(i), longest, first, landed);
     if (Pass::kByKeys) ptx::copy_bytes(feed.place().summary, problem.summary(longest, first), kSummaryBytes, landed);
@@ -215,8 +212,8 @@ ATTENTION_INLINE void for_each_task(const Problem& problem, Body body) {
   if (group == kGroups) {
     ptx::shrink_registers<kCopierRegisters>();
     if (__shfl_sync(kWholeWarp, warp_row(), 0) != 0 || !ptx::elect()) return;
-    for (int i = 0; i < (Pass::kHeld == 1 ? 1 : 3); i++)
-      ptx::acquire(static_cast<const ptx::TensorMap*>(problem.maps) + i);
+    ptx::acquire(map_of(problem, kQueries));
+    if (problem.d_out != nullptr) ptx::acquire(map_of(problem, kOut)), ptx::acquire(map_of(problem, kDOut));
     for_each_bundle<Pass>(problem, [&](Task longest, int count, bool) { copy_bundle(problem, feed, longest, count); });
   } else {
     ptx::grow_registers<kGroupRegisters>();
@@ -224,12 +221,15 @@ ATTENTION_INLINE void for_each_task(const Problem& problem, Body body) {
       feed.seat = second ? kGroups - 1 - group : group;  // so that no group always has the longest task
       const Task task = seated<Pass>(longest, feed.seat);
       const bool idle = feed.seat >= count;
-      const int unused = Pass::steps(problem, longest) - (idle ? 0 : Pass::steps(problem, task));
+      const int unused = idle ? Pass::steps(problem, longest) : feed.seat;
 #pragma unroll 1
-      for (int stage = 0; stage < unused; stage++) feed.release(feed.next());
+      for (int stage = 0; stage < unused; stage++) {
+        feed.next();
+        feed.release();
+      }
       feed.holds.await();
       if (!idle) body(task, feed);
-      if (idle || !kHeldInRegisters) feed.holds.release(feed.holds.slot);
+      if (idle || !kHeldInRegisters) feed.holds.release();
       feed.holds.advance();
     });
   }

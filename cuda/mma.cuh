@@ -22,10 +22,13 @@ __device__ __forceinline__ float exp2(float x) {
   return x;
 }
 
-__device__ __forceinline__ float2 load_shared_pair(unsigned address) {
-  float2 pair;
-  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(pair.x), "=f"(pair.y) : "r"(address) : "memory");
-  return pair;
+__device__ __forceinline__ float4 load_shared(unsigned address) {
+  float4 v;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+               : "r"(address)
+               : "memory");
+  return v;
 }
 
 // store_if writes 16 bytes of global memory. A branch here could make the assembler treat an enclosing loop as

@@ -16,11 +16,8 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
 
-  __device__ __forceinline__ void arrive_if(bool condition) const {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
-                 :
-                 : "r"(address), "r"(unsigned{condition})
-                 : "memory");
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
   __device__ __forceinline__ void arrive_expecting(unsigned bytes) const {

@@ -23,16 +23,17 @@ struct Descriptor {
 #define WGMMA_D32                                                          \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define WGMMA_D64                                                                        \
-  WGMMA_D32                                                                              \
-      ", "                                                                               \
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define WGMMA_D64                                                                    \
+  WGMMA_D32                                                                          \
+  ", "                                                                               \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define WGMMA_BIND4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define WGMMA_BIND16(i) WGMMA_BIND4(i), WGMMA_BIND4(i + 4), WGMMA_BIND4(i + 8), WGMMA_BIND4(i + 12)
 #define WGMMA_BIND32 WGMMA_BIND16(0), WGMMA_BIND16(16)
 #define WGMMA_BIND64 WGMMA_BIND32, WGMMA_BIND16(32), WGMMA_BIND16(48)
-// The operand after the accumulators says whether to add to them.
+
+// WGMMA numbers its inputs after the accumulators: add, kRowMajor, b, and then a.
 #define WGMMA(n, count, operands, ...)                                                                          \
   asm volatile("{ .reg .pred add; setp.ne.u32 add, %" #count                                                    \
                ", 0;"                                                                                           \
@@ -52,15 +53,10 @@ __device__ __forceinline__ void wgmma(float (&d)[kCount], const unsigned* a, Des
   }
 }
 
-// This form reads a from shared memory too.
-template <bool kRowMajor, int kCount>
-__device__ __forceinline__ void wgmma(float (&d)[kCount], Descriptor a, Descriptor b, bool add) {
-  static_assert(kCount == 32 || kCount == 64);
-  if constexpr (kCount == 32) {
-    WGMMA(64, 32, "%35, %34, add, 1, 1, 0, %33", "l"(a.bits()));
-  } else {
-    WGMMA(128, 64, "%67, %66, add, 1, 1, 0, %65", "l"(a.bits()));
-  }
+// This form reads a from shared memory too, and b by columns.
+__device__ __forceinline__ void wgmma(float (&d)[32], Descriptor a, Descriptor b, bool add) {
+  constexpr bool kRowMajor = false;
+  WGMMA(64, 32, "%35, %34, add, 1, 1, 0, %33", "l"(a.bits()));
 }
 
 // pin keeps the compiler from moving the computation or the use of values across this point.
@@ -76,8 +72,8 @@ __device__ __forceinline__ void pin(unsigned (&values)[kCount]) {
   for (int i = 0; i < kCount; i++) asm volatile("" : "+r"(values[i])::"memory");
 }
 
-// demand has values computed before the next wait, through a store that a one-dimensional grid never makes. The
-// assembler does not see pin, and would hoist the wait above the arithmetic that was meant to overlap the product.
+// demand is a use of values that the assembler cannot see through, as it does through pin: a store that a grid of one
+// dimension never makes.
 template <class T, int kCount>
 __device__ __forceinline__ void demand(const T (&values)[kCount]) {
   unsigned digest = 0;
