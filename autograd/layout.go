@@ -19,11 +19,13 @@ type layout struct {
 	readers map[*gorgonia.Node]int
 	kept    map[*gorgonia.Node]bool
 	params  []*Param
+	// boundaries are VMOptions.RecomputeBetween.
+	boundaries []*gorgonia.Node
 	// inputs are the variables and constants that are read and are not parameters.
 	inputs map[*gorgonia.Node]port
 }
 
-func newLayout(g *gorgonia.ExprGraph, keep []*gorgonia.Node) (*layout, error) {
+func newLayout(g *gorgonia.ExprGraph, options VMOptions) (*layout, error) {
 	if g == nil {
 		return nil, errors.New("the graph is nil")
 	}
@@ -56,12 +58,15 @@ func newLayout(g *gorgonia.ExprGraph, keep []*gorgonia.Node) (*layout, error) {
 		result := (forward || isStockAdd(node)) && (node.IsScalar() || l.readers[node] == 0 && len(node.DerivOf()) == 0)
 		l.kept[node] = result || slices.ContainsFunc(node.DerivOf(), (*gorgonia.Node).IsVar)
 	}
-	for _, node := range keep {
+	for _, node := range slices.Concat(options.Keep, options.RecomputeBetween) {
 		if node == nil || node.Graph() != g {
-			return nil, errors.New("a node to keep is not in the graph")
+			return nil, errors.New("a node to keep, or to recompute from, is not in the graph")
 		}
+	}
+	for _, node := range options.Keep {
 		l.kept[node] = true
 	}
+	l.boundaries = slices.Clone(options.RecomputeBetween)
 	l.device = orDefault(l.device)
 	return l, nil
 }

@@ -161,7 +161,8 @@ func (p *Param) Read() ([]float32, error) {
 		return nil, err
 	}
 	if p.resident != nil {
-		return fetch(p.resident.Heap(), p.resident.Master, false)
+		values := make([]float32, p.resident.Master.Codes.Len())
+		return values, p.resident.ReadInto(values)
 	}
 	return slices.Clone(p.host.Float32s()), nil
 }
@@ -246,11 +247,9 @@ func (p *Param) moveToDevice(storage weights.Storage) (err error) {
 func (p *Param) moveToHost() error {
 	// Version 1 is the upload itself, and the host still has that.
 	if p.resident.Version > 1 {
-		values, err := fetch(p.resident.Heap(), p.resident.Master, false)
-		if err != nil {
+		if err := p.resident.ReadInto(p.host.Float32s()); err != nil {
 			return fmt.Errorf("parameter %s: %w", p.name, err)
 		}
-		copy(p.host.Float32s(), values)
 	}
 	p.resident.Close()
 	p.resident, p.handle = nil, nil

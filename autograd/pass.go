@@ -2,6 +2,7 @@ package autograd
 
 import (
 	"cmp"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 
@@ -33,7 +34,12 @@ func (b *build) recordPass(accumulate bool) *pass {
 		operands: map[*gorgonia.Node]*operand{}, calls: map[*application]*recordedCall{},
 	}
 	p.accumulate = accumulate
+	backward := -1
+	var boundaries []int
 	for _, node := range b.layout.nodes {
+		if _, ok := node.Op().(*backwardOp); ok && backward < 0 {
+			backward = p.Len()
+		}
 		var o *operand
 		if param := paramOf(node); b.residents[param] != nil {
 			o = &operand{source: b.residents[param].Source(), param: param, resident: b.residents[param]}
@@ -43,12 +49,21 @@ func (b *build) recordPass(accumulate bool) *pass {
 			p.results[node] = p.expose(o, portOf(node))
 		}
 		p.operands[node] = o
+		if backward < 0 && slices.Contains(b.layout.boundaries, node) {
+			boundaries = append(boundaries, p.Len())
+		}
 		// Our ops fill a parameter's buffer themselves; this is what reaches it through an Add.
 		for _, of := range node.DerivOf() {
 			if resident := b.residents[paramOf(of)]; resident != nil && o != nil {
 				p.addGradient(resident, o)
 			}
 		}
+	}
+	if backward >= 0 {
+		for i := 1; i < len(boundaries); i++ {
+			b.scope.Fail(p.RecomputeSegment(boundaries[i-1], boundaries[i], backward))
+		}
+		p.DeferTransposedCasts(backward)
 	}
 	return p
 }

@@ -22,6 +22,10 @@ type VMOptions struct {
 	// Keep lists nodes to read after a run, beyond those that are always kept:
 	// scalars, results that nothing consumes, and the gradients of variables.
 	Keep []*gorgonia.Node
+	// RecomputeBetween trades time for memory. Of all that is computed between one
+	// of these nodes and the next, nothing is saved for the backward pass, which
+	// computes it again. The results are the same. No loss may lie between them.
+	RecomputeBetween []*gorgonia.Node
 	// NoCapture launches a GPU's kernels one by one instead of as one CUDA graph.
 	// The results are the same.
 	NoCapture bool
@@ -62,7 +66,7 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 		}
 	}
 	var err error
-	if vm.layout, err = newLayout(g, options.Keep); err == nil {
+	if vm.layout, err = newLayout(g, options); err == nil {
 		vm.built, err = newBuild(vm.layout, options, vm.solver)
 	}
 	if err != nil {

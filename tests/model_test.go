@@ -55,6 +55,8 @@ func weightsOf(params []*autograd.Param) (all []float32) {
 type session struct {
 	*graph
 	ids, targets, loss *gorgonia.Node
+	// stream is the residual stream before, between and after the two branches.
+	stream []*gorgonia.Node
 }
 
 func (m *model) forward() *session {
@@ -62,9 +64,9 @@ func (m *model) forward() *session {
 	blank := make([]int32, sequences*tokens)
 	s.ids, s.targets = s.input("ids", dense(blank, sequences, tokens)), s.input("targets", dense(blank, sequences, tokens))
 	x := must(m.embedding.Forward(s.ids))
-	x = must(gorgonia.Add(x, must(m.attention.Forward(x))))
-	x = must(gorgonia.Add(x, must(m.mlp.Forward(x))))
-	s.loss = must(m.head.Loss(must(m.norm.Forward(x)), s.targets))
+	mixed := must(gorgonia.Add(x, must(m.attention.Forward(x))))
+	last := must(gorgonia.Add(mixed, must(m.mlp.Forward(mixed))))
+	s.loss, s.stream = must(m.head.Loss(must(m.norm.Forward(last)), s.targets)), []*gorgonia.Node{x, mixed, last}
 	return s
 }
 

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -68,7 +67,7 @@ func (r *Resident) Write(values []float32) error {
 	if codes.Format == quant.FP32 {
 		return backend.WriteFloats(r.Heap(), codes, values)
 	}
-	return r.Master.Upload(r.Heap(), numeric.Quantize(values, codes.Rows, codes.Cols, r.Master.Spec, numeric.State{}))
+	return r.Master.Upload(r.Heap(), toHalves(values, r.Master.Spec))
 }
 
 // NeedGrad allocates the gradient, if it is not there yet.

@@ -16,6 +16,7 @@ type StepFlags struct {
 	Optimizer  string `help:"How AdamW stores its state: fp32, o1, o2 or o3." default:"fp32"`
 	Batch      *int   `help:"Rows in a micro-batch. Default: by model." placeholder:"N"`
 	Accumulate int    `help:"Micro-batches in a step." default:"1"`
+	Recompute  bool   `help:"Run each block forward again in the backward pass: the same results, in less memory and more time."`
 	Seed       uint64 `help:"Seed of the weights, the batches and stochastic rounding." default:"1"`
 }
 
@@ -61,7 +62,7 @@ const (
 // settings returns the model's defaults, with the flags that were given in their place.
 func (f StepFlags) settings(source model.Source) (trainer.Settings, error) {
 	s := defaultsFor(source)
-	s.Batch, s.Accumulate, s.Seed = or(f.Batch, s.Batch), f.Accumulate, f.Seed
+	s.Batch, s.Accumulate, s.Seed, s.Recompute = or(f.Batch, s.Batch), f.Accumulate, f.Seed, f.Recompute
 	return s, cmp.Or(within("--batch", s.Batch, 1, mostRows), within("--accumulate", s.Accumulate, 1, mostRows))
 }
 

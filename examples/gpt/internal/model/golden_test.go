@@ -38,7 +38,7 @@ func checkGolden(t *testing.T, device *autograd.Device, newVM func(*gorgonia.Exp
 	require.NoError(t, err)
 
 	g := gorgonia.NewGraph()
-	loss, err := m.Loss(goldenWindows(t, g, folder, "ids", 0), goldenWindows(t, g, folder, "targets", 1))
+	loss, _, err := m.Loss(goldenWindows(t, g, folder, "ids", 0), goldenWindows(t, g, folder, "targets", 1))
 	require.NoError(t, err)
 	_, err = gorgonia.Grad(loss, autograd.Nodes(g, m.Params()...)...)
 	require.NoError(t, err)

@@ -28,20 +28,24 @@ type Block struct {
 	MLP       *nn.LayerNormMLP        // ln_2, c_fc (C to 4C), GELU, c_proj (4C to C)
 }
 
-// Loss returns the mean cross-entropy, in nats, of targets (B, T) given ids (B, T).
-func (m *GPT) Loss(ids, targets *gorgonia.Node) (*gorgonia.Node, error) {
+// Loss returns the mean cross-entropy, in nats, of targets (B, T) given ids (B, T),
+// and the residual stream before, between and after the blocks.
+func (m *GPT) Loss(ids, targets *gorgonia.Node) (loss *gorgonia.Node, between []*gorgonia.Node, err error) {
 	x := stream{node: ids}
 	x.apply(m.Tokens) // (B, T, C): wte[id] + wpe[t]
+	between = append(between, x.node)
 	for _, block := range m.Blocks {
 		x.add(block.Attention) // each token reads from those before it
 		x.add(block.MLP)       // each token works on what it has read
+		between = append(between, x.node)
 	}
 	x.apply(m.Norm)
 	if x.err != nil {
-		return nil, x.err
+		return nil, nil, x.err
 	}
 	// The head is tied: the logits are x wteᵀ, so wte's gradient has two sources.
-	return m.Tokens.Loss(x.node, targets)
+	loss, err = m.Tokens.Loss(x.node, targets)
+	return loss, between, err
 }
 
 // SetPrecision gives each linear layer the recipe that recipeOf returns for its

@@ -19,16 +19,19 @@ type machine struct {
 
 // newMachine returns a machine that trains if the options have a solver, and else
 // only evaluates: without gorgonia.Grad, nothing is saved for a backward pass.
-func newMachine(m *model.GPT, batch int, options autograd.VMOptions) (*machine, error) {
+func newMachine(m *model.GPT, batch int, options autograd.VMOptions, recompute bool) (*machine, error) {
 	g, context := gorgonia.NewGraph(), m.Config.Context
 	input := func(name string, values []int32) *gorgonia.Node {
 		value := tensor.New(tensor.WithShape(batch, context), tensor.WithBacking(values))
 		return gorgonia.NewMatrix(g, tensor.Int32, gorgonia.WithName(name), gorgonia.WithShape(batch, context), gorgonia.WithValue(value))
 	}
 	ids, targets := make([]int32, batch*context), make([]int32, batch*context)
-	loss, err := m.Loss(input("ids", ids), input("targets", targets))
+	loss, between, err := m.Loss(input("ids", ids), input("targets", targets))
 	if err != nil {
 		return nil, err
+	}
+	if recompute {
+		options.RecomputeBetween = between
 	}
 	if options.Solver != nil {
 		if _, err := gorgonia.Grad(loss, autograd.Nodes(g, m.Params()...)...); err != nil {

@@ -28,6 +28,8 @@ type Settings struct {
 	Warmup int
 	// WeightDecay applies to matrices. Clip bounds the gradients' global norm, unless it is 0.
 	WeightDecay, Clip float64
+	// Recompute saves only each block's input for backward. It changes no result.
+	Recompute bool
 }
 
 // Trainer takes a model through the steps of one run.
@@ -73,7 +75,7 @@ func (t *Trainer) compile() (err error) {
 	}
 	s := t.settings
 	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, t.done, s.Steps) })
-	t.training, err = newMachine(t.model, s.Batch, autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate})
+	t.training, err = newMachine(t.model, s.Batch, autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate}, s.Recompute)
 	return err
 }
 
@@ -124,7 +126,7 @@ func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (float64, error)
 		}
 		batch := min(t.settings.Batch, rows.Len()-first)
 		if t.evaluating[batch] == nil {
-			m, err := newMachine(t.model, batch, autograd.VMOptions{})
+			m, err := newMachine(t.model, batch, autograd.VMOptions{}, false)
 			if err != nil {
 				return 0, err
 			}
