@@ -3,6 +3,7 @@ package dylib
 import (
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/ebitengine/purego"
@@ -10,6 +11,9 @@ import (
 
 // Open loads a library by its path, or by its name from the loader's path.
 func Open(name string) (*Library, error) {
+	// The loader keeps its error for the thread that failed.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_LAZY|purego.RTLD_LOCAL)
 	if err != nil {
 		// The loader starts its message with the file at fault, which is a
