@@ -52,6 +52,10 @@ func (a *adam) step(o optim.AdamWOptions, t int, grad []float32, factor float64)
 	}
 }
 
+// adamBound allows each step three roundings of a weight of up to 4, and 256 of an
+// update of about the rate: the betas' own roundings grow by 1/(1 - beta).
+func adamBound(steps int, rate float64) float64 { return float64(steps) * 0x1p-24 * (3*4 + 256*rate) }
+
 func TestAdamWMatchesFloat64(t *testing.T) {
 	const steps = 12
 	options := optim.AdamWOptions{
@@ -96,8 +100,7 @@ func TestAdamWMatchesFloat64(t *testing.T) {
 					assert.InEpsilon(e, options.Rate*options.Schedule(t-1), solver.Stats().Rate, 0x1p-23)
 					for i, p := range params {
 						want[i].step(options, t, valueOf(grads[i]), min(1, options.Clip/norm))
-						// A step rounds the weight, of up to 4, three times, and its update some dozens of times.
-						bound := float64(t) * 0x1p-24 * (3*4 + 256*options.Rate)
+						bound := adamBound(t, options.Rate)
 						require.NoError(e, difference(want[i].w, must(p.Read()), func(int) float64 { return bound }), "%s after step %d", p.Name(), t)
 					}
 				}
@@ -146,5 +149,26 @@ func TestLowBitLevelsKeepTheirMoments(t *testing.T) {
 				e.same("the stored gradient", stored.Dequantize(), gradOf(p))
 			})
 		}
+	})
+}
+
+// A solver's moments follow their parameter between the host and a device.
+func TestMomentsFollowTheirParameter(t *testing.T) {
+	onDevices(t, func(e *env) {
+		options := optim.AdamWOptions{Rate: 0.05, Schedule: optim.WarmupCosine(0, 9, 0), Beta1: 0.9, Beta2: 0.99, Epsilon: 1e-8}
+		p, want, solver := e.param("weight", normal(1, 35), 5, 7), newAdam(normal(1, 35), 1, 0), e.adamW(options)
+		for step := range 4 {
+			g, grads := e.fed(p)
+			g.let(grads[0], normal(uint64(2+step), 35))
+			if step%2 == 0 {
+				g.useTape().run()
+				require.NoError(e, solver.Step([]gorgonia.ValueGrad{p}))
+			} else {
+				g.useVM(autograd.VMOptions{Solver: solver}).run()
+			}
+			g.close()
+			want.step(options, step+1, valueOf(grads[0]), 1)
+		}
+		require.NoError(e, difference(want.w, must(p.Read()), func(int) float64 { return adamBound(4, options.Rate) }))
 	})
 }
