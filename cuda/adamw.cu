@@ -21,7 +21,7 @@ struct Tensor {
   Stored weight, grad, first, second;
   Measured* measured;  // the weight's, then the two moments'
   void* dense;
-  Index rows, cols;
+  Size rows, cols;
   float rate_scale, decay;
   unsigned stream;
   int dense_format;
@@ -57,7 +57,7 @@ struct State {
   }
 
   // Leaves in v the values as they are stored.
-  __device__ void keep(Index row, Index col, Values& v) {
+  __device__ void keep(Size row, Size col, Values& v) {
     if constexpr (MEASURE) {
       amax = run_amax(v, amax);
     } else {
@@ -81,7 +81,7 @@ struct State {
 
 extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
     adamw(const Tensor* __restrict__ tensors, const Tile* __restrict__ tiles, float beta1, float beta2, float epsilon,
-          Seed seed, const Control* __restrict__ control) {
+          Seed seed, const Control* control) {
   // Narrow state needs more rows in flight to fill the memory system.
   constexpr int kBatch = FIRST == kFP32 ? 1 : 2;
   const Control step = *control;
@@ -105,13 +105,13 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
     Run<SECOND> vs[kBatch];
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
-      const Index row = at.row + top + b;
+      const Size row = at.row + top + b;
       ws[b] = weight.matrix.load(row, at.col), gs[b] = grad.load(row, at.col);
       ms[b] = first.matrix.load(row, at.col), vs[b] = second.matrix.load(row, at.col);
     }
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
-      const Index row = at.row + top + b;
+      const Size row = at.row + top + b;
       Values& w = patch[top + b];
       Values g, m, v;
       weight.unpack(ws[b], w), first.unpack(ms[b], m), second.unpack(vs[b], v);

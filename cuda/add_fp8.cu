@@ -10,16 +10,24 @@ struct Handover {
   float amax, old_scale;
 };
 
+// A block's share of count elements, as one row.
+template <int F>
+__device__ inline Matrix<F> part(const void* data, Index count, unsigned block) {
+  constexpr Index kLength = kThreads * kRuns * kRun;
+  return {static_cast<const char*>(data) + block * kLength * Layout<F>::bits / 8, 1,
+          Size(min(kLength, count - block * kLength))};
+}
+
 template <typename Visit>
 __device__ inline void each_total(unsigned block, Index count, const void* sum, float old_scale, const void* addend,
                                   Visit visit) {
-  const auto start = [&](int r) { return ((Index(block) * kRuns + r) * kThreads + threadIdx.x) * kRun; };
+  const auto start = [](int r) { return (r * kThreads + threadIdx.x) * kRun; };
   Run<FORMAT> codes[kRuns];
   Run<ADDEND> addends[kRuns];
 #pragma unroll
   for (int r = 0; r < kRuns; ++r) {
-    codes[r] = Matrix<FORMAT>{sum, 1, count}.load(0, start(r));
-    addends[r] = Matrix<ADDEND>{addend, 1, count}.load(0, start(r));
+    codes[r] = part<FORMAT>(sum, count, block).load(0, start(r));
+    addends[r] = part<ADDEND>(addend, count, block).load(0, start(r));
   }
 #pragma unroll
   for (int r = 0; r < kRuns; ++r) {
@@ -38,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     add_fp8_measure(Index count, const void* sum, const float* scale, const void* addend, Handover* handover,
                     Control* control) {
   float amax = 0.0f, probed = 0.0f;
-  each_total(gridDim.x - 1 - blockIdx.x, count, sum, *scale, addend, [&](Index, const Values& total) {
+  each_total(gridDim.x - 1 - blockIdx.x, count, sum, *scale, addend, [&](Size, const Values& total) {
     amax = run_amax(total, amax);
 #pragma unroll
     for (int j = 0; j < kRun; ++j) probed = probe(probed, total[j]);
@@ -53,9 +61,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const float amax = handover->amax, old_scale = handover->old_scale;
   const float factor =
       amax > 0.0f && finite(amax) ? scale_for(amax, Layout<FORMAT>::max, 0.0f, true) : 1.0f / old_scale;
-  each_total(blockIdx.x, count, sum, old_scale, addend, [&](Index start, Values& total) {
+  each_total(blockIdx.x, count, sum, old_scale, addend, [&](Size start, Values& total) {
     scale_run(total, factor);
-    Matrix<FORMAT>{sum, 1, count}.write(0, start, total);
+    part<FORMAT>(sum, count, blockIdx.x).write(0, start, total);
   });
   if (blockIdx.x == 0 && threadIdx.x == 0) scale[0] = 1.0f / factor, scale[1] = amax;
 }

@@ -43,8 +43,14 @@ func (p *plan) cast(k *backend.Cast) {
 		p.selectFor(&t.cols, stored, true)
 	}
 	if t.measure() {
-		p.castPass(castPass{source: pass.source, sums: pass.sums, targets: t, measure: true})
+		first := castPass{source: pass.source, sums: pass.sums, targets: t, measure: true}
 		pass.sums = backend.Gradient{}
+		if s := pass.source; s.Y.Present() {
+			// Storing a function of two tensors moves no more bytes than reading both again.
+			first.dense = p.scratch(s.Format, s.X.Rows, s.X.Cols)
+			pass.source = backend.Read(first.dense)
+		}
+		p.castPass(first)
 	}
 	if t.present() || pass.dense.Present() || pass.sums.Present() {
 		p.castPass(pass)
@@ -69,7 +75,7 @@ func (p *plan) castPass(pass castPass) {
 		"DENSE", optionalFormat(pass.dense), "SUMS", pass.sums.Present(), "MEASURE", pass.measure, "ALIGNED", whole, "BLOCKS", blocks,
 	))
 	table := tableOf(p, 1, func(int) [2]targetArgs { return t.args() })
-	p.launch(variant{"cast.cu", "cast", settings}, tiled(s.X),
+	p.launchSized(variant{"cast.cu", "cast", settings}, tiled(s.X),
 		s.X.Rows, s.X.Cols, s.X, s.Y, s.Scale, s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered,
 		pass.dense, table, pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals, p.control)
 }

@@ -10,25 +10,23 @@ struct ColumnSums {
   float* partials;
   unsigned* arrivals;
 
-  __device__ void add(const Patch& patch, const Place<false>& at) const {
+  __device__ void add(const Values& patch_sums, const Place<false>& at) const {
     constexpr int kWarps = kTileThreads / 32;
     __shared__ __align__(16) float warp_sums[kWarps][kTile];
     __shared__ bool last;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const Index down = (at.rows + kTile - 1) / kTile, stride = (at.cols + kTile - 1) / kTile * kTile;
-    const Index first = at.col / kTile * kTile;
+    const Size down = (at.rows + kTile - 1) / kTile, stride = (at.cols + kTile - 1) / kTile * kTile;
+    const Size first = at.col / kTile * kTile;
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {
-      float sum = patch[0][j];
-#pragma unroll
-      for (int i = 1; i < kRun; ++i) sum += patch[i][j];
+      float sum = patch_sums[j];
       sum += __shfl_xor_sync(kAllLanes, sum, 8);
       sum += __shfl_xor_sync(kAllLanes, sum, 16);
       if (lane < 8) warp_sums[warp / 2][at.col % kTile + j] = sum;
     }
     __syncthreads();
     if (threadIdx.x < kTile) {
-      partials[at.row / kTile * stride + first + threadIdx.x] = total(warp_sums, kWarps / 2);
+      partials[Index(at.row / kTile) * stride + first + threadIdx.x] = total(warp_sums, kWarps / 2);
     }
     __syncthreads();
     if (threadIdx.x == 0) {
@@ -40,8 +38,8 @@ struct ColumnSums {
     if (!last) return;
     float4 sum = {};
 #pragma unroll 8
-    for (Index row = warp; row < down; row += kWarps) {
-      const float4 v = __ldcg(reinterpret_cast<const float4*>(partials + row * stride + first) + lane);
+    for (Size row = warp; row < down; row += kWarps) {
+      const float4 v = __ldcg(reinterpret_cast<const float4*>(partials + Index(row) * stride + first) + lane);
       sum.x += v.x, sum.y += v.y, sum.z += v.z, sum.w += v.w;
     }
     reinterpret_cast<float4*>(warp_sums[warp])[lane] = sum;

@@ -1,6 +1,8 @@
 // What every elementwise kernel shares: the control block and reductions.
 #pragma once
 
+// A Size is a row, a column or a count of either. Keeping these to 32 bits saves most of an access's instructions.
+typedef unsigned Size;
 typedef long long Index;
 typedef unsigned long long Seed;
 

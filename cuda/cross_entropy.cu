@@ -13,13 +13,13 @@ __device__ inline float exp_below(float x, float largest) {
 }
 
 extern "C" __global__ void __launch_bounds__(512, 2)
-    cross_entropy(Index cols, void* logits, const int* targets, float* losses, float grad_scale) {
+    cross_entropy(Size cols, void* logits, const int* targets, float* losses, float grad_scale) {
   extern __shared__ uint4 shared[];
   Run<FORMAT>* cache = reinterpret_cast<Run<FORMAT>*>(__builtin_assume_aligned(shared, 16));
-  const Index row = gridDim.x - 1 - blockIdx.x;  // the product left its last rows in L2
+  const Size row = gridDim.x - 1 - blockIdx.x;  // the product left its last rows in L2
   const Matrix<FORMAT> matrix{logits, gridDim.x, cols};
   const int target = targets[row], width = cols, step = blockDim.x * kRun;
-  const float wanted = element<FORMAT>(logits, row * cols + target);
+  const float wanted = element<FORMAT>(logits, Index(row) * cols + target);
 
   float largest = -1e37f, sum = 0.0f;
   for (int first = threadIdx.x * kRun; first < width; first += kAhead * step) {

@@ -3,12 +3,12 @@
 #include "matrix.cuh"
 
 // The run that falls to this thread, when threads are laid along the rows of a matrix.
-__device__ inline void locate(Index cols, Index& row, Index& col) {
+__device__ inline void locate(Size cols, Size& row, Size& col) {
   const Index run = Index(blockIdx.x) * blockDim.x + threadIdx.x, across = (cols + kRun - 1) / kRun;
   row = run / across, col = run % across * kRun;
 }
 
-__device__ inline void put_gradients(const Matrix<kFP32>& out, Index row, Index col, Values& sum, bool accumulate) {
+__device__ inline void put_gradients(const Matrix<kFP32>& out, Size row, Size col, Values& sum, bool accumulate) {
   if (accumulate) {
     Values old;
     out.read(row, col, old);
@@ -17,25 +17,25 @@ __device__ inline void put_gradients(const Matrix<kFP32>& out, Index row, Index 
   out.write(row, col, sum);
 }
 
-extern "C" __global__ void embed(Index rows, Index cols, const int* ids, const void* table, const void* positions,
-                                 Index period, void* out) {
-  Index row, col;
+extern "C" __global__ void embed(Size rows, Size cols, const int* ids, const void* table, const void* positions,
+                                 Size period, void* out) {
+  Size row, col;
   locate(cols, row, col);
   if (row >= rows) return;
   Values sum, place;
-  Matrix<FORMAT>{table, Index(ids[row]) + 1, cols}.read(ids[row], col, sum);
+  Matrix<FORMAT>{table, Size(ids[row]) + 1, cols}.read(ids[row], col, sum);
   Matrix<FORMAT>{positions, positions ? period : 0, cols}.read(row % period, col, place);
   add_run(sum, place);
   Matrix<FORMAT>{out, rows, cols}.write(row, col, sum);
 }
 
-extern "C" __global__ void embed_backward_positions(Index rows, Index cols, const void* dout, Index period,
-                                                    Index table_rows, float* dpositions, int accumulate) {
-  Index row, col;
+extern "C" __global__ void embed_backward_positions(Size rows, Size cols, const void* dout, Size period,
+                                                    Size table_rows, float* dpositions, int accumulate) {
+  Size row, col;
   locate(cols, row, col);
   Values sum = {};
 #pragma unroll 8
-  for (Index token = row < period ? row : rows; token < rows; token += period) {
+  for (Size token = row < period ? row : rows; token < rows; token += period) {
     Values grad;
     Matrix<FORMAT>{dout, rows, cols}.read(token, col, grad);
     add_run(sum, grad);
@@ -48,25 +48,25 @@ struct Span {
   unsigned after_first, through_last;  // rows - first, and last + 1
 };
 
-extern "C" __global__ void embed_find_spans(Index rows, const int* ids, Span* spans) {
-  const Index token = Index(blockIdx.x) * blockDim.x + threadIdx.x;
+extern "C" __global__ void embed_find_spans(Size rows, const int* ids, Span* spans) {
+  const Size token = blockIdx.x * blockDim.x + threadIdx.x;
   if (token >= rows) return;
-  atomicMax(&spans[ids[token]].after_first, unsigned(rows - token));
-  atomicMax(&spans[ids[token]].through_last, unsigned(token + 1));
+  atomicMax(&spans[ids[token]].after_first, rows - token);
+  atomicMax(&spans[ids[token]].through_last, token + 1);
 }
 
 // Block (id, y) sums 32 runs of one row. Its warps take turns along the id's span, and are then added in order.
 extern "C" __global__ void __launch_bounds__(1024)
-    embed_backward_table(Index rows, Index cols, const int* ids, const Span* spans, const void* dout, float* dtable,
+    embed_backward_table(Size rows, Size cols, const int* ids, const Span* spans, const void* dout, float* dtable,
                          int accumulate) {
   constexpr int kAhead = 4;
   extern __shared__ float warp_sums[];  // warps x kRun x 32
   const int id = blockIdx.x, warp = threadIdx.x / 32, lane = threadIdx.x % 32, warps = blockDim.x / 32;
-  const Index col = (Index(blockIdx.y) * 32 + lane) * kRun;
-  const Index first = rows - spans[id].after_first, end = spans[id].through_last;
+  const Size col = (blockIdx.y * 32 + lane) * kRun;
+  const Size first = rows - spans[id].after_first, end = spans[id].through_last;
   if (end == 0 && accumulate) return;
   Values sum = {};
-  for (Index base = first + warp * 32 * kAhead; base < end; base += warps * 32 * kAhead) {
+  for (Size base = first + warp * 32 * kAhead; base < end; base += warps * 32 * kAhead) {
     unsigned found[kAhead];
 #pragma unroll
     for (int a = 0; a < kAhead; ++a) {

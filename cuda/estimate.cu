@@ -15,13 +15,13 @@ __device__ inline float slope(float y, float k, float cap) {
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-    estimate(Index rows, Index cols, const float* grad, const void* weight, const float* weight_scale,
-             const void* factors, int factor_format, int row_shift, int col_shift, const float* scale, float k,
-             float cap, float* out, int accumulate) {
+    estimate(Size rows, Size cols, const float* grad, const void* weight, const float* weight_scale,
+             const void* factors, int row_shift, int col_shift, const float* scale, float k, float cap, float* out,
+             int accumulate) {
   const Index run = Index(blockIdx.x) * blockDim.x + threadIdx.x, across = (cols + kRun - 1) / kRun;
-  const Index row = run / across, col = run % across * kRun;
+  const Size row = run / across, col = run % across * kRun;
   if (row >= rows) return;
-  const BlockScales blocks = {factors, factor_format, row_shift, col_shift, cols};
+  const BlockScales<FACTORS> blocks = {factors, row_shift, col_shift, cols};
   Values g, w, sum;
   Matrix<kFP32>{grad, rows, cols}.read(row, col, g);
   Matrix<WEIGHT>{weight, rows, cols}.read(row, col, w);

@@ -105,6 +105,7 @@ __device__ inline float round_to(float x) {
 // One element of an array of a format of 8 bits or more.
 template <int F>
 __device__ inline float element(const void* values, Index at) {
+  __builtin_assume(__isGlobal(values));
   if constexpr (Layout<F>::bits == 32) {
     return static_cast<const float*>(values)[at];
   } else if constexpr (Layout<F>::bits == 16) {

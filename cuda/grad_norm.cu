@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) grad_squares(const Chunk*
   Run<FORMAT> runs[kRuns];
 #pragma unroll
   for (int r = 0; r < kRuns; ++r) {
-    runs[r] = Matrix<FORMAT>{chunk.codes, 1, chunk.count}.load(0, (r * kThreads + threadIdx.x) * kRun);
+    runs[r] = Matrix<FORMAT>(chunk.codes, 1, chunk.count).load(0, (r * kThreads + threadIdx.x) * kRun);
   }
   float sum = 0.0f;
 #pragma unroll

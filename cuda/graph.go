@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
 )
@@ -44,48 +43,4 @@ func (e *engine) destroyGraph(graph uintptr) error {
 	contextWide.Lock()
 	defer contextWide.Unlock()
 	return cmp.Or(err, e.driver.Check(e.driver.DestroyInstance(graph), "destroying a graph"))
-}
-
-// Profile runs the program once, and returns each kernel's time on the device. The
-// run is a graph of its own with an event between kernels, so the host's pace plays
-// no part; each time includes the few microseconds that an event takes.
-func (p *program) Profile() ([]time.Duration, error) {
-	e, d := p.engine, p.engine.driver
-	times := make([]time.Duration, len(p.kernels))
-	err := p.do(func() error {
-		events := make([]uintptr, len(p.kernels)+1)
-		for i := range events {
-			if err := d.Check(d.CreateEvent(&events[i], driver.EventTimed), "creating an event"); err != nil {
-				return err
-			}
-			defer d.DestroyEvent(events[i])
-		}
-		graph, err := e.capture(func(stream uintptr) error { return p.enqueueBetween(events, stream) })
-		if err == nil {
-			err = cmp.Or(e.replay(graph), e.destroyGraph(graph))
-		}
-		for i := 0; i < len(times) && err == nil; i++ {
-			var milliseconds float32
-			err = d.Check(d.Elapsed(&milliseconds, events[i], events[i+1]), "reading an event")
-			times[i] = time.Duration(float64(milliseconds) * float64(time.Millisecond))
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return times, nil
-}
-
-// enqueueBetween starts one run in which kernel i lies between events i and i+1.
-func (p *program) enqueueBetween(events []uintptr, stream uintptr) error {
-	d := p.engine.driver
-	err := p.engine.clear(p.memory, p.zeroed, stream)
-	for i := 0; i < len(events) && err == nil; i++ {
-		err = d.Check(d.RecordWithFlags(events[i], stream, driver.RecordExternal), "recording an event")
-		if err == nil && i < len(p.kernels) {
-			err = p.enqueueKernel(i, stream)
-		}
-	}
-	return err
 }

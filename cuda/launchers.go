@@ -15,6 +15,8 @@ const (
 	tileSide    = 128
 	tileThreads = 256
 	warpLanes   = 32
+	// maxSize keeps the bytes of an FP32 row within 32 bits.
+	maxSize = 1<<30 - 1
 )
 
 func blocksFor(count, each int) int { return (count + each - 1) / each }
@@ -71,6 +73,24 @@ func aligned(tensors ...backend.Tensor) bool {
 	return true
 }
 
+// size32 returns n as common.cuh's Size.
+func (p *plan) size32(n int) uint32 {
+	if n > maxSize {
+		p.fail(fmt.Errorf("a side of %d is beyond the GPU kernels' limit of %d", n, maxSize))
+	}
+	return uint32(n)
+}
+
+// launchSized is launch for a kernel whose int arguments are all Sizes.
+func (p *plan) launchSized(v variant, g geometry, args ...any) {
+	for i, arg := range args {
+		if n, ok := arg.(int); ok {
+			args[i] = p.size32(n)
+		}
+	}
+	p.launch(v, g, args...)
+}
+
 func flatten(t backend.Tensor) backend.Tensor { return t.Reshape(1, t.Len()) }
 
 // tableOf returns device memory holding count records, which are made once every
@@ -91,13 +111,10 @@ func flag(set bool) int32 {
 	return 0
 }
 
-// blockScaleArgs are the fields of scales.cuh's BlockScales, but the last.
-func blockScaleArgs(t backend.Packed) []any {
-	shift := func(side int) int32 {
-		if side == 0 {
-			return 62
-		}
-		return int32(bits.TrailingZeros(uint(side)))
+// sideShift gives a block's side as scales.cuh's BlockScales takes it.
+func sideShift(side int) int32 {
+	if side == 0 {
+		return 31
 	}
-	return []any{t.BlockScales, int32(t.Spec.ScaleFormat()), shift(t.Spec.Block.Rows), shift(t.Spec.Block.Cols)}
+	return int32(bits.TrailingZeros(uint(side)))
 }

@@ -66,13 +66,18 @@ struct Matrix {
   static constexpr int kPieceBits = 8 * sizeof(Piece), kPerPiece = kPieceBits / kBits;
 
   const void* data;
-  Index rows, cols;
+  Size rows, cols;
 
-  __device__ char* at(Index row, Index col) const {
-    return static_cast<char*>(const_cast<void*>(data)) + row * ((cols * kBits + 7) / 8) + col / kRun * kBits;
+  __device__ Matrix(const void* data, Size rows, Size cols) : data(data), rows(rows), cols(cols) {}
+
+  __device__ char* at(Size row, Size col) const {
+    const Size row_bytes = kBits == 4 ? (cols + 1) / 2 : cols * (kBits / 8);
+    char* top = static_cast<char*>(const_cast<void*>(data)) + col / kRun * kBits;
+    __builtin_assume(__isGlobal(top));
+    return top + Index(row) * row_bytes;
   }
 
-  __device__ Run<F> load(Index row, Index col) const {
+  __device__ Run<F> load(Size row, Size col) const {
     Run<F> run = {};
     if (row >= rows || col >= cols) return run;
     const char* from = at(row, col);
@@ -97,13 +102,13 @@ struct Matrix {
     return run;
   }
 
-  __device__ void store(Index row, Index col, const Run<F>& run) const {
+  __device__ void store(Size row, Size col, const Run<F>& run) const {
     if (row >= rows || col >= cols) return;
     char* to = at(row, col);
     if constexpr (!ALIGNED) {
 #pragma unroll
       for (int i = 0; i < kRun / kPerPiece; ++i) {
-        const Index left = cols - col - i * kPerPiece;
+        const int left = cols - col - i * kPerPiece;
         const Piece piece = run.words[i * kPieceBits / 32] >> (i * kPieceBits % 32);
         if (left > 0) reinterpret_cast<Piece*>(to)[i] = left < kPerPiece ? piece & 15 : piece;
       }
@@ -120,12 +125,12 @@ struct Matrix {
     }
   }
 
-  __device__ void read(Index row, Index col, Values& values) const { load(row, col).unpack(values); }
-  __device__ void write(Index row, Index col, const Values& values) const { store(row, col, Run<F>::of(values)); }
+  __device__ void read(Size row, Size col, Values& values) const { load(row, col).unpack(values); }
+  __device__ void write(Size row, Size col, const Values& values) const { store(row, col, Run<F>::of(values)); }
 };
 
 // Whether element j of the run at col lies within a row of cols elements.
-__device__ inline bool within(Index col, int j, Index cols) { return col + (ALIGNED ? 0 : j) < cols; }
+__device__ inline bool within(Size col, int j, Size cols) { return col + (ALIGNED ? 0 : j) < cols; }
 
 __device__ inline float run_amax(const Values& values, float amax) {
 #pragma unroll

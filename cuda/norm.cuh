@@ -6,9 +6,9 @@
 struct Affine {
   Values gain, shift;
 
-  __device__ Affine(const float* gamma, const float* beta, bool zero_centered, Index col, Index cols) {
+  __device__ Affine(const float* gamma, const float* beta, bool zero_centered, Size col, Size cols) {
     Matrix<kFP32>{gamma, 1, cols}.read(0, col, gain);
-    Matrix<kFP32>{beta, beta ? 1 : 0, cols}.read(0, col, shift);
+    Matrix<kFP32>{beta, beta ? 1u : 0u, cols}.read(0, col, shift);
 #pragma unroll
     for (int j = 0; j < kRun; ++j) gain[j] += zero_centered ? 1.0f : 0.0f;
   }

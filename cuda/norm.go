@@ -14,12 +14,14 @@ func (p *plan) normForward(s backend.Source, dense backend.Tensor, t *targets) {
 			amax, out.measure = out.amax, false
 		}
 	}
-	n := s.Norm
+	const threads, laneBytes = 128, 128
+	n, runs := s.Norm, blocksFor(s.X.Cols, warpLanes*runLength)
+	rows := min(max(laneBytes/(runs*s.X.Format.Bits()), 1), 2)
 	settings := defines(
-		"X_FORMAT", s.X.Format, "SCALED", s.Scale.Present(), "ROUND", s.Format, "DENSE", optionalFormat(dense),
-		"RUNS", blocksFor(s.X.Cols, warpLanes*runLength), "ALIGNED", aligned(s.X, dense, n.Gamma, n.Beta),
+		"X_FORMAT", s.X.Format, "SCALED", s.Scale.Present(), "ROUND", s.Format, "DENSE", optionalFormat(dense), "MEASURE", amax.Present(),
+		"ROWS", rows, "RUNS", runs, "ALIGNED", aligned(s.X, dense, n.Gamma, n.Beta),
 	)
-	p.launch(variant{"norm_forward.cu", "norm_forward", settings}, line(blocksFor(s.X.Rows, tileThreads/warpLanes), tileThreads),
+	p.launchSized(variant{"norm_forward.cu", "norm_forward", settings}, line(blocksFor(s.X.Rows, rows*threads/warpLanes), threads),
 		s.X.Rows, s.X.Cols, s.X, s.Scale, n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, dense, amax)
 }
 
@@ -34,10 +36,10 @@ func (p *plan) normBackward(k *backend.NormBackward) {
 	settings := defines(
 		"FORMAT", k.X.Format, "RUNS", blocksFor(cols, threads*runLength), "ALIGNED", aligned(k.X, k.DZ, k.DX, k.Addend, k.Norm.Gamma),
 	)
-	p.launch(variant{"norm_backward.cu", "norm_backward", settings}, line(blocks, threads),
+	p.launchSized(variant{"norm_backward.cu", "norm_backward", settings}, line(blocks, threads),
 		rows, cols, k.X, k.DZ, k.Addend, k.DX, k.Norm.Gamma, k.Norm.Stats, k.Norm.RMS, k.Norm.ZeroCentered, partials)
 	if k.DGamma.Present() || k.DBeta.Present() {
-		p.launch(variant{"norm_backward.cu", "norm_backward_finish", settings},
+		p.launchSized(variant{"norm_backward.cu", "norm_backward_finish", settings},
 			geometry{grid: dim3{x: blocksFor(cols, finishColumns), y: 2}, block: dim3{x: 1024}},
 			blocks, cols, partials, k.DGamma.Tensor, k.DGamma.Accumulate, k.DBeta.Tensor, k.DBeta.Accumulate)
 	}

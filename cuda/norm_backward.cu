@@ -27,9 +27,9 @@ __device__ inline void sum_over_block(float (&terms)[2 * kRows], int parity) {
 }
 
 extern "C" __global__ void __launch_bounds__(512)
-    norm_backward(Index rows, Index cols, const void* x, const void* dz, const void* addend, void* dx,
-                  const float* gamma, const float2* stats, int rms, int zero_centered, float* partials) {
-  const auto column = [](int run) { return Index(run * blockDim.x + threadIdx.x) * kRun; };
+    norm_backward(Size rows, Size cols, const void* x, const void* dz, const void* addend, void* dx, const float* gamma,
+                  const float2* stats, int rms, int zero_centered, float* partials) {
+  const auto column = [](int run) { return Size(run * blockDim.x + threadIdx.x) * kRun; };
   const float share = 1.0f / float(cols);
   Values gains[RUNS], dgamma[RUNS] = {}, dbeta[RUNS] = {};
 #pragma unroll kUnroll
@@ -39,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(512)
     for (int j = 0; j < kRun; ++j) gains[r][j] = affine.gain[j];
   }
   int parity = 0;
-  for (Index first = Index(blockIdx.x) * kRows; first < rows; first += Index(gridDim.x) * kRows, parity ^= 1) {
+  for (Size first = blockIdx.x * kRows; first < rows; first += gridDim.x * kRows, parity ^= 1) {
     Run<FORMAT> xs[kRows][RUNS], grads[kRows][RUNS], addends[kRows][RUNS];
     float2 row_stats[kRows];
     const auto each_run = [&](auto visit) {
@@ -88,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(512)
       Matrix<FORMAT>{dx, rows, cols}.write(first + i, column(r), out);
     });
   }
-  const Matrix<kFP32> sums{partials, 2 * Index(gridDim.x), cols};
+  const Matrix<kFP32> sums{partials, 2 * gridDim.x, cols};
 #pragma unroll kUnroll
   for (int r = 0; r < RUNS; ++r) {
     sums.write(blockIdx.x, column(r), dgamma[r]);
@@ -98,16 +98,16 @@ extern "C" __global__ void __launch_bounds__(512)
 
 // Adds up count rows of partials. A block takes 8 columns, of dgamma or of dbeta by blockIdx.y, with 128 threads each.
 extern "C" __global__ void __launch_bounds__(1024)
-    norm_backward_finish(Index count, Index cols, const float* partials, float* dgamma, int accumulate_gamma,
+    norm_backward_finish(Size count, Size cols, const float* partials, float* dgamma, int accumulate_gamma,
                          float* dbeta, int accumulate_beta) {
   __shared__ float warps[32][8];
   float* out = blockIdx.y ? dbeta : dgamma;
   if (!out) return;
-  const Index col = Index(blockIdx.x) * 8 + threadIdx.x % 8;
+  const Size col = blockIdx.x * 8 + threadIdx.x % 8;
   float sum = 0.0f;
 #pragma unroll 8
-  for (Index row = threadIdx.x / 8; row < count; row += 128) {
-    sum += col < cols ? partials[(blockIdx.y * count + row) * cols + col] : 0.0f;
+  for (Size row = threadIdx.x / 8; row < count; row += 128) {
+    sum += col < cols ? partials[Index(blockIdx.y * count + row) * cols + col] : 0.0f;
   }
   sum += __shfl_xor_sync(kAllLanes, sum, 8);
   sum += __shfl_xor_sync(kAllLanes, sum, 16);

@@ -65,7 +65,7 @@ type adamTensor struct {
 type adamArgs struct {
 	state            [4]struct{ codes, scale uint64 }
 	measured, dense  uint64
-	rows, cols       int64
+	rows, cols       uint32
 	rateScale, decay float32
 	stream           uint32
 	denseFormat      int32
@@ -74,7 +74,7 @@ type adamArgs struct {
 
 func (t adamTensor) args() adamArgs {
 	args := adamArgs{
-		measured: address(t.measured), dense: address(t.Dense), rows: int64(t.Weight.Codes.Rows), cols: int64(t.Weight.Codes.Cols),
+		measured: address(t.measured), dense: address(t.Dense), rows: uint32(t.Weight.Codes.Rows), cols: uint32(t.Weight.Codes.Cols),
 		rateScale: t.RateScale, decay: t.Decay, stream: t.Stream, denseFormat: int32(t.Dense.Format), targets: t.targets.args(),
 	}
 	for i, stored := range []backend.Packed{t.Weight, t.Grad, t.M, t.V} {
@@ -91,6 +91,7 @@ func (p *plan) adamW(k *backend.AdamW) {
 	var work batches[adamTensor]
 	for _, tensor := range k.Tensors {
 		t := adamTensor{AdamTensor: tensor, targets: p.newTargets(tensor.Rows, tensor.Cols)}
+		p.size32(max(t.Weight.Codes.Rows, t.Weight.Codes.Cols))
 		if t.scaled() {
 			t.measured = p.zeroed(quant.FP32, 3, 2)
 		}

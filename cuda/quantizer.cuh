@@ -47,6 +47,7 @@ struct Quantizer {
   const Target& target;
   At at;
   Patch x;
+  float seen = 0.0f;
 
   __device__ Quantizer(const Target& target, const Patch& patch, const At& place) : target(target), at(place) {
     orient<Turned>(patch, x);
@@ -69,6 +70,7 @@ struct Quantizer {
 
   // Writes the codes and the scales, and leaves the codes with the caller.
   __device__ void write(unsigned draw, Codes& codes) {
+    if constexpr (S::delay != kCurrent) seen = patch_amax(x);
     if constexpr (S::per_tensor) {
       scale_tensor();
     } else {
@@ -78,6 +80,13 @@ struct Quantizer {
     for (int i = 0; i < kRun; ++i) {
       codes[i] = encode(x[i], draw, at.row + i);
       Matrix<S::format>{target.codes, at.rows, at.cols}.store(at.row + i, at.col, codes[i]);
+    }
+  }
+
+  // Ends a delayed cast. It waits for the whole block, so it comes after every store.
+  __device__ void observe() const {
+    if constexpr (S::delay != kCurrent) {
+      if (target.observe) block_raise_to<Turned>(&target.history->pending, seen);
     }
   }
 
@@ -113,10 +122,10 @@ struct Quantizer {
   __device__ void clamp() {
 #pragma unroll
     for (int g = 0; g < kRun; ++g) {
-      const Index group = S::clamp == kClampRows   ? min(at.row + g, at.rows - 1)
-                          : S::clamp == kClampCols ? min(at.col + g, at.cols - 1)
-                                                   : 0;
-      const float2 bounds = __ldg(target.bounds + group);
+      const Size group = S::clamp == kClampRows   ? min(at.row + g, at.rows - 1)
+                         : S::clamp == kClampCols ? min(at.col + g, at.cols - 1)
+                                                  : 0;
+      const float2 bounds = target.bounds[group];
 #pragma unroll
       for (int k = 0; k < kRun; ++k) {
         float& v = S::clamp == kClampCols ? x[k][g] : x[g][k];
@@ -132,13 +141,13 @@ struct Quantizer {
   // Visits the blocks that cross the patch and the matrix, with their row-major numbers.
   template <typename Visit>
   __device__ void each_block(Visit visit) const {
-    const Index across = S::cols ? (at.cols + S::tile_cols - 1) / S::tile_cols : 1;
+    const Size across = S::cols ? (at.cols + S::tile_cols - 1) / S::tile_cols : 1;
 #pragma unroll
     for (int i = 0; i < S::down; ++i) {
 #pragma unroll
       for (int j = 0; j < S::across; ++j) {
-        const Index row = S::rows ? (at.row + i) / S::tile_rows : 0, col = S::cols ? (at.col + j) / S::tile_cols : 0;
-        if (at.holds(i, j)) visit(i, j, row * across + col);
+        const Size row = S::rows ? (at.row + i) / S::tile_rows : 0, col = S::cols ? (at.col + j) / S::tile_cols : 0;
+        if (at.holds(i, j)) visit(i, j, Index(row) * across + col);
       }
     }
   }
@@ -200,7 +209,6 @@ struct Quantizer {
     float scale = scale_for(amax, kLimit, target.epsilon, S::rule == kPowerOfTwo);
     if constexpr (S::delay != kCurrent) {
       if (S::delay == kDelayed || target.history->updates >= target.history_length) scale = target.history->scale;
-      if (target.observe) block_raise_to<Turned>(&target.history->pending, patch_amax(x));
     }
     if (at.first()) target.scale[0] = 1.0f / scale, target.scale[1] = S::delay == kCurrent ? amax : 0.0f;
 #pragma unroll
@@ -234,7 +242,7 @@ struct Quantizer {
     }
   }
 
-  __device__ Run<S::format> encode(const Values& y, unsigned draw, Index row) const {
+  __device__ Run<S::format> encode(const Values& y, unsigned draw, Size row) const {
     if constexpr (S::rounding == kNearestEven) {
       return Run<S::format>::of(y);
     } else {

@@ -8,7 +8,7 @@ enum Rounding { kNearestEven, kNearestUp, kStochastic };
 struct RandomBits {
   unsigned words[4];
 
-  __device__ RandomBits(Seed seed, unsigned stream, unsigned draw, Index row, Index col)
+  __device__ RandomBits(Seed seed, unsigned stream, unsigned draw, Size row, Size col)
       : words{unsigned(col / kRun), unsigned(row), stream, draw} {
     unsigned key0 = seed, key1 = seed >> 32;
 #pragma unroll

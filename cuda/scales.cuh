@@ -32,24 +32,33 @@ __device__ inline float block_scale(float amax, float global, float epsilon, uns
   } else if constexpr (Rule == kTwoLevel) {
     stored = encode_pair<kE4M3>(amax * (global * kInverse), 0.0f);
     return fminf(1.0f / (decode<kE4M3>(stored) * (1.0f / global)), kFloatMax);
+  } else if constexpr (Rule == kPowerOfTwo) {
+    // scale_for with no division: subtracting the bits subtracts the exponents, and borrows if amax's mantissa is
+    // larger.
+    amax = fmaxf(amax, epsilon);
+    const unsigned quotient = __float_as_uint(kLimit) + 0x3F800000u - __float_as_uint(amax);
+    const unsigned code = amax == 0.0f || !finite(amax) ? 127 : min(quotient >> 23, 254u);
+    stored = __float_as_uint(decode<kE8M0>(254 - code));
+    return decode<kE8M0>(code);
   } else {
-    const float scale = scale_for(amax, kLimit, epsilon, Rule == kPowerOfTwo);
+    const float scale = scale_for(amax, kLimit, epsilon, false);
     stored = __float_as_uint(1.0f / scale);
     return scale;
   }
 }
 
-// The block scales of a backend.Packed. A side is given as a shift, which is 62 for a whole axis.
+// The block scales, in F, of a backend.Packed. A side is given as a shift, which is 31 for a whole axis.
+template <int F>
 struct BlockScales {
   const void* factors;
-  int format, row_shift, col_shift;
-  Index cols;
+  int row_shift, col_shift;
+  Size cols;
 
-  __device__ float at(Index row, Index col) const {
-    if (!factors) return 1.0f;
-    const Index i = (row >> row_shift) * (((cols - 1) >> col_shift) + 1) + (col >> col_shift);
-    return format == kFP32   ? element<kFP32>(factors, i)
-           : format == kE8M0 ? element<kE8M0>(factors, i)
-                             : element<kE4M3>(factors, i);
+  __device__ float at(Size row, Size col) const {
+    if constexpr (F == kAbsent) {
+      return 1.0f;
+    } else {
+      return element<F>(factors, Index(row >> row_shift) * (((cols - 1) >> col_shift) + 1) + (col >> col_shift));
+    }
   }
 };

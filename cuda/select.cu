@@ -1,21 +1,30 @@
 // Order statistics by radix selection, a group to a block: each pass counts one byte of the keys that still match, and
 // so settles one byte of the answer. BF16 takes two passes, and nothing is sorted or moved.
-#include "matrix.cuh"
+#include "outliers.cuh"
+#if RUNS > 0
+#include "select_short.cuh"
+#endif
 
 constexpr int kBins = 256, kPasses = Layout<FORMAT>::bits / 8;
 
 // Element i of a group lies at i % inner * stride + i / inner * outer_stride. ALIGNED groups are contiguous.
 struct Group {
   const void* x;
-  Index start, length, inner, stride, outer_stride;
+  Index start;
+  Size length, inner, stride, outer_stride;
 
-  __device__ void read(Index first, Values& values) const {
+  __device__ Matrix<FORMAT> row() const {
+    return {static_cast<const char*>(x) + start * (Layout<FORMAT>::bits / 8), 1, length};
+  }
+
+  __device__ void read(Size first, Values& values) const {
     if constexpr (ALIGNED) {
-      Matrix<FORMAT>{x, 1, start + length}.read(0, start + first, values);
+      row().read(0, first, values);
     } else {
 #pragma unroll
       for (int j = 0; j < kRun; ++j) {
-        const Index i = first + j, at = inner == length ? i * stride : i % inner * stride + i / inner * outer_stride;
+        const Size i = first + j;
+        const Index at = inner == length ? Index(i) * stride : Index(i % inner) * stride + i / inner * outer_stride;
         values[j] = i < length ? element<FORMAT>(x, start + at) : 0.0f;
       }
     }
@@ -30,15 +39,6 @@ __device__ inline unsigned key_of(float x) {
 
 __device__ inline float value_of(unsigned key) {
   return __uint_as_float((key >> 31 ? key ^ 0x80000000u : ~key) & ~0u << (32 - 8 * kPasses));
-}
-
-__device__ inline unsigned warp_prefix_sum(unsigned count) {
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const unsigned below = __shfl_up_sync(kAllLanes, count, step);
-    if (threadIdx.x % 32 >= step) count += below;
-  }
-  return count;
 }
 
 // Returns the bin that holds a rank, and makes the rank one within that bin. Every warp finds it for itself.
@@ -71,7 +71,7 @@ __device__ inline void select(const Group& group, unsigned (&ranks)[Count], floa
     for (int i = threadIdx.x; i < tables * kBins; i += blockDim.x) counts[i / kBins][i % kBins] = 0;
     __syncthreads();
 #pragma unroll 2
-    for (Index first = threadIdx.x * kRun; first < group.length; first += blockDim.x * kRun) {
+    for (Size first = threadIdx.x * kRun; first < group.length; first += blockDim.x * kRun) {
       Values values;
       group.read(first, values);
 #pragma unroll
@@ -93,22 +93,22 @@ __device__ inline void select(const Group& group, unsigned (&ranks)[Count], floa
 
 // numeric.ColumnQuantile, into a zeroed *largest.
 extern "C" __global__ void __launch_bounds__(1024)
-    select_quantile(const void* x, Index group_stride, Index length, Index stride, unsigned rank, float* largest) {
+    select_quantile(const void* x, Size group_stride, Size length, Size stride, unsigned rank, float* largest) {
   unsigned ranks[1] = {rank};
   float found[1];
-  select<1, true>({x, blockIdx.x * group_stride, length, length, stride, 0}, ranks, found);
+  select<1, true>({x, Index(blockIdx.x) * group_stride, length, length, stride, 0}, ranks, found);
   if (threadIdx.x == 0) raise_to(largest, found[0]);
 }
 
 // Lists, in order, what clamping removes from a group, and clears the slots that are left.
 template <typename Position>
-__device__ inline void list_outliers(const Group& group, float low, float high, Index slots, Position* positions,
+__device__ inline void list_outliers(const Group& group, float low, float high, Size slots, Position* positions,
                                      unsigned short* residuals) {
   __shared__ unsigned warps[2][32];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   unsigned listed = 0, parity = 0;
-  for (Index base = 0; base < group.length; base += blockDim.x * kRun, parity ^= 1) {
-    const Index first = base + threadIdx.x * kRun;
+  for (Size base = 0; base < group.length; base += blockDim.x * kRun, parity ^= 1) {
+    const Size first = base + threadIdx.x * kRun;
     Values values;
     group.read(first, values);
     unsigned outside = 0;
@@ -128,27 +128,39 @@ __device__ inline void list_outliers(const Group& group, float low, float high, 
 #pragma unroll
       for (int k = 1; k < kRun; ++k) value = k == j ? values[k] : value;
       positions[slot] = first + j;
-      residuals[slot] = encode_pair<kBF16>(saturate(value - (value < low ? low : high), Layout<kBF16>::max), 0.0f);
+      residuals[slot] = residual_of(value, low, high);
     }
   }
-  for (Index slot = listed + threadIdx.x; slot < slots; slot += blockDim.x) positions[slot] = 0, residuals[slot] = 0;
+  for (Size slot = listed + threadIdx.x; slot < slots; slot += blockDim.x) positions[slot] = 0, residuals[slot] = 0;
 }
 
 // numeric.Clamp's bounds and residual. amax, if given, gets each group's once it is clamped.
-extern "C" __global__ void __launch_bounds__(1024)
-    select_outliers(const void* x, Index group_stride, Index length, Index inner, Index stride, Index outer_stride,
-                    unsigned low, unsigned high, float2* bounds, float* amax, Index slots, void* positions,
+extern "C" __global__ void __launch_bounds__(RUNS > 0 ? 32 : 1024, RUNS > 0 ? 20 : 1)
+    select_outliers(const void* x, Size group_stride, Size length, Size inner, Size stride, Size outer_stride,
+                    unsigned low, unsigned high, float2* bounds, float* amax, Size slots, void* positions,
                     unsigned short* residuals) {
-  const Group group = {x, blockIdx.x * group_stride, length, inner, stride, outer_stride};
-  unsigned ranks[2] = {low, high};
+  const Group group = {x, Index(blockIdx.x) * group_stride, length, inner, stride, outer_stride};
   float found[2];
+#if RUNS > 0
+  const ShortGroup held(group.row());
+  found[0] = held.kth<kBottom>(low + 1), found[1] = held.kth<kTop>(length - high);
+#else
+  unsigned ranks[2] = {low, high};
   select<2, false>(group, ranks, found);
+#endif
   if (threadIdx.x == 0) {
     bounds[blockIdx.x] = make_float2(found[0], found[1]);
     if (amax) amax[blockIdx.x] = fmaxf(fabsf(found[0]), fabsf(found[1]));
   }
   if (!residuals) return;
-  const Index first = blockIdx.x * slots;
+  const Index first = Index(blockIdx.x) * slots;
+#if RUNS > 0
+  if (__all_sync(kAllLanes, held.numbers == ~0u)) {
+    held.list(group.row(), found[0], found[1], slots, static_cast<unsigned short*>(positions) + first,
+              residuals + first);
+    return;
+  }
+#endif
   if (length <= 65536) {
     list_outliers(group, found[0], found[1], slots, static_cast<unsigned short*>(positions) + first, residuals + first);
   } else {

@@ -1,13 +1,15 @@
 package cuda
 
 import (
-	"fmt"
 	"math"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/quant"
 )
+
+// The longest group and the deepest rank that suit select_short.cuh.
+const shortGroup, shortDepth = 4096, 64
 
 // selectFor finds the quantile or the clamping bounds that t needs, if any, in x
 // or, if turned, in its transpose.
@@ -20,16 +22,18 @@ func (p *plan) selectFor(t *target, x backend.Tensor, turned bool) {
 	if turned {
 		down, across = across, down
 	}
-	launch := func(entry string, groups, length int, contiguous bool, args ...any) {
-		if uint64(length) > math.MaxUint32 {
-			p.fail(fmt.Errorf("cannot select among %d values at once", length))
+	// depth is how far from an end of the group the wanted ranks lie.
+	launch := func(entry string, groups, length, depth int, contiguous bool, args ...any) {
+		whole := contiguous && aligned(x.Reshape(groups, length))
+		runs, threads := 0, threadsFor(length, 4, 1024)
+		if p.arch >= 90 && whole && x.Format == quant.BF16 && length <= shortGroup && depth <= shortDepth {
+			runs, threads = blocksFor(length, warpLanes*runLength), warpLanes
 		}
-		settings := defines("FORMAT", x.Format, "ALIGNED", contiguous && aligned(x.Reshape(groups, length)))
-		p.launch(variant{"select.cu", entry, settings}, line(groups, threadsFor(length, 4, 1024)), args...)
+		p.launchSized(variant{"select.cu", entry, defines("FORMAT", x.Format, "ALIGNED", whole, "RUNS", runs)}, line(groups, threads), args...)
 	}
 	if t.Spec.Scale == quant.ScaleQuantile {
 		t.measure = false
-		launch("select_quantile", cols, rows, down == 1, x, across, rows, down, uint32(numeric.QuantileRank(t.Spec.Quantile, rows)), t.amax)
+		launch("select_quantile", cols, rows, math.MaxInt, down == 1, x, across, rows, down, uint32(numeric.QuantileRank(t.Spec.Quantile, rows)), t.amax)
 		return
 	}
 	g := numeric.OutlierGroups(t.Spec, rows, cols)
@@ -46,6 +50,6 @@ func (p *plan) selectFor(t *target, x backend.Tensor, turned bool) {
 		amax, t.measure = t.amax, false
 	}
 	t.bounds = p.scratch(quant.FP32, g.Count, 2)
-	launch("select_outliers", g.Count, g.Length, stride == 1 && inner == g.Length,
+	launch("select_outliers", g.Count, g.Length, max(g.Length-g.High, g.Low+1), stride == 1 && inner == g.Length,
 		x, groupStride, g.Length, inner, stride, down, uint32(g.Low), uint32(g.High), t.bounds, amax, g.Slots(), t.OutlierPositions, t.OutlierValues)
 }

@@ -8,10 +8,10 @@ enum SourceOp { kIdentity, kAdd, kGELU, kGELUGrad, kNormalize };
 // The tanh form of GELU. The hardware's tanh is good to 2^-11, which only BF16 can afford.
 struct GELU {
   static constexpr float kLinear = 0.7978845608f, kCubic = 0.044715f * kLinear;
-  float half, square, t;
+  float x, square, t;
 
   // Beyond |x| = 10 tanh is ±1, and capping x² there keeps the slope from 0 * Inf.
-  __device__ explicit GELU(float x) : half(0.5f * x), square(fminf(x * x, 100.0f)) {
+  __device__ explicit GELU(float x) : x(x), square(fminf(x * x, 100.0f)) {
     t = x * fmaf(kCubic, square, kLinear);
     if constexpr (ROUND == kBF16) {
       asm("tanh.approx.f32 %0, %0;" : "+f"(t));
@@ -20,9 +20,10 @@ struct GELU {
     }
   }
 
-  __device__ float value() const { return fmaf(half, t, half); }
+  __device__ float gate() const { return fmaf(0.5f, t, 0.5f); }
+  __device__ float value() const { return x * gate(); }
   __device__ float slope() const {
-    return fmaf(half * fmaf(-t, t, 1.0f), fmaf(3 * kCubic, square, kLinear), fmaf(0.5f, t, 0.5f));
+    return fmaf(x * fmaf(-t, t, 1.0f), fmaf(1.5f * kCubic, square, 0.5f * kLinear), gate());
   }
 };
 
@@ -50,7 +51,7 @@ struct Source {
       xs[i].unpack(v);
       if constexpr (kBinary) ys[i].unpack(other);
       if constexpr (SCALED) scale_run(v, *scale);
-      if constexpr (OP == kNormalize) affine.apply(v, __ldg(stats + min(at.row + i, at.rows - 1)));
+      if constexpr (OP == kNormalize) affine.apply(v, stats[min(at.row + i, at.rows - 1)]);
 #pragma unroll
       for (int j = 0; j < kRun; ++j) {
         if constexpr (OP == kAdd) v[j] += other[j];

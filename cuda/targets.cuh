@@ -20,7 +20,8 @@ struct TargetPair {
   __device__ void write(const Patch& patch, const Place<false>& at, unsigned draw) const {
     if constexpr (Rows::present) {
       Run<Rows::format> codes[kRun], turned[kRun];
-      Quantizer<Rows, false>(rows, patch, at).write(draw, codes);
+      Quantizer<Rows, false> quantizer(rows, patch, at);
+      quantizer.write(draw, codes);
       if constexpr (Mirror) {
         transpose_codes(codes, turned);
 #pragma unroll
@@ -29,10 +30,13 @@ struct TargetPair {
         }
         if (at.first()) cols.scale[0] = rows.scale[0], cols.scale[1] = rows.scale[1];
       }
+      quantizer.observe();
     }
     if constexpr (Cols::present && !Mirror) {
       Run<Cols::format> codes[kRun];
-      Quantizer<Cols, true>(cols, patch, at.turn()).write(draw, codes);
+      Quantizer<Cols, true> quantizer(cols, patch, at.turn());
+      quantizer.write(draw, codes);
+      quantizer.observe();
     }
   }
 };

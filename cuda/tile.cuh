@@ -10,8 +10,8 @@ typedef Values Patch[kRun];
 // Where a thread's patch lies in a rows x cols matrix, or, if Turned, in the transpose of the one being read.
 template <bool Turned>
 struct Place {
-  Index rows, cols;
-  Index row, col;
+  Size rows, cols;
+  Size row, col;
 
   // The lane bit that leads to the next patch along each axis, and the elements that a warp spans.
   static constexpr int kDownLane = Turned ? 1 : 8, kAcrossLane = Turned ? 8 : 1;
@@ -23,10 +23,10 @@ struct Place {
 };
 
 // Tiles are numbered along rows.
-__device__ inline Place<false> place_in(unsigned tile, Index rows, Index cols) {
+__device__ inline Place<false> place_in(unsigned tile, Size rows, Size cols) {
   const unsigned across = (cols + kTile - 1) / kTile, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  return {rows, cols, Index(tile / across) * kTile + (warp / 2 * 4 + lane / 8) * kRun,
-          Index(tile % across) * kTile + (warp % 2 * 8 + lane % 8) * kRun};
+  return {rows, cols, tile / across * kTile + (warp / 2 * 4 + lane / 8) * kRun,
+          tile % across * kTile + (warp % 2 * 8 + lane % 8) * kRun};
 }
 
 template <bool Turned>

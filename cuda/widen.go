@@ -1,24 +1,44 @@
 package cuda
 
 import (
-	"slices"
-
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
 )
 
+// widenArgs is widen.cu's Widen.
+type widenArgs struct {
+	codes, factors, scale, out, positions, residuals uint64
+	rows, cols, slots, groupStride, stride           uint32
+	rowShift, colShift, widePositions                int32
+}
+
 func (p *plan) widen(k *backend.Widen) {
+	const mostRuns = 8 * tileThreads
 	in := k.In
 	if k.Unscaled {
 		in.Scale = backend.Tensor{}
 	}
 	rows, cols := in.Codes.Rows, in.Codes.Cols
-	settings := defines("FORMAT", in.Codes.Format, "OUT", k.Out.Format, "BY_COLUMN", in.Spec.Block.Cols == 1, "ALIGNED", aligned(in.Codes, k.Out))
-	shared := slices.Concat([]any{cols, in.Codes}, blockScaleArgs(in), []any{in.Scale, k.Out})
-	p.launch(variant{"widen.cu", "widen", settings}, tiled(in.Codes), append([]any{rows}, shared...)...)
-	if in.OutlierValues.Present() {
-		g, count := numeric.OutlierGroups(in.Spec, rows, cols), in.OutlierValues.Len()
-		p.launch(variant{"widen.cu", "widen_outliers", settings}, line(blocksFor(count, tileThreads), tileThreads), append(shared,
-			count, g.Slots(), g.GroupStride, g.Stride, in.OutlierPositions, in.OutlierPositions.Format == backend.Int32, in.OutlierValues)...)
+	p.size32(max(rows, cols))
+	g := numeric.OutlierGroups(in.Spec, rows, cols)
+	args := tableOf(p, 1, func(int) widenArgs {
+		return widenArgs{
+			rows: uint32(rows), cols: uint32(cols), codes: address(in.Codes), factors: address(in.BlockScales),
+			scale: address(in.Scale), out: address(k.Out), positions: address(in.OutlierPositions), residuals: address(in.OutlierValues),
+			slots: uint32(in.OutlierValues.Cols), groupStride: uint32(g.GroupStride), stride: uint32(g.Stride),
+			rowShift: sideShift(in.Spec.Block.Rows), colShift: sideShift(in.Spec.Block.Cols),
+			widePositions: flag(in.OutlierPositions.Format == backend.Int32),
+		}
+	})
+	across, span := blocksFor(cols, runLength), mostRuns
+	ownResidual := in.OutlierValues.Present() && g.Stride == 1 && g.GroupStride == cols && across <= mostRuns
+	if ownResidual {
+		span = mostRuns / across * across
+	}
+	settings := defines("FORMAT", in.Codes.Format, "OUT", k.Out.Format, "FACTORS", optionalFormat(in.BlockScales),
+		"BY_COLUMN", in.Spec.Block.Cols == 1, "ALIGNED", aligned(in.Codes, k.Out))
+	p.launch(variant{"widen.cu", "widen", settings}, line(blocksFor(rows*across, span), tileThreads), args, uint32(span), ownResidual)
+	if count := in.OutlierValues.Len(); count > 0 && !ownResidual {
+		p.launch(variant{"widen.cu", "widen_outliers", settings}, line(blocksFor(count, tileThreads), tileThreads), args, count)
 	}
 }

@@ -16,6 +16,7 @@ const WorkspaceSize = 32 << 20
 type Handle struct {
 	library           *Library
 	handle, workspace uintptr
+	arch              int // 90 for sm_90
 	algorithms        map[Problem]*algorithm
 }
 
@@ -24,8 +25,8 @@ type algorithm [12]uint64
 
 // Open returns a handle whose products share a workspace, so they must all run
 // on one stream.
-func (l *Library) Open(workspace uintptr) (*Handle, error) {
-	h := &Handle{library: l, workspace: workspace, algorithms: map[Problem]*algorithm{}}
+func (l *Library) Open(workspace uintptr, arch int) (*Handle, error) {
+	h := &Handle{library: l, workspace: workspace, arch: arch, algorithms: map[Problem]*algorithm{}}
 	if err := l.check(l.Create(&h.handle), "starting cuBLASLt"); err != nil {
 		return nil, err
 	}
@@ -43,12 +44,29 @@ func (h *Handle) Supports(p Problem) bool {
 	return err == nil
 }
 
-// choose picks the algorithm for p: the heuristic's first. The choice changes low
-// bits, so it depends on neither timing nor addresses.
+// choose picks the algorithm for p: the one in tuned.txt, or else the heuristic's
+// first. The choice changes low bits, so it depends on neither timing nor addresses.
 func (h *Handle) choose(p Problem) (*algorithm, error) {
 	if chosen, ok := h.algorithms[p]; ok {
 		return chosen, nil
 	}
+	place, count := tuned()[h.key(p)], 1
+	if place > 0 {
+		count = mostCandidates
+	}
+	candidates, err := h.candidates(p, count)
+	if err != nil {
+		return nil, err
+	}
+	if place >= len(candidates) {
+		place = 0 // another card of this architecture may be offered fewer
+	}
+	h.algorithms[p] = &candidates[place]
+	return h.algorithms[p], nil
+}
+
+// candidates returns from one to count algorithms for p, the likeliest first.
+func (h *Handle) candidates(p Problem, count int) ([]algorithm, error) {
 	const (
 		preferWorkspace  = 1
 		preferReductions = 3
@@ -82,19 +100,19 @@ func (h *Handle) choose(p Problem) (*algorithm, error) {
 		return nil, err
 	}
 
-	chosen, found := new(algorithm), int32(0)
-	status := l.Heuristic(h.handle, d.operation, d.left, d.right, d.out, d.out, a.descriptor, 1, unsafe.Pointer(chosen), &found)
+	all, found := make([]algorithm, count), int32(0)
+	status := l.Heuristic(h.handle, d.operation, d.left, d.right, d.out, d.out, a.descriptor, int32(count), unsafe.Pointer(&all[0]), &found)
 	if status != 0 || found == 0 {
 		return nil, fmt.Errorf("cuBLASLt %v has no algorithm on this GPU for %v (%s); install a newer one or choose another recipe",
 			l.Version, p, l.StatusName(status))
 	}
-	h.algorithms[p] = chosen
-	return chosen, nil
+	return all[:found], nil
 }
 
 // Product is a Problem at fixed addresses, ready to run.
 type Product struct {
-	handle *Handle
+	Problem Problem
+	handle  *Handle
 	descriptors
 	at        Addresses
 	algorithm *algorithm
@@ -119,7 +137,7 @@ func (h *Handle) Prepare(p Problem, at Addresses) (*Product, error) {
 			at.Beta = at.Alpha
 		}
 	}
-	return &Product{h, d, at, chosen}, nil
+	return &Product{p, h, d, at, chosen}, nil
 }
 
 // Run starts the product on a stream.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -22,10 +23,12 @@ import (
 )
 
 type flags struct {
-	Model   string   `arg:"" help:"A size of examples/gpt."`
-	Batch   int      `arg:"" help:"Rows in a batch."`
-	Recipes []string `arg:"" help:"Recipes to profile, one after another."`
-	Lines   int      `default:"40" help:"Lines of the table, the slowest first."`
+	Model     string   `arg:"" help:"A size of examples/gpt."`
+	Batch     int      `arg:"" help:"Rows in a batch."`
+	Recipes   []string `arg:"" help:"Recipes to profile, one after another."`
+	Lines     int      `default:"40" help:"Lines of the table, the slowest first."`
+	Tune      bool     `help:"Print lines for cuBLASLt's tuned table instead."`
+	Recompute bool     `help:"Recompute the blocks in the backward pass."`
 	ceilings
 }
 
@@ -58,7 +61,7 @@ func (f flags) profile(source model.Source, text string, engine *watcher) error 
 	if err != nil {
 		return err
 	}
-	settings := trainer.Settings{Plan: plan, Steps: warmup + steps, Batch: f.Batch, Accumulate: 1, Rate: 1e-4, WeightDecay: 0.1, Clip: 1}
+	settings := trainer.Settings{Plan: plan, Steps: warmup + steps, Batch: f.Batch, Accumulate: 1, Rate: 1e-4, WeightDecay: 0.1, Clip: 1, Recompute: f.Recompute}
 	if plan.Optimizer() != "" {
 		if settings.Level, err = optim.ParseLevel(plan.Optimizer()); err != nil {
 			return err
@@ -82,19 +85,31 @@ func (f flags) profile(source model.Source, text string, engine *watcher) error 
 		}
 		took = append(took, step.Took)
 	}
-	fmt.Printf("%s under %s on %s: %v a step, peak %.2f GiB\n", source.Name, plan, device.Model(),
-		slices.Sorted(slices.Values(took[warmup:]))[steps/2].Round(time.Microsecond), float64(device.Memory().Peak)/(1<<30))
+	// The trainer is left open, as closing it would download weights that nobody wants.
+	defer engine.closePrograms()
+	if f.Tune {
+		lines, err := engine.step.Tune()
+		fmt.Println(strings.Join(lines, "\n"))
+		return err
+	}
+	alone, err := engine.replayTime(steps)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%s under %s on %s: %v a step (%v without the host), peak %.2f GiB\n", source.Name, plan, device.Model(),
+		slices.Sorted(slices.Values(took[warmup:]))[steps/2].Round(time.Microsecond), alone.Round(time.Microsecond),
+		float64(device.Memory().Peak)/(1<<30))
 	times, err := engine.step.Profile()
 	if err != nil {
 		return err
 	}
-	// The trainer is left open, as closing it would download weights that nobody wants.
-	defer engine.closePrograms()
 	return f.writeTable(os.Stdout, engine.kernels, times, f.Lines)
 }
 
 type profiler interface {
+	backend.Program
 	Profile() ([]time.Duration, error)
+	Tune() ([]string, error)
 }
 
 // watcher is an engine that remembers the program that ends a step.
@@ -103,6 +118,7 @@ type watcher struct {
 	programs []backend.Program
 	step     profiler
 	kernels  []backend.Kernel
+	control  backend.Tensor
 }
 
 func (w *watcher) Compile(kernels []backend.Kernel, options backend.Options) (backend.Program, error) {
@@ -112,9 +128,21 @@ func (w *watcher) Compile(kernels []backend.Kernel, options backend.Options) (ba
 	}
 	w.programs = append(w.programs, program)
 	if slices.ContainsFunc(kernels, func(k backend.Kernel) bool { _, ok := k.(*backend.AdamW); return ok }) {
-		w.step, w.kernels = program.(profiler), kernels
+		w.step, w.kernels, w.control = program.(profiler), kernels, options.Control
 	}
 	return program, nil
+}
+
+// replayTime returns the mean time of steps that are queued back to back.
+func (w *watcher) replayTime(steps int) (time.Duration, error) {
+	start := time.Now()
+	for range steps {
+		if err := w.step.Run(); err != nil {
+			return 0, err
+		}
+	}
+	err := w.Read(make([]byte, w.control.Size()), w.control)
+	return time.Since(start) / time.Duration(steps), err
 }
 
 func (w *watcher) closePrograms() {
