@@ -173,6 +173,22 @@ func (b *build) poisonedInput() bool {
 // stale reports whether a weight has changed behind its copies' back.
 func (b *build) stale() bool { return slices.ContainsFunc(b.passes[0].copies, (*weights.Copy).Stale) }
 
+// redraw casts the stochastically rounded copies as their weights' latest updates
+// did, so that training does not depend on when a machine was built.
+func (b *build) redraw() error {
+	for _, c := range b.passes[0].copies {
+		if !c.Want.Stochastic() {
+			continue
+		}
+		var cast program.Builder
+		c.Record(&cast, c.Of.Source(), backend.Gradient{})
+		if err := program.RunOnce(b.scope.Heap, &cast, &backend.Control{Draw: c.Of.Owner.(*Param).lasting.Draw}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // noteCast records that all the copies were cast from the weights as they are.
 func (b *build) noteCast() {
 	for _, c := range b.passes[0].copies {
@@ -181,10 +197,11 @@ func (b *build) noteCast() {
 }
 
 // noteStep records a step's changes, which leave other machines' copies stale.
-func (b *build) noteStep(solved bool) {
+func (b *build) noteStep(solved bool, draw uint32) {
 	if solved {
 		for _, p := range b.passes[0].trained {
 			p.Version++
+			p.Owner.(*Param).lasting.Draw = draw
 		}
 	}
 	for _, c := range b.recast {

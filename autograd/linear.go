@@ -77,7 +77,7 @@ func (l linear) record(r *recorder, c call) (*operand, recordBackward) {
 	how := func(role weights.Role) scaling {
 		s := scaling{role: role, histories: c.histories, observe: c.observe}
 		if weight.param != nil {
-			s.histories = &weight.param.histories
+			s.histories = &weight.param.lasting.Histories
 		}
 		return s
 	}

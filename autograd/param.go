@@ -15,7 +15,7 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
-type residentLink = weights.Link[func() (*weights.Resident, error)]
+type lastingLink = weights.Link[*weights.Lasting]
 
 // Param is a trainable tensor that any number of graphs can share. It is a
 // gorgonia.ValueGrad.
@@ -25,11 +25,11 @@ type residentLink = weights.Link[func() (*weights.Resident, error)]
 // device. Read, Write and gorgonia.Let on one of its nodes work in both places,
 // as do this package's ops; stock ops and stock solvers need it on the host.
 type Param struct {
-	residentLink
-	name      string
-	device    *Device
-	host      *tensor.Dense
-	histories weights.Histories
+	lastingLink
+	name    string
+	device  *Device
+	host    *tensor.Dense
+	lasting weights.Lasting
 	// nodes are weak so that a parameter does not keep its graphs alive. The last
 	// is in the graph that was made, or differentiated on the tape, most recently.
 	nodes []weak.Pointer[gorgonia.Node]
@@ -45,7 +45,8 @@ func NewParam(device *Device, name string, value *tensor.Dense) (*Param, error) 
 		return nil, fmt.Errorf("autograd: parameter %s needs a value with at least one axis and one element", name)
 	}
 	p := &Param{name: name, device: orDefault(device)}
-	p.residentLink = weights.NewLink(func() (*weights.Resident, error) { return p.resident, p.adoptLet() })
+	p.lasting.Resident = func() (*weights.Resident, error) { return p.resident, p.adoptLet() }
+	p.lastingLink = weights.NewLink(&p.lasting)
 	if err := p.adopt(value); err != nil {
 		return nil, err
 	}

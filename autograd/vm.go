@@ -99,14 +99,8 @@ func (vm *VM) run() error {
 	if err := vm.prepareControl(); err != nil {
 		return err
 	}
-	if vm.built.stale() {
-		if err := vm.execute(vm.built.refresh); err != nil {
-			return err
-		}
-		// Copies of a non-finite weight stay stale, so that every run reports it.
-		if vm.control.NonFinite == 0 {
-			vm.built.noteCast()
-		}
+	if err := vm.refreshCopies(); err != nil {
+		return err
 	}
 	pass := vm.built.pass(vm.micro, last)
 	if err := vm.execute(pass.program); err != nil {
@@ -119,12 +113,35 @@ func (vm *VM) run() error {
 		return err
 	}
 	if !skipped {
-		vm.built.noteStep(vm.solver != nil)
+		vm.built.noteStep(vm.solver != nil, vm.control.Draw)
 	}
 	if vm.solver == nil {
 		return nil
 	}
-	return vm.solver.Finish(vm.control, vm.firstAffected)
+	err := vm.solver.Finish(vm.control, vm.firstAffected)
+	if skipped {
+		// The casts that follow the update ran all the same.
+		err = errors.Join(err, vm.built.redraw())
+	}
+	return err
+}
+
+// refreshCopies casts the weights again, if one has changed behind the machine's back.
+func (vm *VM) refreshCopies() error {
+	if !vm.built.stale() {
+		return nil
+	}
+	if err := vm.execute(vm.built.refresh); err != nil {
+		return err
+	}
+	// Copies of a non-finite weight stay stale, so that every run reports it.
+	if vm.control.NonFinite == 0 {
+		vm.built.noteCast()
+	}
+	if vm.solver == nil && vm.layout.trains {
+		return nil // its weights change by other means, and take each run's draw
+	}
+	return vm.built.redraw()
 }
 
 // prepareControl sets what differs between runs. A NaN's flag lasts for its step.

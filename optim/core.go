@@ -13,6 +13,8 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
+var errClosed = errors.New("the solver is closed")
+
 // core is AdamW's state, and its side of weights.Solver.
 type core struct {
 	options AdamWOptions
@@ -20,7 +22,9 @@ type core struct {
 	// skipRun counts the steps skipped since the last one taken.
 	skipRun  int
 	machines int
-	moments  momentsByOwner // nil once closed
+	// midStep says that a machine has run some of a step's micro-batches.
+	midStep bool
+	moments momentsByOwner // nil once closed
 }
 
 // momentsByOwner is keyed by parameter, or by a node that stands for none.
@@ -38,6 +42,15 @@ type moments struct {
 	first, second backend.Packed
 }
 
+// newMoments returns zeros, unless their scope has an error.
+func newMoments(heap *backend.Heap, level Level, rows, cols int) *moments {
+	first, second := level.moments()
+	m := &moments{scope: program.NewScope(heap)}
+	m.first = m.scope.PlacePacked(backend.NewPacked(first, rows, cols), backend.ForMoments)
+	m.second = m.scope.PlacePacked(backend.NewPacked(second, rows, cols), backend.ForMoments)
+	return m
+}
+
 func (c *core) Storage() weights.Storage { return c.options.Level.storage() }
 func (c *core) Steps() int               { return c.stats.Steps }
 func (c *core) LastChance() bool         { return c.skipRun > 0 && c.skipRun+1 >= c.options.MaxSkips }
@@ -52,6 +65,7 @@ func (c *core) Prepare(control *backend.Control) error {
 	}
 	// The corrections undo the bias of the betas as the kernel has them: in FP32.
 	unbiased := func(beta float64) float64 { return 1 - math.Pow(float64(float32(beta)), float64(c.stats.Steps+1)) }
+	c.midStep = c.machines > 0
 	control.Rate = float32(rate)
 	control.Correct1 = float32(1 / unbiased(c.options.Beta1))
 	control.Correct2 = float32(1 / math.Sqrt(unbiased(c.options.Beta2)))
@@ -59,6 +73,7 @@ func (c *core) Prepare(control *backend.Control) error {
 }
 
 func (c *core) Finish(control backend.Control, site string) error {
+	c.midStep = false
 	c.stats.Rate, c.stats.GradNorm = float64(control.Rate), float64(control.GradNorm)
 	if control.NonFinite == 0 {
 		c.stats.Steps++
@@ -77,7 +92,11 @@ func (c *core) Finish(control backend.Control, site string) error {
 
 func (c *core) Record(scope *program.Scope, b *program.Builder, step weights.Step) {
 	c.machines++
-	scope.Defer(func() error { c.machines--; return nil })
+	scope.Defer(func() error {
+		c.machines--
+		c.midStep = c.midStep && c.machines > 0
+		return nil
+	})
 	scope.Fail(c.record(scope.Heap, b, step))
 }
 
@@ -128,17 +147,13 @@ func fuse(t *backend.AdamTensor, cast *weights.Copy) bool {
 // momentsOf returns a parameter's moments on heap, moving them there if need be.
 func (c *core) momentsOf(heap *backend.Heap, p *weights.Resident) (*moments, error) {
 	if c.moments == nil {
-		return nil, errors.New("the solver is closed")
+		return nil, errClosed
 	}
 	old := c.moments[p.Owner]
 	if old != nil && old.scope.Heap == heap {
 		return old, nil
 	}
-	first, second := c.options.Level.moments()
-	rows, cols := p.Master.Codes.Rows, p.Master.Codes.Cols
-	m := &moments{scope: program.NewScope(heap)}
-	m.first = m.scope.PlacePacked(backend.NewPacked(first, rows, cols), backend.ForMoments)
-	m.second = m.scope.PlacePacked(backend.NewPacked(second, rows, cols), backend.ForMoments)
+	m := newMoments(heap, c.options.Level, p.Master.Codes.Rows, p.Master.Codes.Cols)
 	if old != nil {
 		m.take(m.first, old, old.first)
 		m.take(m.second, old, old.second)

@@ -112,8 +112,8 @@ func gather(model []gorgonia.ValueGrad) (params []*weights.Resident, heap *backe
 // weightsOf returns a member's weight and gradient. Its owner is the parameter
 // that it stands for, or else itself.
 func weightsOf(member, owner gorgonia.ValueGrad, name string) (*weights.Resident, *backend.Heap, error) {
-	if lookUp, ok := weights.Follow[func() (*weights.Resident, error)](owner); ok {
-		switch p, err := lookUp(); {
+	if lasting, ok := weights.Follow[*weights.Lasting](owner); ok {
+		switch p, err := lasting.Resident(); {
 		case err != nil:
 			return nil, nil, err
 		case p != nil && p.Writer == nil:

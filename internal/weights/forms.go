@@ -1,6 +1,8 @@
 package weights
 
 import (
+	"slices"
+
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -21,6 +23,11 @@ type Want struct {
 
 // Delayed reports whether any form takes its scale from a history.
 func (w Want) Delayed() bool { return w.Rows.History.Length > 0 || w.Cols.History.Length > 0 }
+
+// Stochastic reports whether any form depends on Control.Draw.
+func (w Want) Stochastic() bool {
+	return slices.Contains([]quant.Rounding{w.Rows.Rounding, w.Cols.Rounding, w.Simulate.Rounding}, quant.RoundStochastic)
+}
 
 func (w Want) covers(other Want) bool {
 	has := func(mine, theirs quant.Spec) bool { return theirs == quant.Spec{} || mine == theirs }

@@ -9,9 +9,9 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// toHalves gives the codes and the scale that numeric.Quantize would for an FP16
+// ToHalves gives the codes and the scale that numeric.Quantize would for an FP16
 // master weight, quickly enough for a billion of them.
-func toHalves(values []float32, spec quant.Spec) *quant.Tensor {
+func ToHalves(values []float32, spec quant.Spec) *quant.Tensor {
 	scale, amax := numeric.TensorScale(spec, numeric.Amax(values), numeric.State{})
 	codes := make([]uint16, len(values))
 	inParallel(len(values), func(first, end int) {
@@ -31,12 +31,17 @@ func (r *Resident) ReadInto(values []float32) error {
 	if err != nil {
 		return err
 	}
+	FromHalves(values, stored)
+	return nil
+}
+
+// FromHalves undoes ToHalves.
+func FromHalves(values []float32, stored *quant.Tensor) {
 	inParallel(len(values), func(first, end int) {
 		for i, code := range backend.As[uint16](stored.Codes)[first:end] {
 			values[first+i] = quant.FP16.Decode(uint32(code)) * stored.Scale
 		}
 	})
-	return nil
 }
 
 func inParallel(count int, work func(first, end int)) {

@@ -2,6 +2,11 @@ package weights
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
@@ -25,15 +30,33 @@ const (
 type Histories struct {
 	// The garbage collector releases a tape's scopes from a goroutine of its own.
 	mutex sync.Mutex
-	all   map[historyKey]*history
+	all   map[string]*history // by historyName
 }
 
-type historyKey struct {
-	role Role
-	spec quant.Spec
+// historyName spells all that sets one history of a layer apart from another.
+// Snapshots store it, so it must not change.
+func historyName(role Role, spec quant.Spec) string {
+	return fmt.Sprintf("%s,%v,length=%d,margin=%d,recent=%t,warmup=%t,pow2=%t,epsilon=%g,hadamard=%t",
+		[...]string{Input: "input", Weight: "weight", Gradient: "gradient"}[role], spec.Format,
+		spec.History.Length, spec.History.Margin, spec.History.MostRecent, spec.History.WarmUp,
+		spec.Scale == quant.ScalePowerOfTwo, spec.Epsilon, spec.Hadamard)
+}
+
+// HistorySize returns how many values the history of a name has, or 0 if that is
+// no history's name.
+func HistorySize(name string) int {
+	_, rest, _ := strings.Cut(name, ",length=")
+	number, _, _ := strings.Cut(rest, ",")
+	length, err := strconv.ParseUint(number, 10, 17)
+	if err != nil || length == 0 {
+		return 0
+	}
+	return len(numeric.NewHistory(quant.Spec{History: quant.History{Length: int(length)}}))
 }
 
 type history struct {
+	spec    quant.Spec // set once the history has been held
+	heap    *backend.Heap
 	host    numeric.History
 	device  backend.Tensor
 	holders int
@@ -44,15 +67,16 @@ type history struct {
 func (h *Histories) Hold(scope *program.Scope, role Role, spec quant.Spec) backend.Tensor {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	key, heap := historyKey{role, spec}, scope.Heap
+	key, heap := historyName(role, spec), scope.Heap
 	if h.all == nil {
-		h.all = map[historyKey]*history{}
+		h.all = map[string]*history{}
 	}
 	if h.all[key] == nil {
 		h.all[key] = &history{host: numeric.NewHistory(spec)}
 	}
 	state := h.all[key]
 	if state.holders == 0 {
+		state.spec, state.heap = spec, heap
 		state.device = backend.NewTensor(quant.FP32, 1, len(state.host))
 		if err := heap.Alloc(state.device.Buffer, backend.ForScales); err != nil {
 			scope.Fail(err)
@@ -74,4 +98,41 @@ func (h *Histories) Hold(scope *program.Scope, role Role, spec quant.Spec) backe
 		return nil
 	})
 	return state.device
+}
+
+// Read returns a copy of every history, by name.
+func (h *Histories) Read() (map[string]numeric.History, error) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	all := map[string]numeric.History{}
+	for name, state := range h.all {
+		if state.holders > 0 {
+			if err := state.heap.Read(backend.Bytes(state.host), state.device); err != nil {
+				return nil, err
+			}
+		}
+		all[name] = slices.Clone(state.host)
+	}
+	return all, nil
+}
+
+// Replace takes over histories, each of its HistorySize. The others start afresh.
+func (h *Histories) Replace(all map[string]numeric.History) (err error) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if h.all == nil {
+		h.all = map[string]*history{}
+	}
+	maps.DeleteFunc(h.all, func(_ string, state *history) bool { return state.holders == 0 })
+	for name, state := range h.all {
+		state.host = numeric.NewHistory(state.spec)
+		copy(state.host, all[name])
+		err = errors.Join(err, backend.WriteFloats(state.heap, state.device, state.host))
+	}
+	for name, values := range all {
+		if h.all[name] == nil {
+			h.all[name] = &history{host: values}
+		}
+	}
+	return err
 }

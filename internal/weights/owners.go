@@ -8,6 +8,16 @@ import (
 	"gorgonia.org/gorgonia"
 )
 
+// Lasting is what a parameter keeps, beside its weight, from one stay on a device
+// to the next. Solvers reach it through a Link.
+type Lasting struct {
+	Histories Histories
+	// Draw is the Control.Draw of the weight's latest update, which also cast it.
+	Draw uint32
+	// Resident returns the parameter on its device, or nil while it is on the host.
+	Resident func() (*Resident, error)
+}
+
 // owners maps weak.Pointer[gorgonia.Node] to a parameter: a node has no field for it.
 var owners sync.Map
 

@@ -67,7 +67,7 @@ func (r *Resident) Write(values []float32) error {
 	if codes.Format == quant.FP32 {
 		return backend.WriteFloats(r.Heap(), codes, values)
 	}
-	return r.Master.Upload(r.Heap(), toHalves(values, r.Master.Spec))
+	return r.Master.Upload(r.Heap(), ToHalves(values, r.Master.Spec))
 }
 
 // NeedGrad allocates the gradient, if it is not there yet.

@@ -1,0 +1,222 @@
+package optim
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/checkpoint"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// Restore gives the solver and params, matched by name, the state that
+// [AdamW.Snapshot] saved. Call it before the solver's machines are built. It
+// reads and checks everything first, so a file that it refuses changes nothing.
+//
+// The solver must be of the file's level; its other options are the caller's to
+// repeat. The layers' recipes may have changed: an amax history that the file
+// lacks starts afresh, and one that no layer uses does no harm.
+func (a *AdamW) Restore(file *checkpoint.File, params []*autograd.Param) error {
+	r := restoration{file: file, level: a.core.options.Level, moments: momentsByOwner{}}
+	defer r.moments.free()
+	err := r.read(a.core, params)
+	if err == nil {
+		err = r.apply(a.core)
+	}
+	if err != nil {
+		return fmt.Errorf("optim: restore: %w", err)
+	}
+	return nil
+}
+
+// restoration is a snapshot in host memory.
+type restoration struct {
+	file    *checkpoint.File
+	level   Level
+	stats   Stats
+	skipRun int
+	draws   map[string]uint32
+	params  []restoredParam
+	moments momentsByOwner
+}
+
+type restoredParam struct {
+	*autograd.Param
+	weight    *quant.Tensor
+	histories map[string]numeric.History
+}
+
+func (r *restoration) read(c *core, params []*autograd.Param) error {
+	switch {
+	case r.file == nil:
+		return errors.New("the file is nil")
+	case c.moments == nil:
+		return errClosed
+	case c.machines > 0:
+		return errors.New("a machine already uses the solver: restore first, and then build it")
+	}
+	params, err := distinct(params)
+	if err = errors.Join(err, r.readMetadata()); err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.draws)) {
+		if !slices.ContainsFunc(params, func(p *autograd.Param) bool { return p.Name() == name }) {
+			return fmt.Errorf("the file trains a parameter %q, which the model lacks: build the model that was saved", name)
+		}
+	}
+	names := r.file.Names()
+	for _, p := range params {
+		if err := r.readParam(p, names); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *restoration) readMetadata() error {
+	metadata := r.file.Metadata()
+	if _, ok := metadata[versionKey]; !ok {
+		return fmt.Errorf("the file is no snapshot of a solver: its metadata has no %s", versionKey)
+	}
+	var version int
+	for _, field := range []struct {
+		key   string
+		count *int
+	}{{versionKey, &version}, {stepsKey, &r.stats.Steps}, {skippedKey, &r.stats.Skipped}, {skipRunKey, &r.skipRun}} {
+		count, err := strconv.ParseUint(metadata[field.key], 10, 31)
+		if err != nil {
+			return fmt.Errorf("metadata %s is %.40q, but must be a count", field.key, metadata[field.key])
+		}
+		if *field.count = int(count); version != snapshotVersion {
+			return fmt.Errorf("the snapshot has format version %d, but this build reads version %d: upgrade Octocoral", version, snapshotVersion)
+		}
+	}
+	if saved := metadata[levelKey]; saved != r.level.String() {
+		return fmt.Errorf("the snapshot is of optimizer level %.40q, but the solver of %q: resume at the level that was saved", saved, r.level)
+	}
+	if err := json.Unmarshal([]byte(metadata[trainedKey]), &r.draws); err != nil {
+		return fmt.Errorf("metadata %s: %w", trainedKey, err)
+	}
+	return nil
+}
+
+func (r *restoration) readParam(p *autograd.Param, names []string) (err error) {
+	restored := restoredParam{Param: p, histories: map[string]numeric.History{}}
+	var format quant.Format
+	if _, trained := r.draws[p.Name()]; trained {
+		format = r.level.storage().Weight.Format
+		if err := r.readMoments(p); err != nil {
+			return err
+		}
+	}
+	if restored.weight, err = r.readTensor(p.Name(), format, p.Shape()); err != nil {
+		return err
+	}
+	for _, name := range names {
+		if history, ok := strings.CutPrefix(name, p.Name()+historyInfix); ok {
+			if restored.histories[history], err = r.readHistory(name, weights.HistorySize(history)); err != nil {
+				return err
+			}
+		}
+	}
+	r.params = append(r.params, restored)
+	return nil
+}
+
+// readMoments leaves them on the host, from where a machine will move them.
+func (r *restoration) readMoments(p *autograd.Param) error {
+	shape := p.Shape()
+	cols := shape[len(shape)-1]
+	m := newMoments(hostHeap(), r.level, shape.TotalSize()/cols, cols)
+	r.moments[p] = m
+	fill := func(moment backend.Packed, suffix string) {
+		stored, err := r.readTensor(p.Name()+suffix, moment.Codes.Format, shape)
+		if m.scope.Fail(err); m.scope.Err() == nil {
+			m.scope.Fail(moment.Upload(hostHeap(), stored))
+		}
+	}
+	fill(m.first, firstSuffix)
+	fill(m.second, secondSuffix)
+	return m.scope.Err()
+}
+
+func (r *restoration) readTensor(name string, format quant.Format, shape []int) (*quant.Tensor, error) {
+	codes, err := r.readBytes(name, dtypes[format], shape)
+	stored := &quant.Tensor{Spec: quant.Spec{Format: format}, Codes: codes, Scale: 1}
+	if err != nil || format == quant.FP32 {
+		return stored, err
+	}
+	scale, err := r.readSizes(name+scaleSuffix, nil)
+	if err != nil {
+		return nil, err
+	}
+	stored.Scale = scale[0]
+	return stored, nil
+}
+
+func (r *restoration) readHistory(name string, size int) (numeric.History, error) {
+	if size == 0 {
+		return nil, fmt.Errorf("tensor %q does not name the length of its history", name)
+	}
+	values, err := r.readSizes(name, []int{size})
+	if err == nil && numeric.History(values).Scale() == 0 {
+		err = fmt.Errorf("tensor %q is damaged: its scale is zero", name)
+	}
+	return values, err
+}
+
+// readSizes reads scales or amaxes.
+func (r *restoration) readSizes(name string, shape []int) ([]float32, error) {
+	bytes, err := r.readBytes(name, checkpoint.F32, shape)
+	if err != nil {
+		return nil, err
+	}
+	values := backend.As[float32](bytes)
+	// An amax may be infinite, but the first value is always a scale.
+	if !numeric.Finite(values[0]) || slices.ContainsFunc(values, func(value float32) bool { return !(value >= 0) }) {
+		return nil, fmt.Errorf("tensor %q is damaged: it has a negative or non-finite scale", name)
+	}
+	return values, nil
+}
+
+func (r *restoration) readBytes(name string, dtype checkpoint.DType, shape []int) ([]byte, error) {
+	switch info, ok := r.file.Info(name); {
+	case !ok:
+		return nil, fmt.Errorf("the file has no tensor %q", name)
+	case info.DType != dtype || !slices.Equal(info.Shape, shape):
+		return nil, fmt.Errorf("tensor %q is %s %v, but the model needs %s %v", name, info.DType, info.Shape, dtype, shape)
+	}
+	return r.file.Bytes(name)
+}
+
+// apply fails only if a device does.
+func (r *restoration) apply(c *core) (err error) {
+	c.stats, c.skipRun = r.stats, r.skipRun
+	c.moments.free()
+	maps.Copy(c.moments, r.moments) // the solver's cleanup holds this very map
+	clear(r.moments)
+	for _, p := range r.params {
+		lasting := lastingOf(p.Param)
+		lasting.Draw = r.draws[p.Name()]
+		err = errors.Join(err, p.Write(p.values()), lasting.Histories.Replace(p.histories))
+	}
+	return err
+}
+
+// values are exact, so a machine stores the same numbers again.
+func (p restoredParam) values() []float32 {
+	if p.weight.Spec.Format == quant.FP32 {
+		return backend.As[float32](p.weight.Codes)
+	}
+	values := make([]float32, p.Shape().TotalSize())
+	weights.FromHalves(values, p.weight)
+	return values
+}

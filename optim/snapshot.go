@@ -1,0 +1,212 @@
+package optim
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/checkpoint"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+const snapshotVersion = 1
+
+// A snapshot's metadata.
+const (
+	versionKey = "adamw.version"
+	levelKey   = "adamw.level"
+	stepsKey   = "adamw.steps"
+	skippedKey = "adamw.skipped"
+	skipRunKey = "adamw.skipped_in_a_row"
+	// trainedKey has a JSON object: for each parameter with moments, its weights.Lasting.Draw.
+	trainedKey = "adamw.trained"
+)
+
+// What follows a parameter's name in the names of its other tensors.
+const (
+	scaleSuffix  = ":scale"
+	firstSuffix  = ":m"
+	secondSuffix = ":v"
+	historyInfix = ":history:"
+)
+
+var dtypes = map[quant.Format]checkpoint.DType{quant.FP32: checkpoint.F32, quant.FP16: checkpoint.F16, quant.E4M3: checkpoint.F8E4M3}
+
+// Snapshot returns, for checkpoint.Write, all that [AdamW.Restore] needs to resume
+// training bit for bit. params are the whole model's, frozen ones included.
+// Machines may be open or closed, but not between a step's micro-batches.
+//
+// The large tensors are read one at a time as they are written, so write them
+// before training goes on. For a parameter NAME there are:
+//
+//	NAME            the weight as it is stored: F32, or F16 below level FP32
+//	NAME:m, NAME:v  the moments as they are stored, if it is trained
+//	TENSOR:scale    the F32 scalar that multiplies an F16 or F8_E4M3 TENSOR
+//	NAME:history:*  the states of delayed scaling of the layer whose weight it is
+//
+// The metadata's keys start with "adamw.". The caller may add tensors and
+// metadata of its own.
+func (a *AdamW) Snapshot(params []*autograd.Param) ([]checkpoint.Tensor, map[string]string, error) {
+	s := snapshot{core: a.core, taken: a.core.stats.Steps + a.core.stats.Skipped}
+	metadata, err := s.take(params)
+	if err != nil {
+		return nil, nil, fmt.Errorf("optim: snapshot: %w", err)
+	}
+	return s.tensors, metadata, nil
+}
+
+type snapshot struct {
+	*core
+	taken   int // after how many steps, skipped ones included
+	tensors []checkpoint.Tensor
+}
+
+func (s *snapshot) take(params []*autograd.Param) (map[string]string, error) {
+	params, err := distinct(params)
+	if err = errors.Join(err, s.check()); err != nil {
+		return nil, err
+	}
+	for owner := range s.moments {
+		if p, _ := owner.(*autograd.Param); !slices.Contains(params, p) {
+			if named, ok := owner.(gorgonia.Namer); ok {
+				owner = named.Name()
+			}
+			return nil, fmt.Errorf("the solver also trains %v: pass it too, as an autograd.Param", owner)
+		}
+	}
+	trained := map[string]uint32{}
+	for _, p := range params {
+		if err := s.addParam(p); err != nil {
+			return nil, fmt.Errorf("parameter %s: %w", p.Name(), err)
+		}
+		if s.moments[p] != nil {
+			trained[p.Name()] = lastingOf(p).Draw
+		}
+	}
+	draws, err := json.Marshal(trained)
+	return map[string]string{
+		versionKey: strconv.Itoa(snapshotVersion), levelKey: s.options.Level.String(), trainedKey: string(draws),
+		stepsKey: strconv.Itoa(s.stats.Steps), skippedKey: strconv.Itoa(s.stats.Skipped), skipRunKey: strconv.Itoa(s.skipRun),
+	}, err
+}
+
+// check reports why the state cannot be read now.
+func (s *snapshot) check() error {
+	switch {
+	case s.moments == nil:
+		return errClosed
+	case s.midStep:
+		return errors.New("a step is under way: run its other micro-batches first")
+	case s.stats.Steps+s.stats.Skipped != s.taken:
+		return errors.New("training went on after the snapshot: write it before the next step")
+	}
+	return nil
+}
+
+func (s *snapshot) addParam(p *autograd.Param) error {
+	m := s.moments[p]
+	if err := s.addWeight(p, m != nil); err != nil {
+		return err
+	}
+	if m != nil {
+		err := errors.Join(s.addStored(p.Name()+firstSuffix, p.Shape(), m.scope, m.first), s.addStored(p.Name()+secondSuffix, p.Shape(), m.scope, m.second))
+		if err != nil {
+			return err
+		}
+	}
+	histories, err := lastingOf(p).Histories.Read()
+	for _, name := range slices.Sorted(maps.Keys(histories)) {
+		s.tensors = append(s.tensors, checkpoint.FromFloat32(p.Name()+historyInfix+name, histories[name], len(histories[name])))
+	}
+	return err
+}
+
+// addWeight gives a weight on the host the form that its next machine would.
+func (s *snapshot) addWeight(p *autograd.Param, trained bool) error {
+	resident, err := lastingOf(p).Resident()
+	if err != nil {
+		return err
+	}
+	var spec quant.Spec
+	if trained {
+		spec = s.options.Level.storage().Weight
+	}
+	if resident != nil && resident.Storage.Weight == spec {
+		return s.addStored(p.Name(), p.Shape(), resident.Scope(), resident.Master)
+	}
+	var scale float32
+	if spec.Format != quant.FP32 {
+		values, err := p.Read()
+		if err != nil {
+			return err
+		}
+		scale = 1 / numeric.Scale(numeric.Amax(values), spec.Format.Max(), 0, true)
+	}
+	s.add(p.Name(), p.Shape(), spec.Format, scale, func() ([]byte, error) {
+		values, err := p.Read()
+		if spec.Format == quant.FP32 {
+			return backend.Bytes(values), err
+		}
+		return weights.ToHalves(values, spec).Codes, err
+	})
+	return nil
+}
+
+// addStored adds a tensor that is on a device for as long as scope is open.
+func (s *snapshot) addStored(name string, shape []int, scope *program.Scope, stored backend.Packed) (err error) {
+	var scale [2]float32
+	if stored.Scale.Present() {
+		err = scope.Heap.Read(backend.Bytes(scale[:]), stored.Scale)
+	}
+	s.add(name, shape, stored.Codes.Format, scale[0], func() ([]byte, error) {
+		if scope.Closed() {
+			return nil, errors.New("it has moved since the snapshot: write that before a machine is built or closed")
+		}
+		codes := make([]byte, stored.Codes.Size())
+		return codes, scope.Heap.Read(codes, stored.Codes)
+	})
+	return err
+}
+
+func (s *snapshot) add(name string, shape []int, format quant.Format, scale float32, load func() ([]byte, error)) {
+	s.tensors = append(s.tensors, checkpoint.Tensor{Name: name, DType: dtypes[format], Shape: shape, Load: func() ([]byte, error) {
+		if err := s.check(); err != nil {
+			return nil, err
+		}
+		return load()
+	}})
+	if format != quant.FP32 {
+		s.tensors = append(s.tensors, checkpoint.FromFloat32(name+scaleSuffix, []float32{scale}))
+	}
+}
+
+// distinct lists a tied parameter once, and checks that names tell the others apart.
+func distinct(params []*autograd.Param) (each []*autograd.Param, err error) {
+	named := map[string]*autograd.Param{}
+	for i, p := range params {
+		switch {
+		case p == nil:
+			return nil, fmt.Errorf("parameter %d is nil", i)
+		case named[p.Name()] == nil:
+			named[p.Name()], each = p, append(each, p)
+		case named[p.Name()] != p:
+			return nil, fmt.Errorf("two parameters are named %q: give their layers different names", p.Name())
+		}
+	}
+	return each, nil
+}
+
+func lastingOf(p *autograd.Param) *weights.Lasting {
+	lasting, _ := weights.Follow[*weights.Lasting](p)
+	return lasting
+}
