@@ -44,7 +44,7 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.device.Close()) }()
+	defer func() { err = errors.Join(err, s.close()) }()
 	// Random tokens teach nothing, so a small rate keeps the values in their usual range.
 	s.settings.Steps, s.settings.Warmup, s.settings.Rate = c.Warmup+c.Steps, 0, 1e-4
 	settings, err := s.settingsFor(s.plans[0])

@@ -23,8 +23,8 @@ type StepFlags struct {
 // RunFlags add what a whole run needs.
 type RunFlags struct {
 	StepFlags
-	Data        *string  `help:"A text file, a folder or a glob. Default: the Go standard library's source." placeholder:"PATH"`
-	ValData     *string  `help:"Text to validate on. Default: 2% of --data, held out." placeholder:"PATH"`
+	Data        *string  `help:"Text or llm.c token files: a file, a folder or a glob. Default: the Go standard library's source." placeholder:"PATH"`
+	ValData     *string  `help:"Text or token files to validate on. Default: 2% of --data, held out." placeholder:"PATH"`
 	ValRows     *int     `help:"Most rows to validate on. Default: all on a GPU, 32,768 tokens' worth on a CPU." placeholder:"N"`
 	EvalEvery   int      `help:"Also validate every N steps, not only after the last." placeholder:"N"`
 	Steps       *int     `help:"Steps of training. Default: by model." placeholder:"N"`

@@ -2,12 +2,14 @@ package command
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 	"github.com/octocoral-ml/octocoral/optim"
@@ -23,9 +25,10 @@ type setup struct {
 	settings trainer.Settings
 	// notices wait until all the input has passed.
 	notices []string
+	corpora []*data.Corpus
 }
 
-// newSetup opens the device, which the caller must close.
+// newSetup opens the device. The caller must close the setup.
 func newSetup(flags StepFlags, recipes []string) (*setup, error) {
 	plans, err := parsePlans(recipes)
 	if err != nil {
@@ -76,6 +79,31 @@ func (s *setup) chooseModel(flags StepFlags) (err error) {
 		}
 	}
 	s.settings, err = flags.settings(s.source)
+	return err
+}
+
+// read returns the tokens of a pattern, or else of the default text. They fill a
+// row with that many targets, and stay open as long as the setup.
+func (s *setup) read(ctx context.Context, pattern *string, targets int) (corpus *data.Corpus, err error) {
+	if vocabulary := s.source.Config.Vocabulary; pattern == nil {
+		corpus, err = data.Default(ctx, vocabulary, s.notify)
+	} else {
+		corpus, err = data.Read(ctx, *pattern, vocabulary, s.notify)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.corpora = append(s.corpora, corpus); corpus.Len() <= targets {
+		return nil, fmt.Errorf("%q has %d tokens, shorter than one window of %d: give a longer text", corpus.Name, corpus.Len(), targets+1)
+	}
+	return corpus, nil
+}
+
+func (s *setup) close() error {
+	err := s.device.Close()
+	for _, corpus := range s.corpora {
+		err = errors.Join(err, corpus.Close())
+	}
 	return err
 }
 

@@ -19,13 +19,12 @@ const cpuValidationTokens = 1 << 15
 // study is what the runs of one command share: the setup, the text and the folder.
 type study struct {
 	*setup
-	console           *Console
-	evalEvery         int
-	text              string
-	tokens            int
-	entropy           float64
-	training, heldOut data.Rows
-	folder            *report.Folder
+	console   *Console
+	evalEvery int
+	// validation is nil where the rows held out come from corpus.
+	corpus, validation *data.Corpus
+	training, heldOut  data.Rows
+	folder             *report.Folder
 }
 
 // openStudy checks the input, and only then creates the folder: by default a new one,
@@ -37,44 +36,42 @@ func openStudy(ctx context.Context, console *Console, command string, flags RunF
 	}
 	s := &study{setup: setup, console: console, evalEvery: flags.EvalEvery}
 	if err = flags.adjust(&s.settings); err == nil {
-		err = s.readData(flags)
+		err = s.readData(ctx, flags)
 	}
 	switch {
-	case err != nil:
 	case ctx.Err() != nil:
 		err = ErrInterrupted
+	case err != nil:
 	case flags.Out == "":
 		s.folder, err = report.NewFolder(filepath.Join("runs", command))
 	default:
 		s.folder, err = report.OpenFolder(flags.Out, flags.Overwrite, files...)
 	}
 	if err != nil {
-		return nil, errors.Join(err, s.device.Close())
+		return nil, errors.Join(err, s.setup.close())
 	}
 	s.announce(console)
 	console.sayf("data:   %s, %d tokens with a unigram entropy of %.4f nats; %d rows to train on, %d to validate on",
-		s.text, s.tokens, s.entropy, s.training.Len(), s.heldOut.Len())
+		s.corpus.Name, s.corpus.Len(), s.corpus.UnigramEntropy, s.training.Len(), s.heldOut.Len())
 	return s, nil
 }
 
-func (s *study) close() error { return errors.Join(s.folder.Close(), s.device.Close()) }
+func (s *study) close() error { return errors.Join(s.folder.Close(), s.setup.close()) }
 
-func (s *study) readData(flags RunFlags) error {
+func (s *study) readData(ctx context.Context, flags RunFlags) (err error) {
 	c := s.source.Config
-	name, tokens, err := s.readTokens(flags.Data)
-	if err != nil {
+	if s.corpus, err = s.read(ctx, flags.Data, c.Context); err != nil {
 		return fmt.Errorf("--data: %w", err)
 	}
-	s.text, s.tokens, s.entropy = name, tokens.Len(), data.UnigramEntropy(tokens, c.Vocabulary)
-	switch s.training = data.Cut(tokens, c.Context); {
+	switch s.training = data.Cut(s.corpus, c.Context); {
 	case flags.ValData != nil:
-		if _, tokens, err = s.readTokens(flags.ValData); err != nil {
+		if s.validation, err = s.read(ctx, flags.ValData, c.Context); err != nil {
 			return fmt.Errorf("--val-data: %w", err)
 		}
-		s.heldOut = data.Cut(tokens, c.Context)
+		s.heldOut = data.Cut(s.validation, c.Context)
 	case s.training.Len() == 1:
 		s.heldOut = s.training
-		s.notify("%s fills only one window, so validation sees the training text: pass more text, or --val-data", name)
+		s.notify("%s fills only one window, so validation sees the training text: pass more text, or --val-data", s.corpus.Name)
 	default:
 		s.training, s.heldOut = s.training.Split()
 	}
@@ -84,21 +81,6 @@ func (s *study) readData(flags RunFlags) error {
 	}
 	s.heldOut = s.heldOut.Thin(or(flags.ValRows, most))
 	return nil
-}
-
-// readTokens returns at least one row's tokens, from a pattern or else the default text.
-func (s *study) readTokens(pattern *string) (name string, tokens data.Tokens, err error) {
-	var text data.Text
-	if pattern == nil {
-		text = data.Default(s.notify)
-	} else if text, err = data.Read(*pattern, s.notify); err != nil {
-		return "", nil, err
-	}
-	c := s.source.Config
-	if tokens, err = text.Tokens(c.Vocabulary); err == nil && tokens.Len() <= c.Context {
-		err = fmt.Errorf("%q has %d tokens, shorter than one window of %d: give a longer text", text.Name, tokens.Len(), c.Context+1)
-	}
-	return text.Name, tokens, err
 }
 
 // studySubject adds the text and the folder to a JSON result.
@@ -111,7 +93,7 @@ type studySubject struct {
 }
 
 func (s *study) subject() studySubject {
-	return studySubject{subject: s.setup.subject(), Data: s.text, UnigramEntropy: s.entropy, ValRows: s.heldOut.Len(), Out: s.folder.Path}
+	return studySubject{subject: s.setup.subject(), Data: s.corpus.Name, UnigramEntropy: s.corpus.UnigramEntropy, ValRows: s.heldOut.Len(), Out: s.folder.Path}
 }
 
 // conclude prints the result and plots the runs. Its error also tells of any run
@@ -121,13 +103,13 @@ func (s *study) conclude(result any, runs []report.Run) error {
 		if err := report.WriteRuns(out, runs); err != nil {
 			return err
 		}
-		_, err := fmt.Fprintf(out, "\nThe text's unigram entropy is %.4f: a loss below that shows use of context.\n", s.entropy)
+		_, err := fmt.Fprintf(out, "\nThe text's unigram entropy is %.4f: a loss below that shows use of context.\n", s.corpus.UnigramEntropy)
 		return err
 	})
 	if err != nil || runs[0].Steps == 0 {
 		return cmp.Or(err, ErrInterrupted)
 	}
-	if err := s.folder.Plot(fmt.Sprintf("%s on %s", filepath.Base(s.source.Name), filepath.Base(s.text)), runs); err != nil {
+	if err := s.folder.Plot(fmt.Sprintf("%s on %s", filepath.Base(s.source.Name), filepath.Base(s.corpus.Name)), runs); err != nil {
 		return err
 	}
 	s.console.sayf("The results are in %s", s.folder.Path)

@@ -1,11 +1,11 @@
 package data
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/tiktoken-go/tokenizer/codec"
@@ -13,73 +13,71 @@ import (
 
 // endOfText is GPT-2's last token. It separates documents, and stands for its own
 // name in a text; the codec knows neither use.
-const endOfText = 50256
+const (
+	endOfText     = 50256
+	endOfTextName = "<|endoftext|>"
+)
 
-// passage is a stretch of text that encodes the same alone as in its place.
-type passage struct {
-	text       []byte
-	startsAnew bool // endOfText comes before it
-	tokens     []uint16
-	err        error
+// bpeBatchBytes is how much text waits to be shared among the cores.
+const bpeBatchBytes = 4 << 20
+
+// bpeEncoder makes GPT-2's tokens. It keeps them, but not the text.
+type bpeEncoder struct {
+	waiting      []passage
+	waitingBytes int
+	begun        bool
+	tokens       joined
+	err          error
 }
 
-// encodeBPE returns GPT-2's tokens for the documents, using every core.
-func encodeBPE(documents [][]byte) (Tokens, error) {
-	passages := cutPassages(documents)
-	workers := min(runtime.GOMAXPROCS(0), len(passages))
+type passage struct {
+	text       string
+	startsAnew bool // endOfText comes before it
+}
+
+func (e *bpeEncoder) add(text []byte, startsDocument bool) {
+	e.waiting, e.begun = append(e.waiting, passage{string(text), startsDocument && e.begun}), true
+	if e.waitingBytes += len(text); e.waitingBytes >= bpeBatchBytes {
+		e.encodeWaiting()
+	}
+}
+
+func (e *bpeEncoder) encodeWaiting() {
+	parts, errs := make([][]uint16, len(e.waiting)), make([]error, len(e.waiting))
+	workers := min(runtime.GOMAXPROCS(0), len(e.waiting))
 	var group sync.WaitGroup
 	for worker := range workers {
 		group.Go(func() {
 			gpt2 := codec.NewR50kBase()
-			for i := worker; i < len(passages); i += workers {
-				passages[i].encode(gpt2)
+			for i := worker; i < len(parts); i += workers {
+				parts[i], errs[i] = e.waiting[i].encode(gpt2)
 			}
 		})
 	}
 	group.Wait()
-	var err error
-	parts := make([][]uint16, len(passages))
-	for i, p := range passages {
-		parts[i], err = p.tokens, cmp.Or(err, p.err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("encoding the text as GPT-2's tokens: %w", err)
-	}
-	return inMemory[uint16](slices.Concat(parts...)), nil
+	e.tokens.add(inMemory[uint16](slices.Concat(parts...)))
+	e.waiting, e.waitingBytes, e.err = nil, 0, cmp.Or(e.err, cmp.Or(errs...))
 }
 
-func (p *passage) encode(gpt2 *codec.Codec) {
-	var ids []uint
-	ids, _, p.err = gpt2.Encode(string(p.text))
-	if p.startsAnew {
-		p.tokens = append(p.tokens, endOfText)
+func (e *bpeEncoder) finish() (Tokens, error) {
+	if e.encodeWaiting(); e.err != nil {
+		return nil, fmt.Errorf("encoding the text as GPT-2's tokens: %w", e.err)
 	}
-	for _, id := range ids {
-		p.tokens = append(p.tokens, uint16(id))
-	}
+	return &e.tokens, nil
 }
 
-func cutPassages(documents [][]byte) []passage {
-	var passages []passage
-	for _, document := range documents {
-		for text := range bytes.SplitSeq(document, []byte("<|endoftext|>")) {
-			for first := true; first || len(text) > 0; first = false {
-				end := passageEnd(text)
-				passages = append(passages, passage{text: text[:end], startsAnew: first && len(passages) > 0})
-				text = text[end:]
-			}
+func (p passage) encode(gpt2 *codec.Codec) (tokens []uint16, err error) {
+	for i, text := range strings.Split(p.text, endOfTextName) {
+		if i > 0 || p.startsAnew {
+			tokens = append(tokens, endOfText)
+		}
+		ids, _, err := gpt2.Encode(text)
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range ids {
+			tokens = append(tokens, uint16(id))
 		}
 	}
-	return passages
-}
-
-// passageEnd cuts where white space follows a printed character: no token spans that.
-func passageEnd(text []byte) int {
-	const leastBytes = 1 << 16
-	for i := leastBytes; i < len(text); i++ {
-		if (text[i] == ' ' || text[i] == '\n') && text[i-1] > ' ' && text[i-1] <= '~' {
-			return i
-		}
-	}
-	return len(text)
+	return tokens, nil
 }

@@ -2,6 +2,7 @@ package data
 
 import (
 	"bytes"
+	"context"
 	_ "embed"
 	"os"
 	"os/exec"
@@ -14,12 +15,27 @@ var builtIn []byte
 
 // Default returns the source of Go's standard library, which anyone who can build
 // this program has. Without a toolchain it tells notify, and returns a small text.
-func Default(notify func(format string, args ...any)) Text {
-	if documents := goSource(); len(documents) > 0 {
-		return Text{Name: "the Go standard library", documents: documents}
+func Default(ctx context.Context, vocabulary int, notify func(format string, args ...any)) (*Corpus, error) {
+	c, documents := &Corpus{Name: "the Go standard library"}, goSource()
+	if len(documents) == 0 {
+		notify("found no Go toolchain to take the default text from, so this run uses %d built-in bytes, which a model soon memorizes: pass --data", len(builtIn))
+		c.Name, documents = "the built-in text", [][]byte{builtIn}
 	}
-	notify("found no Go toolchain to take the default text from, so this run uses %d built-in bytes, which a model soon memorizes: pass --data", len(builtIn))
-	return Text{Name: "the built-in text", documents: [][]byte{builtIn}}
+	size := 0
+	for _, document := range documents {
+		size += len(document)
+	}
+	text, err := newEncoder(vocabulary, size)
+	if err != nil {
+		return nil, err
+	}
+	for _, document := range documents {
+		text.add(document, true)
+	}
+	if c.Tokens, err = text.finish(); err == nil {
+		c.Summary, err = summarize(ctx, c.Tokens)
+	}
+	return c, err
 }
 
 // goSource returns the library's hand-written Go files, or none if any cannot be read.

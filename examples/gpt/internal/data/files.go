@@ -16,7 +16,7 @@ func findFiles(pattern string) ([]string, error) {
 		return nil, err
 	} else if err != nil {
 		if roots, err = filepath.Glob(pattern); err != nil || len(roots) == 0 {
-			return nil, fmt.Errorf("there is no file %q: give a text file, a folder or a glob", pattern)
+			return nil, fmt.Errorf("there is no file %q: give a text or token file, a folder or a glob", pattern)
 		}
 	}
 	var files []string

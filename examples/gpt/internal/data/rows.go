@@ -1,35 +1,51 @@
 package data
 
+import "cmp"
+
 // Rows is a list of rows of context+1 tokens. A row's first context tokens are the
 // model's input, and its last context tokens the targets.
 type Rows struct {
 	tokens  Tokens
 	context int
 	count   int
-	// place maps a position in the list to a row of the tokens. Nothing is stored
+	// start maps a position in the list to its row's first token. Nothing is stored
 	// for each row, so a list costs the same for any amount of text.
-	place func(i int) int
+	start func(i int) int
 }
 
 // Cut returns all the disjoint rows of the tokens, in order.
 func Cut(tokens Tokens, context int) Rows {
-	return Rows{tokens: tokens, context: context, count: tokens.Len() / (context + 1), place: func(i int) int { return i }}
+	return Rows{tokens: tokens, context: context, count: tokens.Len() / (context + 1), start: func(i int) int { return i * (context + 1) }}
 }
+
+// Windows returns rows in which each token but the first is a target exactly once:
+// as many as fill the context, and then a shorter one if any tokens are left.
+func Windows(tokens Tokens, context int) (full, rest Rows) {
+	count, left := (tokens.Len()-1)/context, (tokens.Len()-1)%context
+	full = Rows{tokens: tokens, context: context, count: count, start: func(i int) int { return i * context }}
+	rest = Rows{tokens: tokens, context: left, count: min(left, 1), start: func(int) int { return count * context }}
+	return full, rest
+}
+
+// Context returns how many targets a row has.
+func (r Rows) Context() int { return r.context }
 
 // Len returns the number of rows.
 func (r Rows) Len() int { return r.count }
 
 // Fill writes consecutive rows, from the first given on, into ids and targets (B, T).
-func (r Rows) Fill(ids, targets []int32, first int) {
+func (r Rows) Fill(ids, targets []int32, first int) error {
 	for at := 0; at < len(ids); at += r.context {
-		start := r.place(first+at/r.context) * (r.context + 1)
-		r.tokens.Copy(ids[at:at+r.context], start)
-		r.tokens.Copy(targets[at:at+r.context], start+1)
+		start := r.start(first + at/r.context)
+		if err := cmp.Or(r.tokens.Copy(ids[at:at+r.context], start), r.tokens.Copy(targets[at:at+r.context], start+1)); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
 func (r Rows) pick(count int, index func(i int) int) Rows {
-	return Rows{tokens: r.tokens, context: r.context, count: count, place: func(i int) int { return r.place(index(i)) }}
+	return Rows{tokens: r.tokens, context: r.context, count: count, start: func(i int) int { return r.start(index(i)) }}
 }
 
 // Split holds out the rows with row/64 % 50 = 0: 2% of them, from all over the text,

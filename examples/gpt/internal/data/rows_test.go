@@ -14,10 +14,11 @@ type counting int
 
 func (c counting) Len() int { return int(c) }
 
-func (c counting) Copy(dst []int32, from int) {
+func (c counting) Copy(dst []int32, from int) error {
 	for i := range dst {
 		dst[i] = int32(from + i)
 	}
+	return nil
 }
 
 // numbered returns n rows of two tokens, and a token left over.
@@ -25,7 +26,7 @@ func numbered(n int) Rows { return Cut(counting(2*n+1), 1) }
 
 func numbers(rows Rows) []int32 {
 	ids := make([]int32, rows.Len())
-	rows.Fill(ids, make([]int32, len(ids)), 0)
+	_ = rows.Fill(ids, make([]int32, len(ids)), 0) // counting cannot fail
 	for i := range ids {
 		ids[i] /= 2
 	}
@@ -36,7 +37,7 @@ func TestRowsAreDisjointAndTargetsFollowInputs(t *testing.T) {
 	rows := Cut(counting(15), 3)
 	require.Equal(t, 3, rows.Len())
 	ids, targets := make([]int32, 6), make([]int32, 6)
-	rows.Fill(ids, targets, 1)
+	require.NoError(t, rows.Fill(ids, targets, 1))
 	assert.Equal(t, []int32{4, 5, 6, 8, 9, 10}, ids)
 	assert.Equal(t, []int32{5, 6, 7, 9, 10, 11}, targets)
 }
@@ -86,7 +87,28 @@ func TestShuffledNeighboursAreUnrelated(t *testing.T) {
 	assert.InEpsilon(t, n/3.0, distance, 0.01, "two random points of a line lie a third of it apart")
 }
 
-func TestUnigramEntropy(t *testing.T) {
-	assert.InDelta(t, 1.5*math.Ln2, UnigramEntropy(inMemory[uint8]("abac"), 256), 1e-12)
-	assert.InDelta(t, math.Log(300), UnigramEntropy(Random(100_000, 300, 1), 300), 0.01)
+func TestWindowsTargetEveryTokenOnce(t *testing.T) {
+	for n := 2; n < 12; n++ {
+		full, rest := Windows(counting(n), 4)
+		seen := []int32{0}
+		for _, rows := range []Rows{full, rest} {
+			ids := make([]int32, rows.Len()*rows.Context())
+			targets := slices.Clone(ids)
+			require.NoError(t, rows.Fill(ids, targets, 0))
+			seen = append(seen, targets...)
+		}
+		assert.Equal(t, all(t, counting(n)), seen)
+	}
+}
+
+func TestSummary(t *testing.T) {
+	summary := func(tokens Tokens) Summary {
+		s, err := summarize(t.Context(), tokens)
+		require.NoError(t, err)
+		return s
+	}
+	assert.InDelta(t, 1.5*math.Ln2, summary(inMemory[uint8]("abac")).UnigramEntropy, 1e-12)
+	assert.InDelta(t, math.Log(300), summary(Random(100_000, 300, 1)).UnigramEntropy, 0.01)
+	assert.Equal(t, summary(inMemory[uint8]("ab")), summary(inMemory[uint16]{'a', 'b'}))
+	assert.NotEqual(t, summary(inMemory[uint8]("ab")), summary(inMemory[uint8]("ba")))
 }

@@ -5,11 +5,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/tiktoken-go/tokenizer/codec"
+	"golang.org/x/text/encoding/unicode"
 )
 
 func writeFiles(t *testing.T, files map[string]string) string {
@@ -22,39 +27,104 @@ func writeFiles(t *testing.T, files map[string]string) string {
 	return folder
 }
 
+func all(t *testing.T, tokens Tokens) []int32 {
+	ids := make([]int32, tokens.Len())
+	require.NoError(t, tokens.Copy(ids, 0))
+	return ids
+}
+
+func read(t *testing.T, pattern string, vocabulary int) *Corpus {
+	corpus, err := Read(t.Context(), pattern, vocabulary, t.Errorf)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, corpus.Close()) })
+	return corpus
+}
+
+func readContent(t *testing.T, content string, vocabulary int) []int32 {
+	return all(t, read(t, writeFiles(t, map[string]string{"file": content}), vocabulary))
+}
+
 func TestReadsFilesFoldersAndGlobs(t *testing.T) {
 	folder := writeFiles(t, map[string]string{
 		"a.txt": "\ufeffone\r\n", "b [é].md": "two\n", "c/d.txt": "three\n", "empty.txt": "", ".git/config": "hidden",
 	})
 	for pattern, want := range map[string]string{"a.txt": "one\n", "b [é].md": "two\n", "": "one\ntwo\nthree\n", "[ac]*": "one\nthree\n"} {
-		text, err := Read(filepath.Join(folder, pattern), t.Errorf)
+		assert.Equal(t, inMemory[uint8](want), read(t, filepath.Join(folder, pattern), 256).Tokens, pattern)
+	}
+}
+
+func TestEveryEditorsFileReadsAsTheCleanOne(t *testing.T) {
+	clean := strings.Repeat("A naïve 🪸\n\nhas eight arms. \n", 2500) // two passages
+	windows := strings.ReplaceAll(clean, "\n", "\r\n")
+	wide := func(order unicode.Endianness) string {
+		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)
 		require.NoError(t, err)
-		tokens, err := text.Tokens(256)
-		require.NoError(t, err)
-		assert.Equal(t, inMemory[uint8](want), tokens, pattern)
+		return text
+	}
+	for _, vocabulary := range []int{256, 50257} {
+		want := readContent(t, clean, vocabulary)
+		for name, content := range map[string]string{
+			"mark": "\ufeff" + clean, "CRLF": windows, "CR": strings.ReplaceAll(clean, "\n", "\r"),
+			"UTF-16LE": wide(unicode.LittleEndian), "UTF-16BE": wide(unicode.BigEndian),
+		} {
+			assert.True(t, slices.Equal(want, readContent(t, content, vocabulary)), name)
+		}
 	}
 }
 
 func TestRefusesWhatIsNotText(t *testing.T) {
-	folder := writeFiles(t, map[string]string{"wide": "\xff\xfea\x00", "tokens": "\x88\xd8\x34\x01\x01\x00", "none/.keep": "x"})
-	for name, want := range map[string]string{"wide": "UTF-16", "tokens": "token file", "none": "is empty", "*.gone": "no file", "[": "no file"} {
-		_, err := Read(filepath.Join(folder, name), t.Errorf)
+	folder := writeFiles(t, map[string]string{
+		"unmarked": "a\x00b\x00", "wider": "\xff\xfe\x00\x00", "a.gz": "\x1f\x8b\x08", "none/.keep": "x", "mark": "\ufeff",
+		"pointer": "version https://git-lfs.github.com/spec/v1\n",
+	})
+	for name, want := range map[string]string{
+		"unmarked": "UTF-16", "wider": "UTF-32", "a.gz": "compressed", "pointer": "git lfs pull",
+		"none": "is empty", "mark": "is empty", "*.gone": "no file", "[": "no file",
+	} {
+		_, err := Read(t.Context(), filepath.Join(folder, name), 256, t.Errorf)
 		assert.ErrorContains(t, err, want)
 	}
 }
 
 func TestOtherEncodingsGetANotice(t *testing.T) {
-	notices := 0
-	_, err := Read(writeFiles(t, map[string]string{"latin1": "caf\xe9"}), func(string, ...any) { notices++ })
-	require.NoError(t, err)
-	assert.Equal(t, 1, notices)
+	for _, vocabulary := range []int{256, 50257} {
+		notices := 0
+		_, err := Read(t.Context(), writeFiles(t, map[string]string{"latin1": "caf\xe9"}), vocabulary, func(string, ...any) { notices++ })
+		require.NoError(t, err)
+		assert.Equal(t, 1, notices)
+	}
+}
+
+// allocated returns the bytes that f takes from the heap, freed or not.
+func allocated(f func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestTextIsHeldOnce(t *testing.T) {
+	half := strings.Repeat("eight arms\r\n", 1<<19)
+	folder := writeFiles(t, map[string]string{"a": half, "b": half})
+	assert.Less(t, allocated(func() { read(t, folder, 256) }), 2*len(half)+2<<20)
+}
+
+func TestALongLineIsCutBetweenCharacters(t *testing.T) {
+	for _, unit := range []string{"珊", "\r\n"} {
+		text := "x" + strings.Repeat(unit, mostPassageBytes)
+		corpus := read(t, writeFiles(t, map[string]string{"line": text}), 256)
+		assert.Equal(t, len(strings.ReplaceAll(text, "\r", "")), corpus.Len())
+	}
 }
 
 func TestDefaultIsGosLibrary(t *testing.T) {
 	if _, err := exec.LookPath("go"); err != nil {
 		t.Skip("there is no Go toolchain")
 	}
-	source := bytes.Join(Default(t.Errorf).documents, nil)
+	corpus, err := Default(t.Context(), 256, t.Errorf)
+	require.NoError(t, err)
+	source := corpus.Tokens.(inMemory[uint8])
 	assert.InDelta(t, 20e6, len(source), 10e6)
 	assert.True(t, bytes.Contains(source, []byte("\nfunc Println(")))
 	assert.False(t, bytes.Contains(source, []byte("\npackage fmt_test")))
@@ -63,30 +133,43 @@ func TestDefaultIsGosLibrary(t *testing.T) {
 func TestDefaultWithoutAToolchain(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	notices := 0
-	assert.Equal(t, [][]byte{builtIn}, Default(func(string, ...any) { notices++ }).documents)
+	corpus, err := Default(t.Context(), 256, func(string, ...any) { notices++ })
+	require.NoError(t, err)
+	assert.Equal(t, inMemory[uint8](builtIn), corpus.Tokens)
 	assert.Equal(t, 1, notices)
 	assert.Greater(t, len(builtIn), 10*257)
 }
 
 func TestBPE(t *testing.T) {
-	text := Text{documents: [][]byte{[]byte("Hello, world!<|endoftext|>Hello"), []byte(" world")}}
-	tokens, err := text.Tokens(50304)
-	require.NoError(t, err)
-	assert.Equal(t, inMemory[uint16]{15496, 11, 995, 0, endOfText, 15496, endOfText, 995}, tokens)
-	_, err = text.Tokens(1000)
+	folder := writeFiles(t, map[string]string{"a": "Hello, world!<|endoftext|>Hello", "b": "", "c": " world"})
+	assert.Equal(t, []int32{15496, 11, 995, 0, endOfText, 15496, endOfText, 995}, all(t, read(t, folder, 50304)))
+	_, err := Read(t.Context(), folder, 1000, t.Errorf)
 	assert.ErrorContains(t, err, "vocabulary of 1000")
 }
 
 func TestPassagesEncodeAsTheWholeTextDoes(t *testing.T) {
-	document := bytes.Repeat(append([]byte("it's  naïve \n\n\t x  \n"), builtIn[:301]...), 700)
-	require.Greater(t, len(cutPassages([][]byte{document})), 3)
-	ids, _, err := codec.NewR50kBase().Encode(string(document))
+	document := strings.Repeat("it's  naïve 珊 \n\n\t x  \n"+string(builtIn[:301]), 700)
+	require.Greater(t, len(document), 3*leastPassageBytes)
+	ids, _, err := codec.NewR50kBase().Encode(document)
 	require.NoError(t, err)
-	want := make(inMemory[uint16], len(ids))
-	for i, id := range ids {
-		want[i] = uint16(id)
+	assert.True(t, slices.EqualFunc(ids, readContent(t, document, 50257), func(want uint, got int32) bool { return int32(want) == got }))
+}
+
+func FuzzTokenizer(f *testing.F) {
+	for _, seed := range []string{"", "it's naïve\r\n", "a<|endoftext|> 🪸", "\xff"} {
+		f.Add(seed)
 	}
-	got, err := encodeBPE([][]byte{document})
-	require.NoError(t, err)
-	assert.Equal(t, want, got)
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, vocabulary := range []int{256, 50257} {
+			tokenizer, err := NewTokenizer(vocabulary)
+			require.NoError(t, err)
+			ids, err := tokenizer.Encode(text)
+			require.NoError(t, err)
+			back, err := tokenizer.Decode(ids)
+			require.NoError(t, err)
+			if require.True(t, utf8.ValidString(back)); utf8.ValidString(text) {
+				require.Equal(t, text, back)
+			}
+		}
+	})
 }

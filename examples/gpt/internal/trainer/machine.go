@@ -48,7 +48,9 @@ func newMachine(m *model.GPT, batch int, options autograd.VMOptions, recompute b
 // run returns the mean loss of the batch that starts at a row. Only the tokens go
 // to the device, and only this number comes back.
 func (m *machine) run(rows data.Rows, first int) (float64, error) {
-	rows.Fill(m.ids, m.targets, first)
+	if err := rows.Fill(m.ids, m.targets, first); err != nil {
+		return 0, err
+	}
 	if err := m.vm.RunAll(); err != nil {
 		return 0, err
 	}
