@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -98,4 +99,23 @@ func read(t *testing.T, path string) string {
 
 func write(t *testing.T, path, content string) {
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+// writeTokens writes an llm.c token file.
+func writeTokens(t *testing.T, path string, tokens ...uint16) {
+	content, err := binary.Append(nil, binary.LittleEndian, [256]int32{20240520, 1, int32(len(tokens))})
+	require.NoError(t, err)
+	content, err = binary.Append(content, binary.LittleEndian, tokens)
+	require.NoError(t, err)
+	write(t, path, string(content))
+}
+
+// refuse requires that a command fails with one line, which holds want.
+func refuse(t *testing.T, line, want string) {
+	t.Helper()
+	o := gpt(t.Context(), line)
+	require.NotZero(t, o.status, line)
+	require.Empty(t, o.stdout, line)
+	require.Contains(t, o.stderr, want, line)
+	require.Equal(t, 1, strings.Count(o.stderr, "\n"), o.stderr)
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
 
@@ -25,6 +26,8 @@ import (
 type flags struct {
 	Compare command.Compare `cmd:"" help:"Train several recipes from the same weights on the same batches, and plot their losses."`
 	Train   command.Train   `cmd:"" help:"Train one recipe, and save the model."`
+	Eval    command.Eval    `cmd:"" help:"Measure a model's mean loss over all of a text."`
+	Sample  command.Sample  `cmd:"" help:"Continue a prompt."`
 	Bench   command.Bench   `cmd:"" help:"Time training steps on random tokens, and account for their memory."`
 	Doctor  command.Doctor  `cmd:"" help:"Show the devices and libraries found, and which recipes run natively."`
 
@@ -47,6 +50,13 @@ func main() {
 // run returns the exit status.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	console := &command.Console{Out: stdout, Err: stderr, Started: time.Now()}
+	for _, arg := range args {
+		// The parser would replace the stray bytes, and so name another file.
+		if !utf8.ValidString(arg) {
+			fmt.Fprintf(stderr, "gpt: %q is not UTF-8: set the terminal to UTF-8, or rename the file\n", arg)
+			return exitUsage
+		}
+	}
 	var f flags
 	helped := false
 	parser := kong.Must(&f,

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,6 +14,7 @@ func TestBadInputCostsOneLineAndLeavesNothing(t *testing.T) {
 	enterSandbox(t)
 	write(t, "empty.txt", "")
 	write(t, "short.txt", "sixteen bytes...")
+	writeTokens(t, "beyond.bin", 255, 256)
 	cases := map[string]string{
 		"--recipes fp8,fp7":              "fp7",
 		"--recipes fp8,FP8":              "given twice",
@@ -26,6 +26,12 @@ func TestBadInputCostsOneLineAndLeavesNothing(t *testing.T) {
 		"--val-data short.txt":           "--val-data",
 		"--model huge":                   `unknown model "huge"`,
 		"--model .":                      "config.json",
+		"--layers 2":                     `the model in "small" has 1`,
+		"--model tiny --heads 3":         "--width = 128 does not divide into --heads = 3",
+		"--model tiny --context 0":       "--context",
+		"--model tiny --width 1000000":   "over the limit",
+		"--model tiny --vocabulary 300":  "no tokenizer fits",
+		"--data beyond.bin":              "token 256 at position 1",
 		"--optimizer o4":                 "o4",
 		"--device tpu":                   "tpu",
 		"--device cuda:99":               "GPU",
@@ -44,11 +50,7 @@ func TestBadInputCostsOneLineAndLeavesNothing(t *testing.T) {
 		cases["--device cuda"] = "no CUDA GPU"
 	}
 	for flags, want := range cases {
-		o := gpt(t.Context(), "compare"+quick+flags)
-		assert.NotZero(t, o.status, flags)
-		assert.Empty(t, o.stdout, flags)
-		assert.Contains(t, o.stderr, want, flags)
-		assert.Equal(t, 1, strings.Count(o.stderr, "\n"), o.stderr)
+		refuse(t, "compare"+quick+flags, want)
 		require.NoDirExists(t, "runs", flags)
 	}
 }

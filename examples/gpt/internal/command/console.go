@@ -6,6 +6,7 @@
 package command
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,14 @@ import (
 
 // ErrInterrupted ends a command that was asked to stop, after it has saved its work.
 var ErrInterrupted = errors.New("interrupted")
+
+// interrupted turns the error of a cancelled context into ErrInterrupted.
+func interrupted(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return ErrInterrupted
+	}
+	return err
+}
 
 // Console is where a command talks: results on Out, and all else on Err.
 type Console struct {

@@ -9,21 +9,52 @@ import (
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 )
 
+// ModelFlags choose a model, and where it runs.
+type ModelFlags struct {
+	Model  string `help:"tiny, 10m, 124m, 1.3b, or a folder in Hugging Face's GPT-2 layout. Default: tiny on a CPU, 10m on a GPU." placeholder:"NAME"`
+	Device string `help:"auto, cpu, cuda or cuda:N." default:"auto"`
+	Seed   uint64 `help:"Seed of the weights, the batches, stochastic rounding and sampling." default:"1"`
+
+	Layers     *int `group:"Dimensions, in place of --model's" help:"Transformer blocks." placeholder:"N"`
+	Width      *int `group:"Dimensions, in place of --model's" help:"Width of the residual stream." placeholder:"N"`
+	Heads      *int `group:"Dimensions, in place of --model's" help:"Attention heads, which must divide the width." placeholder:"N"`
+	Hidden     *int `group:"Dimensions, in place of --model's" help:"Width of the MLP. Default: four times --width." placeholder:"N"`
+	Context    *int `group:"Dimensions, in place of --model's" help:"Tokens in a row." placeholder:"N"`
+	Vocabulary *int `group:"Dimensions, in place of --model's" help:"256 for bytes, 50257 or more for GPT-2's tokens, or any for token files." placeholder:"N"`
+}
+
+// dimensions returns those that were given. One that is out of range becomes -1, as 0 stands for none.
+func (f ModelFlags) dimensions() model.Config {
+	given := func(flag *int) int {
+		if flag != nil && *flag < 1 {
+			return -1
+		}
+		return or(flag, 0)
+	}
+	return model.Config{
+		Layers: given(f.Layers), Width: given(f.Width), Heads: given(f.Heads),
+		Hidden: given(f.Hidden), Context: given(f.Context), Vocabulary: given(f.Vocabulary),
+	}
+}
+
+// DataFlag is the text of a command that reads one.
+type DataFlag struct {
+	Data *string `help:"Text or llm.c token files: a file, a folder or a glob. Default: the Go standard library's source." placeholder:"PATH"`
+}
+
 // StepFlags say what one step computes. A nil flag takes the model's default.
 type StepFlags struct {
-	Model      string `help:"tiny, 10m, 124m, 1.3b, or a folder in Hugging Face's GPT-2 layout. Default: tiny on a CPU, 10m on a GPU." placeholder:"NAME"`
-	Device     string `help:"auto, cpu, cuda or cuda:N." default:"auto"`
+	ModelFlags
 	Optimizer  string `help:"How AdamW stores its state: fp32, o1, o2 or o3." default:"fp32"`
 	Batch      *int   `help:"Rows in a micro-batch. Default: by model." placeholder:"N"`
 	Accumulate int    `help:"Micro-batches in a step." default:"1"`
 	Recompute  bool   `help:"Run each block forward again in the backward pass: the same results, in less memory and more time."`
-	Seed       uint64 `help:"Seed of the weights, the batches and stochastic rounding." default:"1"`
 }
 
 // RunFlags add what a whole run needs.
 type RunFlags struct {
 	StepFlags
-	Data        *string  `help:"Text or llm.c token files: a file, a folder or a glob. Default: the Go standard library's source." placeholder:"PATH"`
+	DataFlag
 	ValData     *string  `help:"Text or token files to validate on. Default: 2% of --data, held out." placeholder:"PATH"`
 	ValRows     *int     `help:"Most rows to validate on. Default: all on a GPU, 32,768 tokens' worth on a CPU." placeholder:"N"`
 	EvalEvery   int      `help:"Also validate every N steps, not only after the last." placeholder:"N"`

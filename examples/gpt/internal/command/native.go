@@ -42,14 +42,17 @@ func describeCounts(native [3]int, layers int) string {
 	}
 	var parts []string
 	for i, count := range native {
-		switch count {
-		case 0:
-			parts = append(parts, gemmNames[i]+" emulated")
-		case layers:
-			parts = append(parts, gemmNames[i]+" native")
-		default:
-			parts = append(parts, fmt.Sprintf("%s native in %d layers and emulated in %d", gemmNames[i], count, layers-count))
-		}
+		parts = append(parts, describeCount(gemmNames[i], count, layers))
 	}
 	return strings.Join(parts, ", ")
+}
+
+func describeCount(gemm string, native, layers int) string {
+	switch native {
+	case 0:
+		return gemm + " emulated"
+	case layers:
+		return gemm + " native"
+	}
+	return fmt.Sprintf("%s native in %d layers and emulated in %d", gemm, native, layers-native)
 }

@@ -73,6 +73,9 @@ func (s *setup) chooseModel(flags StepFlags) (err error) {
 	if s.source, err = model.Find(cmp.Or(flags.Model, size), s.notify); err != nil {
 		return err
 	}
+	if s.source, err = s.source.Resize(flags.dimensions()); err != nil {
+		return err
+	}
 	for _, plan := range s.plans {
 		if err := plan.CheckLayers(s.source.Config.Linears()); err != nil {
 			return err
@@ -125,32 +128,43 @@ func (s *setup) settingsFor(plan recipe.Plan) (settings trainer.Settings, err er
 
 // announce says what is about to run, where, and which of its products are emulated.
 func (s *setup) announce(console *Console) {
-	for _, notice := range s.notices {
-		console.sayf("notice: %s", notice)
-	}
 	c := s.source.Config
-	console.sayf("device: %s (%s)", s.device.Name(), s.device.Model())
-	console.sayf("model:  %s, %.2fM parameters; a step takes %d x %d tokens",
-		s.source.Name, float64(c.Parameters())/1e6, s.settings.Batch*s.settings.Accumulate, c.Context)
+	s.announceModel(console, "a step takes %d x %d tokens", s.settings.Batch*s.settings.Accumulate, c.Context)
 	for _, plan := range s.plans {
 		console.sayf("GEMMs:  %s: %s", plan, describeGEMMs(s.device, plan, c.Linears(), s.settings.Steps))
 	}
 }
 
-// subject is the part of every JSON result that says what ran where.
-type subject struct {
+// announceModel gives the notices, the device, and the model with a remark.
+func (s *setup) announceModel(console *Console, format string, args ...any) {
+	for _, notice := range s.notices {
+		console.sayf("notice: %s", notice)
+	}
+	console.sayf("device: %s (%s)", s.device.Name(), s.device.Model())
+	console.sayf("model:  %s, %.2fM parameters; %s", s.source.Name, float64(s.source.Config.Parameters())/1e6, fmt.Sprintf(format, args...))
+}
+
+// modelSubject is the part of every JSON result that says what ran where.
+type modelSubject struct {
 	Model       string `json:"model"`
 	Parameters  int    `json:"parameters"`
 	Device      string `json:"device"`
 	DeviceModel string `json:"device_model"`
-	Batch       int    `json:"batch"`
-	Accumulate  int    `json:"accumulate"`
 	Context     int    `json:"context"`
 }
 
+func (s *setup) modelSubject() modelSubject {
+	c := s.source.Config
+	return modelSubject{Model: s.source.Name, Parameters: c.Parameters(), Device: s.device.Name(), DeviceModel: s.device.Model(), Context: c.Context}
+}
+
+// subject adds the size of a step.
+type subject struct {
+	modelSubject
+	Batch      int `json:"batch"`
+	Accumulate int `json:"accumulate"`
+}
+
 func (s *setup) subject() subject {
-	return subject{
-		Model: s.source.Name, Parameters: s.source.Config.Parameters(), Device: s.device.Name(), DeviceModel: s.device.Model(),
-		Batch: s.settings.Batch, Accumulate: s.settings.Accumulate, Context: s.source.Config.Context,
-	}
+	return subject{s.modelSubject(), s.settings.Batch, s.settings.Accumulate}
 }

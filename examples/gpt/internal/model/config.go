@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -28,6 +29,49 @@ var sizes = map[string]Config{
 	"10m":  {Layers: 6, Width: 384, Heads: 6, Context: 256, Vocabulary: 256},
 	"124m": {Layers: 12, Width: 768, Heads: 12, Context: 1024, Vocabulary: 50304},
 	"1.3b": {Layers: 24, Width: 2048, Heads: 16, Context: 1024, Vocabulary: 50304},
+}
+
+// These refuse a shape before anything is allocated for it.
+const (
+	mostLayers     = 1 << 10
+	mostOfAnySide  = 1 << 24
+	mostParameters = 1 << 33
+)
+
+// Side is one of a shape's numbers, with its names as a flag and in config.json.
+type Side struct {
+	Flag, Key string
+	Size      *int
+}
+
+// Sides returns the sizes that make up the shape.
+func (c *Config) Sides() []Side {
+	return []Side{
+		{"--layers", "n_layer", &c.Layers}, {"--width", "n_embd", &c.Width}, {"--heads", "n_head", &c.Heads},
+		{"--hidden", "n_inner", &c.Hidden}, {"--context", "n_positions", &c.Context}, {"--vocabulary", "vocab_size", &c.Vocabulary},
+	}
+}
+
+// check refuses a shape that cannot be built, and names its sides as the user does.
+func (c Config) check(name func(Side) string) error {
+	names := map[*int]string{}
+	for _, side := range c.Sides() {
+		most := mostOfAnySide
+		if names[side.Size] = name(side); side.Size == &c.Layers {
+			most = mostLayers
+		}
+		if *side.Size < 1 || *side.Size > most {
+			return fmt.Errorf("%s is missing or out of range: give a number from 1 to %d", name(side), most)
+		}
+	}
+	if c.Width%c.Heads != 0 {
+		return fmt.Errorf("%s = %d does not divide into %s = %d heads: correct one of them", names[&c.Width], c.Width, names[&c.Heads], c.Heads)
+	}
+	if n := c.Parameters(); int64(n) > mostParameters {
+		return fmt.Errorf("the model would have %.3g parameters, over the limit of %.3g: lower %s, %s or %s",
+			float64(n), float64(mostParameters), names[&c.Layers], names[&c.Width], names[&c.Vocabulary])
+	}
+	return nil
 }
 
 // Linears returns the names of the layers that take a recipe.
@@ -82,6 +126,26 @@ func Find(name string, notify func(format string, args ...any)) (Source, error) 
 		return Source{}, err
 	}
 	return Source{Name: name, Pretrained: true, Config: c}, stored.file.Close()
+}
+
+// Resize gives a standard size each side that is not 0 in to. The MLP stays four
+// times the width, unless it is given too.
+func (s Source) Resize(to Config) (Source, error) {
+	if to == (Config{}) {
+		return s, nil
+	}
+	wanted := to.Sides()
+	for i, side := range s.Config.Sides() {
+		size := cmp.Or(*wanted[i].Size, *side.Size)
+		if s.Pretrained && size != *side.Size {
+			return Source{}, fmt.Errorf("%s is %d, but the model in %q has %d: leave the flag out", side.Flag, size, s.Name, *side.Size)
+		}
+		*side.Size = size
+	}
+	if !s.Pretrained {
+		s.Config.Hidden = cmp.Or(to.Hidden, 4*s.Config.Width)
+	}
+	return s, s.Config.check(func(side Side) string { return side.Flag })
 }
 
 // Build returns a new copy of the model. Only an untrained one depends on the seed.

@@ -11,6 +11,7 @@ import (
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/nn"
 	"github.com/octocoral-ml/octocoral/quant"
+	"github.com/octocoral-ml/octocoral/recipe"
 )
 
 // GPT predicts each token of a row from the tokens before it.
@@ -31,7 +32,17 @@ type Block struct {
 // Loss returns the mean cross-entropy, in nats, of targets (B, T) given ids (B, T),
 // and the residual stream before, between and after the blocks.
 func (m *GPT) Loss(ids, targets *gorgonia.Node) (loss *gorgonia.Node, between []*gorgonia.Node, err error) {
-	x := stream{node: ids}
+	x, between := m.body(ids)
+	if x.err != nil {
+		return nil, nil, x.err
+	}
+	// The head is tied: the logits are x wteᵀ, so wte's gradient has two sources.
+	loss, err = m.Tokens.Loss(x.node, targets)
+	return loss, between, err
+}
+
+func (m *GPT) body(ids *gorgonia.Node) (x stream, between []*gorgonia.Node) {
+	x = stream{node: ids}
 	x.apply(m.Tokens) // (B, T, C): wte[id] + wpe[t]
 	between = append(between, x.node)
 	for _, block := range m.Blocks {
@@ -40,12 +51,22 @@ func (m *GPT) Loss(ids, targets *gorgonia.Node) (loss *gorgonia.Node, between []
 		between = append(between, x.node)
 	}
 	x.apply(m.Norm)
-	if x.err != nil {
-		return nil, nil, x.err
+	return x, between
+}
+
+// Features returns what the head reads, (B, T, C), given ids (B, T).
+func (m *GPT) Features(ids *gorgonia.Node) (*gorgonia.Node, error) {
+	x, _ := m.body(ids)
+	return x.node, x.err
+}
+
+// Logits returns features (..., C) times wteᵀ, with both rounded to the embedding's dtype.
+func (m *GPT) Logits(features *gorgonia.Node) (*gorgonia.Node, error) {
+	precision, err := recipe.Named(m.Tokens.Format.String())
+	if err != nil {
+		return nil, err
 	}
-	// The head is tied: the logits are x wteᵀ, so wte's gradient has two sources.
-	loss, err = m.Tokens.Loss(x.node, targets)
-	return loss, between, err
+	return autograd.Linear(features, m.Tokens.Table.Node(features.Graph()), autograd.LinearOptions{Name: "lm_head", Recipe: precision})
 }
 
 // SetPrecision gives each linear layer the recipe that recipeOf returns for its

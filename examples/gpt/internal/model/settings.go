@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // The files of a model in Hugging Face's layout.
@@ -20,11 +23,7 @@ const (
 	WeightsFile = "model.safetensors"
 )
 
-const (
-	mostConfigBytes = 1 << 20
-	mostLayers      = 1 << 10
-	mostOfAnySide   = 1 << 24
-)
+const mostConfigBytes = 1 << 20
 
 // implemented lists the settings that change what a model computes, with the
 // values, as JSON, that we compute. Each first value is also the default.
@@ -51,26 +50,19 @@ func harmless(key string) bool {
 	}, key)
 }
 
-// sides maps the names of a model's sizes to their fields.
-func (c *Config) sides() map[string]*int {
-	return map[string]*int{
-		"n_layer": &c.Layers, "n_embd": &c.Width, "n_head": &c.Heads, "n_inner": &c.Hidden,
-		"n_positions": &c.Context, "vocab_size": &c.Vocabulary,
-	}
-}
-
 func readConfig(folder string, notify func(string, ...any)) (Config, error) {
 	path := filepath.Join(folder, ConfigFile)
-	file, err := os.Open(path)
-	if err != nil {
+	switch info, err := os.Stat(path); {
+	case err != nil:
 		return Config{}, fmt.Errorf("%w: a model's folder holds %s and %s", err, ConfigFile, WeightsFile)
+	case !info.Mode().IsRegular() || info.Size() > mostConfigBytes:
+		return Config{}, fmt.Errorf("%s is oversized or is no plain file: a model's settings take at most 1 MiB; get the file again", path)
 	}
-	defer file.Close()
-	var settings map[string]json.RawMessage
-	if err := json.NewDecoder(io.LimitReader(file, mostConfigBytes)).Decode(&settings); err != nil {
-		return Config{}, fmt.Errorf("%s is not a JSON object of at most 1 MiB (%w): get the file again", path, err)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Config{}, err
 	}
-	c, err := parseSettings(settings)
+	c, settings, err := parseConfig(text)
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -84,39 +76,39 @@ func readConfig(folder string, notify func(string, ...any)) (Config, error) {
 	return c, nil
 }
 
-func parseSettings(settings map[string]json.RawMessage) (Config, error) {
-	c := Config{Epsilon: standardEpsilon}
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
+func parseConfig(text []byte) (c Config, settings map[string]json.RawMessage, err error) {
+	// An editor may have added a byte-order mark, or saved UTF-16.
+	if text, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), text); err == nil {
+		err = json.Unmarshal(text, &settings)
+	}
+	if err != nil {
+		return Config{}, nil, fmt.Errorf("truncated or corrupt, as it is not one JSON object (%w): get the file again", err)
+	}
+	c = Config{Epsilon: standardEpsilon}
+	// Another kind of model is better told by that than by the first of its own settings.
+	keys := slices.Sorted(maps.Keys(settings))
+	if _, ok := settings["model_type"]; ok {
+		keys = slices.Insert(keys, 0, "model_type")
+	}
+	for _, key := range keys {
 		if err := c.set(key, settings[key]); err != nil {
-			return Config{}, err
+			return Config{}, nil, err
 		}
-	}
-	c.Hidden = cmp.Or(c.Hidden, 4*c.Width)
-	sides := c.sides()
-	for _, key := range slices.Sorted(maps.Keys(sides)) {
-		most := mostOfAnySide
-		if key == "n_layer" {
-			most = mostLayers
-		}
-		if side := *sides[key]; side < 1 || side > most {
-			return Config{}, fmt.Errorf("%s is missing or out of range: give a number from 1 to %d", key, most)
-		}
-	}
-	if c.Width%c.Heads != 0 {
-		return Config{}, fmt.Errorf("n_embd = %d does not divide into n_head = %d heads: correct one of them", c.Width, c.Heads)
 	}
 	if c.Epsilon <= 0 {
-		return Config{}, errors.New("layer_norm_epsilon must be above 0")
+		return Config{}, nil, errors.New("layer_norm_epsilon must be above 0")
 	}
-	return c, nil
+	c.Hidden = cmp.Or(c.Hidden, 4*c.Width)
+	return c, settings, c.check(func(side Side) string { return side.Key })
 }
 
 func (c *Config) set(key string, value json.RawMessage) error {
 	var compact bytes.Buffer
 	err := json.Compact(&compact, value)
-	switch allowed, side := implemented[key], c.sides()[key]; {
-	case side != nil:
-		err = json.Unmarshal(value, side)
+	sides := c.Sides()
+	switch allowed, at := implemented[key], slices.IndexFunc(sides, func(s Side) bool { return s.Key == key }); {
+	case at >= 0:
+		err = json.Unmarshal(value, sides[at].Size)
 	case key == "layer_norm_epsilon":
 		err = json.Unmarshal(value, &c.Epsilon)
 	case allowed != nil:
@@ -142,8 +134,8 @@ func writeConfig(folder string, c Config) error {
 		"architectures": []string{"GPT2LMHeadModel"}, "layer_norm_epsilon": c.Epsilon,
 		"bos_token_id": endOfText, "eos_token_id": endOfText,
 	}
-	for key, side := range c.sides() {
-		settings[key] = *side
+	for _, side := range c.Sides() {
+		settings[side.Key] = *side.Size
 	}
 	for key, values := range implemented {
 		settings[key] = json.RawMessage(values[0])
@@ -155,5 +147,18 @@ func writeConfig(folder string, c Config) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(folder, ConfigFile), append(text, '\n'), 0o666)
+	return replaceFile(filepath.Join(folder, ConfigFile), append(text, '\n'))
+}
+
+// replaceFile leaves path with all of its old content, or all of the new.
+func replaceFile(path string, content []byte) error {
+	file, err := os.Create(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".partial"))
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = cmp.Or(err, file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	return os.Rename(file.Name(), path)
 }

@@ -1,7 +1,11 @@
 package model
 
 import (
+	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,8 +14,12 @@ import (
 	"github.com/octocoral-ml/octocoral/checkpoint"
 )
 
-// storedPrefix starts the names in a file that was saved with its head.
-const storedPrefix = "transformer."
+const (
+	// storedPrefix starts the names in a file that was saved with its head.
+	storedPrefix = "transformer."
+	// The token table and the head are one matrix, and a file has either name or both.
+	tableName, headName = "wte.weight", "lm_head.weight"
+)
 
 // weight is a parameter as Hugging Face stores it.
 type weight struct {
@@ -23,7 +31,7 @@ type weight struct {
 
 // weights lists what a file must hold, so that it can be checked before anything is allocated.
 func (c Config) weights() []weight {
-	all := []weight{{name: "wte.weight", shape: []int{c.Vocabulary, c.Width}}, {name: "wpe.weight", shape: []int{c.Context, c.Width}}}
+	all := []weight{{name: tableName, shape: []int{c.Vocabulary, c.Width}}, {name: "wpe.weight", shape: []int{c.Context, c.Width}}}
 	norm := func(name string) {
 		all = append(all, weight{name: name + ".weight", shape: []int{c.Width}}, weight{name: name + ".bias", shape: []int{c.Width}})
 	}
@@ -52,11 +60,14 @@ type storedWeights struct {
 func openWeights(folder string, c Config) (storedWeights, error) {
 	path := filepath.Join(folder, WeightsFile)
 	file, err := checkpoint.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return storedWeights{}, fmt.Errorf("%q has no %s: PyTorch's .bin files and shards cannot be read, so save the model as one safetensors file", folder, WeightsFile)
+	}
 	if err != nil {
 		return storedWeights{}, err
 	}
 	s := storedWeights{file: file}
-	if _, ok := file.Info(storedPrefix + "wte.weight"); ok {
+	if _, ok := file.Info(storedPrefix + "wpe.weight"); ok {
 		s.prefix = storedPrefix
 	}
 	if err := s.check(c); err != nil {
@@ -68,14 +79,14 @@ func openWeights(folder string, c Config) (storedWeights, error) {
 
 func (s storedWeights) check(c Config) error {
 	// Some files repeat the tied head, and some keep the constant causal masks.
-	known := map[string]bool{"lm_head.weight": true}
+	known := map[string]bool{headName: true}
 	for i := range c.Layers {
 		known[s.prefix+blockPrefix(i)+"attn.bias"] = true
 		known[s.prefix+blockPrefix(i)+"attn.masked_bias"] = true
 	}
 	for _, w := range c.weights() {
 		known[s.prefix+w.name] = true
-		switch info, ok := s.file.Info(s.prefix + w.name); {
+		switch info, ok := s.file.Info(s.nameOf(w)); {
 		case !ok:
 			return fmt.Errorf("%s is missing", w.name)
 		case !slices.Equal(info.Shape, w.shape):
@@ -89,12 +100,34 @@ func (s storedWeights) check(c Config) error {
 			return fmt.Errorf("%.80q is no part of the model", strings.TrimPrefix(name, s.prefix))
 		}
 	}
-	return nil
+	return s.checkTied()
+}
+
+func (s storedWeights) nameOf(w weight) string {
+	_, hasHead := s.file.Info(headName)
+	if _, ok := s.file.Info(s.prefix + w.name); !ok && hasHead && w.name == tableName {
+		return headName
+	}
+	return s.prefix + w.name
+}
+
+// checkTied refuses a head of its own, which would be dropped without a word.
+func (s storedWeights) checkTied() error {
+	_, hasHead := s.file.Info(headName)
+	if _, hasTable := s.file.Info(s.prefix + tableName); !hasHead || !hasTable {
+		return nil
+	}
+	head, headErr := s.file.Bytes(headName)
+	table, tableErr := s.file.Bytes(s.prefix + tableName)
+	if err := cmp.Or(headErr, tableErr); err != nil || bytes.Equal(head, table) {
+		return err
+	}
+	return fmt.Errorf("%s differs from %s, and an untied head is not implemented", headName, tableName)
 }
 
 // read returns a weight in our layout.
 func (s storedWeights) read(w weight) ([]float32, error) {
-	values, err := s.file.Float32(s.prefix + w.name)
+	values, err := s.file.Float32(s.nameOf(w))
 	if err == nil && w.conv1D {
 		values = transpose(values, w.shape[0], w.shape[1])
 	}

@@ -57,20 +57,89 @@ func TestSavedModelLoadsTheSame(t *testing.T) {
 	requireLoads(t, m, folder)
 }
 
-func TestLoadsBareNamesAndStoredMasks(t *testing.T) {
-	m, folder := saveSmall(t)
-	path := filepath.Join(folder, WeightsFile)
+// editWeights rewrites a saved model's tensors, which edit gets by their bare names.
+func editWeights(t *testing.T, folder, prefix string, edit func(map[string]checkpoint.Tensor)) {
+	path, byName := filepath.Join(folder, WeightsFile), map[string]checkpoint.Tensor{}
 	file, err := checkpoint.Open(path)
 	require.NoError(t, err)
-	tensors := []checkpoint.Tensor{checkpoint.FromFloat32("h.1.attn.bias", make([]float32, 16), 1, 1, 4, 4)}
 	for _, w := range small.weights() {
 		values, err := file.Float32(storedPrefix + w.name)
 		require.NoError(t, err)
-		tensors = append(tensors, checkpoint.FromFloat32(w.name, values, w.shape...))
+		byName[w.name] = checkpoint.FromFloat32("", values, w.shape...)
 	}
 	require.NoError(t, file.Close())
+	edit(byName)
+	var tensors []checkpoint.Tensor
+	for name, tensor := range byName {
+		if tensor.Name = name; name != headName {
+			tensor.Name = prefix + name
+		}
+		tensors = append(tensors, tensor)
+	}
 	require.NoError(t, checkpoint.Write(path, tensors, nil))
+}
+
+func TestLoadsTheLayoutsVariants(t *testing.T) {
+	for name, edit := range map[string]func(map[string]checkpoint.Tensor){
+		"masks": func(all map[string]checkpoint.Tensor) {
+			all["h.0.attn.bias"] = checkpoint.Tensor{DType: "BOOL", Shape: []int{1, 1, 4, 4}, Data: make([]byte, 16)}
+			all["h.1.attn.bias"] = checkpoint.FromFloat32("", make([]float32, 16), 1, 1, 4, 4)
+			all["h.1.attn.masked_bias"] = checkpoint.FromFloat32("", []float32{-1e4})
+		},
+		"both names": func(all map[string]checkpoint.Tensor) { all[headName] = all[tableName] },
+		"head alone": func(all map[string]checkpoint.Tensor) { all[headName] = all[tableName]; delete(all, tableName) },
+	} {
+		for _, prefix := range []string{"", storedPrefix} {
+			t.Run(prefix+name, func(t *testing.T) {
+				m, folder := saveSmall(t)
+				editWeights(t, folder, prefix, edit)
+				requireLoads(t, m, folder)
+			})
+		}
+	}
+}
+
+func TestRefusesAnUntiedHead(t *testing.T) {
+	_, folder := saveSmall(t)
+	editWeights(t, folder, storedPrefix, func(all map[string]checkpoint.Tensor) {
+		all[headName] = checkpoint.FromFloat32("", make([]float32, 11*8), 11, 8)
+	})
+	_, err := Find(folder, t.Errorf)
+	assert.ErrorContains(t, err, "untied head")
+}
+
+func TestDamagedFiles(t *testing.T) {
+	m, folder := saveSmall(t)
+	path := filepath.Join(folder, ConfigFile)
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	good := string(content)
+	for _, c := range []struct{ text, want string }{
+		{good[:len(good)/2], "truncated"}, {good + "}", "corrupt"}, {"", "truncated"}, {"[]", "corrupt"}, {"null", "n_layer is missing"},
+		{good + strings.Repeat(" ", mostConfigBytes), "oversized"}, {strings.Repeat("[", 1e5), "corrupt"},
+	} {
+		require.NoError(t, os.WriteFile(path, []byte(c.text), 0o600))
+		_, err := Find(folder, t.Errorf)
+		require.ErrorContains(t, err, c.want)
+	}
+	require.NoError(t, os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(good, "\n", "\r\n")), 0o600))
 	requireLoads(t, m, folder)
+	require.NoError(t, os.Remove(filepath.Join(folder, WeightsFile)))
+	_, err = Find(folder, t.Errorf)
+	assert.ErrorContains(t, err, "has no model.safetensors")
+}
+
+func FuzzParseConfig(f *testing.F) {
+	f.Add([]byte(`{"n_layer":2,"n_embd":8,"n_head":2,"n_inner":null,"n_positions":4,"vocab_size":11,"model_type":"gpt2"}`))
+	f.Add([]byte("\ufeff" + `{"layer_norm_epsilon":1e-5,"pruned_heads":{ },"attn_pdrop":0.1}`))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if c, _, err := parseConfig(text); err == nil {
+			require.Zero(t, c.Width%c.Heads)
+			require.Positive(t, c.Epsilon)
+			require.Positive(t, c.Parameters())
+			require.LessOrEqual(t, int64(c.Parameters()), int64(mostParameters))
+		}
+	})
 }
 
 func TestDropoutGetsANotice(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 )
 
-// machine is the model's graph for one batch size, compiled.
+// machine is the model's graph for one shape of batch, compiled.
 type machine struct {
 	vm *autograd.VM
 	// ids and targets (B, T) back the graph's two inputs, which every run reads anew.
@@ -19,8 +19,8 @@ type machine struct {
 
 // newMachine returns a machine that trains if the options have a solver, and else
 // only evaluates: without gorgonia.Grad, nothing is saved for a backward pass.
-func newMachine(m *model.GPT, batch int, options autograd.VMOptions, recompute bool) (*machine, error) {
-	g, context := gorgonia.NewGraph(), m.Config.Context
+func newMachine(m *model.GPT, batch, context int, options autograd.VMOptions, recompute bool) (*machine, error) {
+	g := gorgonia.NewGraph()
 	input := func(name string, values []int32) *gorgonia.Node {
 		value := tensor.New(tensor.WithShape(batch, context), tensor.WithBacking(values))
 		return gorgonia.NewMatrix(g, tensor.Int32, gorgonia.WithName(name), gorgonia.WithShape(batch, context), gorgonia.WithValue(value))

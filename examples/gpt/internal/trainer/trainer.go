@@ -34,15 +34,14 @@ type Settings struct {
 
 // Trainer takes a model through the steps of one run.
 type Trainer struct {
-	settings Settings
-	model    *model.GPT
-	samples  data.Rows
-	solver   *optim.AdamW
-	switches []int
-	done     int // steps, skipped ones included
-	training *machine
-	// evaluating has a machine for each batch size that validation has needed.
-	evaluating map[int]*machine
+	settings   Settings
+	model      *model.GPT
+	samples    data.Rows
+	solver     *optim.AdamW
+	switches   []int
+	done       int // steps, skipped ones included
+	training   *machine
+	evaluating *Evaluator
 }
 
 // New moves the model to its device, where it stays until Close.
@@ -59,7 +58,7 @@ func New(m *model.GPT, rows data.Rows, s Settings) (*Trainer, error) {
 	s.Plan = s.Plan.WithSeed(s.Seed)
 	t := &Trainer{
 		settings: s, model: m, solver: solver, switches: s.Plan.Switches(s.Steps),
-		samples: rows.Shuffled(s.Steps*s.Accumulate*s.Batch, s.Seed), evaluating: map[int]*machine{},
+		samples: rows.Shuffled(s.Steps*s.Accumulate*s.Batch, s.Seed), evaluating: NewEvaluator(m, s.Batch),
 	}
 	if err := t.compile(); err != nil {
 		return nil, errors.Join(err, t.Close())
@@ -75,7 +74,7 @@ func (t *Trainer) compile() (err error) {
 	}
 	s := t.settings
 	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, t.done, s.Steps) })
-	t.training, err = newMachine(t.model, s.Batch, autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate}, s.Recompute)
+	t.training, err = newMachine(t.model, s.Batch, t.model.Config.Context, autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate}, s.Recompute)
 	return err
 }
 
@@ -116,42 +115,18 @@ func (t *Trainer) Step() (Step, error) {
 }
 
 // Evaluate returns the mean loss over the rows, under the latest step's recipes.
-// Shapes are static, so rows that do not fill a batch get a machine of their size:
-// padding would change the mean, and the scales that a batch's rows share.
 func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (float64, error) {
-	sum := 0.0
-	for first := 0; first < rows.Len(); first += t.settings.Batch {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
-		batch := min(t.settings.Batch, rows.Len()-first)
-		if t.evaluating[batch] == nil {
-			m, err := newMachine(t.model, batch, autograd.VMOptions{}, false)
-			if err != nil {
-				return 0, err
-			}
-			t.evaluating[batch] = m
-		}
-		loss, err := t.evaluating[batch].run(rows, first)
-		if err != nil {
-			return 0, err
-		}
-		sum += loss * float64(batch)
-	}
-	return sum / float64(rows.Len()), nil
+	return t.evaluating.Loss(ctx, rows)
 }
 
 // Close frees the device's memory, and brings the model's weights back to the host.
 func (t *Trainer) Close() error { return errors.Join(t.closeMachines(), t.solver.Close()) }
 
-func (t *Trainer) closeMachines() (err error) {
-	for _, m := range t.evaluating {
-		err = errors.Join(err, m.vm.Close())
-	}
+func (t *Trainer) closeMachines() error {
+	err := t.evaluating.Close()
 	if t.training != nil {
 		err = errors.Join(err, t.training.vm.Close())
 	}
-	clear(t.evaluating)
 	t.training = nil
 	return err
 }

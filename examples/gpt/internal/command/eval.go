@@ -1,0 +1,68 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+)
+
+// Eval measures a model's mean loss over all of a text.
+type Eval struct {
+	InferenceFlags
+	DataFlag
+	Batch *int `help:"Windows at a time. Default: by model." placeholder:"N"`
+}
+
+type evalResult struct {
+	inferenceSubject
+	Data       string        `json:"data"`
+	Batch      int           `json:"batch"`
+	Tokens     int           `json:"tokens"`
+	Loss       float64       `json:"loss"`
+	Perplexity report.Number `json:"perplexity"`
+}
+
+// Run runs the command.
+func (c *Eval) Run(ctx context.Context, console *Console) (err error) {
+	s, err := c.open(c.Batch)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(interrupted(err), s.close()) }()
+	corpus, err := s.read(ctx, c.Data, 1)
+	if err != nil {
+		return fmt.Errorf("--data: %w", err)
+	}
+	m, err := s.forInference(console)
+	if err != nil {
+		return err
+	}
+	result := evalResult{inferenceSubject: s.inferenceSubject(), Data: corpus.Name, Batch: s.settings.Batch, Tokens: corpus.Len() - 1}
+	console.sayf("data:   %s, %d tokens", corpus.Name, corpus.Len())
+	full, rest := data.Windows(corpus, m.Config.Context)
+	progress := report.NewProgress(console.Err, "eval", (full.Len()+result.Batch-1)/result.Batch+rest.Len())
+	evaluator, batches := trainer.NewEvaluator(m, result.Batch), 0
+	evaluator.OnBatch = func(loss float64) {
+		batches++
+		progress.Step(report.Metrics{Step: batches, Loss: report.Number(loss)})
+	}
+	result.Loss, err = evaluator.Loss(ctx, full, rest)
+	progress.Clear()
+	if err = errors.Join(err, evaluator.Close()); err != nil {
+		return err
+	}
+	if math.IsNaN(result.Loss) || math.IsInf(result.Loss, 0) {
+		return errors.New("the model met NaN or Inf: check its weights, or use a --recipe of more precision")
+	}
+	result.Perplexity = report.Number(math.Exp(result.Loss))
+	return console.result(result, func(out io.Writer) error {
+		_, err := fmt.Fprintf(out, "loss %.6f, perplexity %.3f, over %d tokens\n", result.Loss, result.Perplexity, result.Tokens)
+		return err
+	})
+}

@@ -1,0 +1,51 @@
+package command
+
+import (
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// InferenceFlags choose a model that only runs forward, and its precision.
+type InferenceFlags struct {
+	ModelFlags
+	Recipe string `help:"NAME[:key=value...]. Names: ${recipes}." default:"fp32"`
+}
+
+// open returns a setup, which the caller must close. A nil batch is the model's default.
+func (f InferenceFlags) open(batch *int) (*setup, error) {
+	s, err := newSetup(StepFlags{ModelFlags: f.ModelFlags, Optimizer: "fp32", Batch: batch, Accumulate: 1}, []string{f.Recipe})
+	if err == nil && !s.source.Pretrained {
+		s.notify("%s is untrained: give --model the folder that train wrote", s.source.Name)
+	}
+	return s, err
+}
+
+// forInference announces the model, and builds it under the recipes that its plan ends with.
+func (s *setup) forInference(console *Console) (*model.GPT, error) {
+	plan, layers := s.plans[0].WithSeed(s.settings.Seed), s.source.Config.Linears()
+	recipeOf := func(layer string) quant.Recipe { return plan.For(layer, mostSteps-1, mostSteps) }
+	native := 0
+	for _, layer := range layers {
+		if autograd.Native(s.device, recipeOf(layer))[0] {
+			native++
+		}
+	}
+	s.announceModel(console, "a context of %d tokens", s.source.Config.Context)
+	console.sayf("GEMMs:  %s: %s", plan, describeCount(gemmNames[0], native, len(layers)))
+	m, err := s.source.Build(s.device, s.settings.Seed)
+	if err == nil {
+		m.SetPrecision(recipeOf)
+	}
+	return m, err
+}
+
+// inferenceSubject is the part of the JSON result that says what ran where.
+type inferenceSubject struct {
+	modelSubject
+	Recipe string `json:"recipe"`
+}
+
+func (s *setup) inferenceSubject() inferenceSubject {
+	return inferenceSubject{s.modelSubject(), s.plans[0].String()}
+}

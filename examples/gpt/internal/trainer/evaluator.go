@@ -1,0 +1,72 @@
+package trainer
+
+import (
+	"context"
+	"errors"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+)
+
+// Evaluator measures a model's loss, under the precision that the model is set to.
+//
+// Shapes are static, so rows that do not fill a batch get a machine of their size:
+// padding would change the mean, and the scales that a batch's rows share.
+type Evaluator struct {
+	model *model.GPT
+	batch int
+	// machines has one for each (B, T) that was needed since the last Close.
+	machines map[[2]int]*machine
+	// OnBatch, if set, is given each batch's loss.
+	OnBatch func(loss float64)
+}
+
+// NewEvaluator returns an evaluator that takes that many rows at a time.
+func NewEvaluator(m *model.GPT, batch int) *Evaluator {
+	return &Evaluator{model: m, batch: batch, machines: map[[2]int]*machine{}}
+}
+
+// Loss returns the mean loss over all the targets of the lists.
+func (e *Evaluator) Loss(ctx context.Context, lists ...data.Rows) (float64, error) {
+	sum, rows := 0.0, 0.0 // a short row counts as its share of a full one
+	for _, list := range lists {
+		share := float64(list.Context()) / float64(e.model.Config.Context)
+		for first := 0; first < list.Len(); first += e.batch {
+			if err := ctx.Err(); err != nil {
+				return 0, err
+			}
+			batch := min(e.batch, list.Len()-first)
+			loss, err := e.run(list, first, batch)
+			if err != nil {
+				return 0, err
+			}
+			sum, rows = sum+loss*float64(batch)*share, rows+float64(batch)*share
+			if e.OnBatch != nil {
+				e.OnBatch(loss)
+			}
+		}
+	}
+	return sum / rows, nil
+}
+
+func (e *Evaluator) run(rows data.Rows, first, batch int) (float64, error) {
+	shape := [2]int{batch, rows.Context()}
+	if e.machines[shape] == nil {
+		m, err := newMachine(e.model, batch, rows.Context(), autograd.VMOptions{}, false)
+		if err != nil {
+			return 0, err
+		}
+		e.machines[shape] = m
+	}
+	return e.machines[shape].run(rows, first)
+}
+
+// Close frees the machines. A later Loss builds new ones.
+func (e *Evaluator) Close() (err error) {
+	for _, m := range e.machines {
+		err = errors.Join(err, m.vm.Close())
+	}
+	clear(e.machines)
+	return err
+}
