@@ -180,9 +180,7 @@ func (b *build) redraw() error {
 		if !c.Want.Stochastic() {
 			continue
 		}
-		var cast program.Builder
-		c.Record(&cast, c.Of.Source(), backend.Gradient{})
-		if err := program.RunOnce(b.scope.Heap, &cast, &backend.Control{Draw: c.Of.Owner.(*Param).lasting.Draw}); err != nil {
+		if err := c.Recast(&backend.Control{Draw: c.Of.Owner.(*Param).lasting.Draw}); err != nil {
 			return err
 		}
 	}

@@ -52,7 +52,7 @@ func applyElementwise(a *application, x *gorgonia.Node) (*gorgonia.Node, error) 
 	if err := checkActivation(x); err != nil {
 		return nil, a.wrap(err)
 	}
-	a.output.shape = x.Shape()
+	a.output.shape, a.anyRows = x.Shape(), true
 	if a.output.dtype.Type == nil {
 		a.output.dtype = x.Dtype()
 	}

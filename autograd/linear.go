@@ -27,7 +27,7 @@ type LinearOptions struct {
 // Linear returns x Wᵀ + bias, in x's dtype. x has shape (..., K), weight (N, K)
 // and the result (..., N).
 func Linear(x, weight *gorgonia.Node, options LinearOptions) (*gorgonia.Node, error) {
-	a := &application{name: cmp.Or(options.Name, "linear")}
+	a := &application{name: cmp.Or(options.Name, "linear"), anyRows: true}
 	if err := checkProduct(x, weight); err != nil {
 		return nil, a.wrap(err)
 	}

@@ -28,7 +28,7 @@ type Normalization struct {
 
 // Normalize returns x normalized, in x's dtype. name is the layer's, for errors.
 func Normalize(name string, x *gorgonia.Node, how Normalization) (*gorgonia.Node, error) {
-	a := &application{name: cmp.Or(name, "norm")}
+	a := &application{name: cmp.Or(name, "norm"), anyRows: true}
 	if err := checkActivation(x); err != nil {
 		return nil, a.wrap(err)
 	}

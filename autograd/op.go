@@ -54,6 +54,8 @@ type application struct {
 	inputs    []port
 	output    port
 	placement placement
+	// anyRows says that record takes the number of rows from its first input.
+	anyRows bool
 	// picks has each input's gradient node, once gorgonia.Grad has been here.
 	picks []*gorgonia.Node
 	seed  *gorgonia.Node

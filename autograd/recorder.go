@@ -179,6 +179,10 @@ func (r *recorder) layOut(scope *program.Scope, want weights.Want, how scaling, 
 		if target.Spec.History.Length > 0 {
 			target.History = how.histories.Hold(scope, how.role, target.Spec)
 			target.Observe = want.Observe
+			if !want.Observe && !target.Spec.History.WarmUp {
+				// Evaluation never updates a history, so it would scale by 1 for ever.
+				target.Spec.History = quant.History{Length: 1, WarmUp: true}
+			}
 		}
 	}
 	if how.role == weights.Gradient {

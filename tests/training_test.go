@@ -112,7 +112,8 @@ func (e *env) trainBesideEvaluation(r quant.Recipe, level optim.Level, when stri
 		}
 		train.let(train.x, x)
 		step = e.watch(train.run)
-		if eval.machine != nil {
+		// Until the first step ends, training scales by 1 where evaluation uses the amax.
+		if history := r.Forward.A.Spec.History; eval.machine != nil && (batch >= 2 || history.Length == 0 || history.WarmUp) {
 			e.same(fmt.Sprintf("%v, evaluator built %s: batch %d", level, when, batch), valueOf(train.y), valueOf(eval.y))
 		}
 	}

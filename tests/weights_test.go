@@ -62,6 +62,10 @@ func halvers() map[string]halver {
 			"Write": func(e *env, _ layer, w *autograd.Param) func() {
 				return func() { require.NoError(e, w.Write(identity(side))) }
 			},
+			"a load": func(e *env, _ layer, w *autograd.Param) func() {
+				path := e.save(e.adamW(optim.AdamWOptions{}), []*autograd.Param{e.param(w.Name(), identity(side), side, side)})
+				return func() { require.NoError(e, restore(path, e.adamW(optim.AdamWOptions{}), []*autograd.Param{w})) }
+			},
 			"Step": func(e *env, l layer, w *autograd.Param) func() {
 				return byDecay(l, func() error { return e.adamW(decay).Step([]gorgonia.ValueGrad{w}) })
 			},
@@ -207,6 +211,27 @@ func TestFrozenLayersFollowTheirDelayedScales(t *testing.T) {
 				l.run()
 				e.near(fmt.Sprint("pass ", pass), filled(want, rows*side), valueOf(l.y), 0x1p-40)
 			}
+		})
+	})
+}
+
+// Evaluation cannot wait for a history, as it makes none. At a scale of 1, this
+// layer's input and weights would round to zero.
+func TestEvaluationBeforeADelayedScaleIsSet(t *testing.T) {
+	onLowerings(t, func(e *env) {
+		e.eachMachine(func(e *env, start func(*graph) *graph) {
+			small := &nn.Linear{Weight: e.param("small", times(0x1p-12, identity(side)), side, side), Recipe: parse("fp8-delayed")}
+			train, eval := e.usual(small), e.evaluate(small)
+			train.useVM(autograd.VMOptions{})
+			start(eval.graph)
+			gives := func(what string, l layer, x, y float32) {
+				l.let(l.x, filled(x, rows*side))
+				l.run()
+				e.near(what, filled(y, rows*side), valueOf(l.y), 0x1p-40)
+			}
+			gives("evaluation, by the current amax", eval, 0x1p-10, 0x1p-22)
+			gives("the first step, at a scale of 1", train, 0x1p-12, 0)
+			gives("evaluation, clipped at the step's amax", eval, 0x1p-10, 0x1p-24)
 		})
 	})
 }

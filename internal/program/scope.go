@@ -73,19 +73,29 @@ func (s *Scope) PlacePacked(p backend.Packed, use backend.Use) backend.Packed {
 // Link compiles programs that never run at the same time, so that their
 // temporaries share one arena. All of a scope's programs share one Control.
 func (s *Scope) Link(capture bool, builders ...*Builder) []*Program {
+	return s.LinkIn(func(size int) *backend.Buffer {
+		arena := &backend.Buffer{Size: size}
+		if size > 0 {
+			s.alloc(arena, backend.ForActivations)
+		}
+		return arena
+	}, capture, builders...)
+}
+
+// LinkIn is Link with the caller's arena: provide returns at least size bytes, or
+// fails the scope.
+func (s *Scope) LinkIn(provide func(size int) *backend.Buffer, capture bool, builders ...*Builder) []*Program {
 	if !s.control.Present() {
 		s.control = s.Place(backend.NewControl(), backend.ForActivations)
 	}
-	arena := new(backend.Buffer)
 	var all []*temporary
+	size := 0
 	for _, b := range builders {
 		own := b.temporaries()
-		arena.Size = max(arena.Size, arrange(own))
+		size = max(size, arrange(own))
 		all = append(all, own...)
 	}
-	if arena.Size > 0 {
-		s.alloc(arena, backend.ForActivations)
-	}
+	arena := provide(size)
 	programs := make([]*Program, len(builders))
 	if s.err != nil {
 		return programs

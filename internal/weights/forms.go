@@ -17,7 +17,8 @@ type Want struct {
 	Rows, Cols quant.Spec
 	// Simulate is quant.Operand's: a round trip before all the above.
 	Simulate quant.Spec
-	// Observe has each cast note its amax, under delayed scaling.
+	// Observe has each cast note its amax, under delayed scaling. A cast that does
+	// not is an evaluation's, and scales by that amax while its history is empty.
 	Observe bool
 }
 
@@ -32,7 +33,7 @@ func (w Want) Stochastic() bool {
 func (w Want) covers(other Want) bool {
 	has := func(mine, theirs quant.Spec) bool { return theirs == quant.Spec{} || mine == theirs }
 	return w.Simulate == other.Simulate && has(w.Rows, other.Rows) && has(w.Cols, other.Cols) &&
-		w.Dense == other.Dense && w.DenseFormat == other.DenseFormat && (w.Observe || !other.Observe)
+		w.Dense == other.Dense && w.DenseFormat == other.DenseFormat && w.Observe == other.Observe
 }
 
 // Forms are the tensors that answer a Want.

@@ -136,3 +136,12 @@ func (h *Histories) Replace(all map[string]numeric.History) (err error) {
 	}
 	return err
 }
+
+// CopyFrom replaces the histories by copies of another layer's.
+func (h *Histories) CopyFrom(other *Histories) error {
+	all, err := other.Read()
+	if err != nil {
+		return err
+	}
+	return h.Replace(all)
+}

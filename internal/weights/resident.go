@@ -102,6 +102,13 @@ type Copy struct {
 // Stale reports whether the master has changed since the copy was written.
 func (c *Copy) Stale() bool { return c.Version != c.Of.Version }
 
+// Recast writes the copy now, outside any machine's programs.
+func (c *Copy) Recast(control *backend.Control) error {
+	var b program.Builder
+	c.Record(&b, c.Of.Source(), backend.Gradient{})
+	return program.RunOnce(c.Of.Heap(), &b, control)
+}
+
 // Hold returns a copy that has the wanted forms, and keeps it until holder
 // closes. If there is none, it makes one from the forms that lay returns, giving
 // lay the scope in which the copy lives.
