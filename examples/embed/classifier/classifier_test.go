@@ -1,0 +1,55 @@
+package classifier
+
+import (
+	"context"
+	_ "embed"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/internal/gputest"
+)
+
+func TestEveryModelLearns(t *testing.T) {
+	check := func(t *testing.T, device *autograd.Device) {
+		var table strings.Builder
+		results, err := Compare(t.Context(), &table, device, 50)
+		require.NoError(t, err)
+		require.Len(t, results, 5)
+		for _, r := range results {
+			assert.Greater(t, r.Accuracy, 0.75, "chance is 0.125\n%s", &table)
+		}
+		assert.Equal(t, results[3].Loss, results[4].Loss, "staying on the device changes no bit")
+	}
+	t.Run("cpu", func(t *testing.T) { check(t, must(autograd.Open("cpu"))) })
+	t.Run("cuda", func(t *testing.T) { check(t, gputest.Open(t)) })
+}
+
+func TestCompareStops(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	device := must(autograd.Open("cpu"))
+	_, err := Compare(ctx, io.Discard, device, 2)
+	require.ErrorIs(t, err, context.Canceled)
+	_, err = Compare(t.Context(), io.Discard, device, 0)
+	require.ErrorContains(t, err, "at least 2")
+}
+
+//go:embed models.go
+var source string
+
+func TestTheSwapTakesFiveLines(t *testing.T) {
+	body := func(name string) []string {
+		_, rest, _ := strings.Cut(source, "\nfunc "+name+"(")
+		text, _, _ := strings.Cut(rest, "\n}\n")
+		return strings.Split(text, "\n")[1:]
+	}
+	before := body("stock")
+	changed := slices.DeleteFunc(body("swapped"), func(line string) bool { return slices.Contains(before, line) })
+	assert.Len(t, changed, 5)
+}

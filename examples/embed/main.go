@@ -1,0 +1,39 @@
+// Embed trains an ordinary Gorgonia classifier on the stock TapeMachine: first as it
+// is, and then with Octocoral's layers swapped in. Read classifier/models.go first.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/examples/embed/classifier"
+)
+
+func main() {
+	device := flag.String("device", "auto", "auto, cpu, cuda or cuda:N")
+	steps := flag.Int("steps", 60, "training steps for each model")
+	flag.Parse()
+	if err := run(*device, *steps); err != nil {
+		fmt.Fprintln(os.Stderr, "embed:", err)
+		os.Exit(1)
+	}
+}
+
+func run(deviceName string, steps int) error {
+	if flag.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q: see --help", flag.Arg(0))
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	device, err := autograd.Open(deviceName)
+	if err != nil {
+		return err
+	}
+	_, err = classifier.Compare(ctx, os.Stdout, device, steps)
+	return errors.Join(err, device.Close())
+}
