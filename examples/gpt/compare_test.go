@@ -3,7 +3,6 @@ package main
 import (
 	"image/png"
 	"math"
-	"os"
 	"strings"
 	"testing"
 
@@ -43,9 +42,7 @@ func TestCompareLearns(t *testing.T) {
 }
 
 func TestCompareWithNoFlags(t *testing.T) {
-	if os.Getenv("OCTOCORAL_LONG") != "1" {
-		t.Skip("this takes a minute: set OCTOCORAL_LONG=1")
-	}
+	needLong(t)
 	t.Chdir(t.TempDir())
 	checkLearns(t, succeed(t, "compare --json --device cpu"), "runs/compare-1", 200)
 }

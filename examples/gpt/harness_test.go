@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,6 +16,31 @@ import (
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/internal/gputest"
 )
+
+// asProgram, in its environment, makes the test binary the gpt command.
+const asProgram = "OCTOCORAL_TEST_AS_GPT"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+	}
+	m.Run()
+}
+
+// process returns a command line as a new process, which ends with the test at the latest.
+func process(t *testing.T, line string) *exec.Cmd {
+	self, err := os.Executable()
+	require.NoError(t, err)
+	command := exec.CommandContext(t.Context(), self, strings.Fields(line)...)
+	command.Env = append(os.Environ(), asProgram+"=1")
+	return command
+}
+
+func needLong(t *testing.T) {
+	if os.Getenv("OCTOCORAL_LONG") != "1" {
+		t.Skip("this is slow: set OCTOCORAL_LONG=1")
+	}
+}
 
 // enterSandbox moves the test to a new folder that holds a model, "small", and "text.txt".
 func enterSandbox(t *testing.T) {

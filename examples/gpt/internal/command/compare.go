@@ -22,11 +22,15 @@ func (c *Compare) Run(ctx context.Context, console *Console) (err error) {
 	if err := within("--seeds", c.Seeds, 1, 1000); err != nil {
 		return err
 	}
-	s, err := openStudy(ctx, console, "compare", c.RunFlags, strings.Split(c.Recipes, ","))
+	s, err := newStudy(ctx, console, c.RunFlags, strings.Split(c.Recipes, ","))
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
+	if err := s.createFolder("compare", c.RunFlags); err != nil {
+		return err
+	}
+	s.announce()
 	runs, err := c.runAll(ctx, s)
 	if len(runs) == 0 {
 		return err
@@ -53,7 +57,7 @@ func (c *Compare) runAll(ctx context.Context, s *study) (runs []report.Run, err 
 			if settings.Seed += seed; plan.String() == report.Baseline {
 				settings.Level = optim.FP32
 			}
-			_, run, err := s.run(ctx, settings)
+			_, run, err := s.run(ctx, settings, leg{})
 			if err != nil {
 				return runs, fmt.Errorf("%s: %w", plan, err)
 			}

@@ -6,18 +6,34 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 	"github.com/octocoral-ml/octocoral/optim"
 )
 
+// leg is the part of a run that one process does. The zero leg is all of it, unsaved.
+type leg struct {
+	from      *resume.Checkpoint
+	stopAfter int
+	saver     *saver
+}
+
+// runner is a run under way.
+type runner struct {
+	*study
+	leg
+	steps   int
+	trainer *trainer.Trainer
+	log     *runLog
+}
+
 // run trains a new copy of the model, and returns it with its weights on the host.
 // To diverge or be interrupted is no error here, but the result's status.
-func (s *study) run(ctx context.Context, settings trainer.Settings) (m *model.GPT, result report.Run, err error) {
+func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m *model.GPT, result report.Run, err error) {
 	// The device is opened again for each run, so that its peak memory is that run's.
 	device, err := autograd.Open(s.device.Name())
 	if err != nil {
@@ -27,92 +43,100 @@ func (s *study) run(ctx context.Context, settings trainer.Settings) (m *model.GP
 	if m, err = s.source.Build(device, settings.Seed); err != nil {
 		return nil, result, err
 	}
-	t, err := trainer.New(m, s.training, settings)
+	r := runner{study: s, leg: part, steps: settings.Steps}
+	if r.from == nil {
+		r.trainer, err = trainer.New(m, s.training, settings)
+	} else if r.trainer, err = trainer.Resume(m, s.training, settings, r.from.File, len(r.from.History)); err != nil {
+		err = fmt.Errorf("resuming from %s: %w", r.from.Path, err)
+	}
 	if err != nil {
 		return nil, result, err
 	}
-	log := newRunLog(s, settings)
-	err = s.loop(ctx, t, settings.Steps, log)
-	result = log.finish(device.Memory().Peak)
+	r.log = newRunLog(s, settings)
+	err = r.loop(ctx)
+	result = r.log.finish(device.Memory().Peak)
 	switch {
 	case errors.Is(err, optim.ErrDiverged):
 		result.Status, result.Error, err = report.Diverged, err.Error(), nil
 	case errors.Is(err, context.Canceled):
 		result.Status, err = report.Interrupted, nil
 	}
-	return m, result, errors.Join(err, t.Close())
+	if err == nil && r.saver != nil && result.Status != report.Diverged && result.Steps > 0 {
+		err = r.saver.save(r.trainer, r.log.lines)
+	}
+	return m, result, errors.Join(err, r.trainer.Close())
 }
 
 // loop is the training loop. Every step that ran is recorded, whatever ends the run.
-func (s *study) loop(ctx context.Context, t *trainer.Trainer, steps int, log *runLog) error {
-	for range steps {
+func (r *runner) loop(ctx context.Context) error {
+	if err := r.catchUp(ctx); err != nil {
+		return err
+	}
+	for last := min(r.steps, cmp.Or(r.stopAfter, r.steps)); len(r.log.lines) < last; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		step, err := t.Step()
+		step, err := r.trainer.Step()
 		if err != nil && !errors.Is(err, optim.ErrDiverged) {
 			return err
 		}
 		var valLoss *report.Number
-		if err == nil && (step.Number == steps || s.evalEvery > 0 && step.Number%s.evalEvery == 0) {
-			var loss float64
-			if loss, err = t.Evaluate(ctx, s.heldOut); err == nil {
-				valLoss = new(report.Number(loss))
-			}
+		if err == nil && r.validatesAfter(step.Number) {
+			valLoss, err = r.validate(ctx)
 		}
-		if err := cmp.Or(log.record(step, valLoss), err); err != nil {
+		if err := cmp.Or(r.log.record(step, valLoss), err); err != nil {
 			return err
 		}
+		if r.saver != nil && step.Number < last && r.saver.due(step.Number) {
+			if err := r.saver.save(r.trainer, r.log.lines); err != nil {
+				return err
+			}
+		}
+	}
+	return r.end(ctx)
+}
+
+// catchUp brings the log to the checkpoint's step, whose validation an interruption may have cut short.
+func (r *runner) catchUp(ctx context.Context) (err error) {
+	if r.from == nil {
+		return nil
+	}
+	lines := r.from.History
+	if last := &lines[len(lines)-1]; last.ValLoss == nil && r.validatesAfter(last.Step) {
+		last.ValLoss, err = r.validate(ctx)
+	}
+	return cmp.Or(r.log.replay(lines), err)
+}
+
+// end gives a run that stops early a validation loss too. That one stays out of the
+// metrics, which are the same wherever a run stops.
+func (r *runner) end(ctx context.Context) error {
+	result := &r.log.result
+	if result.Steps < r.steps {
+		result.Status = report.Stopped
+	}
+	if !r.validatesAfter(result.Steps) {
+		loss, err := r.validate(ctx)
+		if err != nil {
+			return err
+		}
+		result.ValLoss = *loss
 	}
 	// A run can be lost in fewer steps than the solver waits for.
-	if math.IsNaN(float64(log.result.ValLoss)) {
+	if math.IsNaN(float64(result.ValLoss)) {
 		return fmt.Errorf("%w: the last validation met NaN or Inf; lower the learning rate, or use more precision", optim.ErrDiverged)
 	}
 	return nil
 }
 
-// runLog sends each step to the metrics, the progress bar and the run's result.
-type runLog struct {
-	result   report.Run
-	times    []time.Duration
-	folder   *report.Folder
-	progress *report.Progress
+func (r *runner) validatesAfter(step int) bool {
+	return step == r.steps || r.evalEvery > 0 && step%r.evalEvery == 0
 }
 
-func newRunLog(s *study, settings trainer.Settings) *runLog {
-	none := report.Missing()
-	return &runLog{
-		result: report.Run{
-			Recipe: settings.Plan.String(), Optimizer: settings.Level.String(), Seed: settings.Seed,
-			Status: report.Finished, FirstLoss: none, Loss: none, ValLoss: none,
-		},
-		folder:   s.folder,
-		progress: report.NewProgress(s.console.Err, fmt.Sprintf("%s, seed %d", settings.Plan, settings.Seed), settings.Steps),
+func (r *runner) validate(ctx context.Context) (*report.Number, error) {
+	loss, err := r.trainer.Evaluate(ctx, r.heldOut)
+	if err != nil {
+		return nil, err
 	}
-}
-
-func (l *runLog) record(step trainer.Step, valLoss *report.Number) error {
-	r := &l.result
-	r.Steps, r.Loss, r.ValLoss = step.Number, report.Number(step.Loss), or(valLoss, report.Missing())
-	if r.Losses = append(r.Losses, step.Loss); step.Number == 1 {
-		r.FirstLoss = r.Loss
-	}
-	if step.Skipped() {
-		r.Skipped++
-		l.progress.Say(fmt.Sprintf("warning: step %d met a NaN or an Inf, and was skipped", step.Number))
-	} else {
-		l.times = append(l.times, step.Took)
-	}
-	line := report.Metrics{
-		Recipe: r.Recipe, Seed: r.Seed, Step: step.Number, Loss: r.Loss,
-		Rate: report.Number(step.Rate), GradNorm: report.Number(step.GradNorm), ValLoss: valLoss,
-	}
-	l.progress.Step(line)
-	return l.folder.Record(line)
-}
-
-func (l *runLog) finish(peakBytes int64) report.Run {
-	l.progress.Clear()
-	l.result.MsPerStep, l.result.PeakGiB = report.MedianMs(l.times), report.GiB(peakBytes)
-	return l.result
+	return new(report.Number(loss)), nil
 }

@@ -27,9 +27,11 @@ type study struct {
 	folder             *report.Folder
 }
 
-// openStudy checks the input, and only then creates the folder: by default a new one,
-// named after the command. files are those that the command adds to the report's.
-func openStudy(ctx context.Context, console *Console, command string, flags RunFlags, recipes []string, files ...string) (*study, error) {
+// runsFolder holds the folders of commands that were given no --out.
+const runsFolder = "runs"
+
+// newStudy checks and reads the input. It writes nothing, and has no folder yet.
+func newStudy(ctx context.Context, console *Console, flags RunFlags, recipes []string) (*study, error) {
 	setup, err := newSetup(flags.StepFlags, recipes)
 	if err != nil {
 		return nil, err
@@ -38,25 +40,35 @@ func openStudy(ctx context.Context, console *Console, command string, flags RunF
 	if err = flags.adjust(&s.settings); err == nil {
 		err = s.readData(ctx, flags)
 	}
-	switch {
-	case ctx.Err() != nil:
-		err = ErrInterrupted
-	case err != nil:
-	case flags.Out == "":
-		s.folder, err = report.NewFolder(filepath.Join("runs", command))
-	default:
-		s.folder, err = report.OpenFolder(flags.Out, flags.Overwrite, files...)
+	if err = interrupted(cmp.Or(ctx.Err(), err)); err != nil {
+		return nil, errors.Join(err, s.close())
 	}
-	if err != nil {
-		return nil, errors.Join(err, s.setup.close())
-	}
-	s.announce(console)
-	console.sayf("data:   %s, %d tokens with a unigram entropy of %.4f nats; %d rows to train on, %d to validate on",
-		s.corpus.Name, s.corpus.Len(), s.corpus.UnigramEntropy, s.training.Len(), s.heldOut.Len())
 	return s, nil
 }
 
-func (s *study) close() error { return errors.Join(s.folder.Close(), s.setup.close()) }
+// createFolder opens --out, or else a new folder named after the command. files are
+// those that the command adds to the report's.
+func (s *study) createFolder(command string, flags RunFlags, files ...string) (err error) {
+	if flags.Out == "" {
+		s.folder, err = report.NewFolder(filepath.Join(runsFolder, command))
+	} else {
+		s.folder, err = report.OpenFolder(flags.Out, flags.Overwrite, files...)
+	}
+	return err
+}
+
+func (s *study) announce() {
+	s.setup.announce(s.console)
+	s.console.sayf("data:   %s, %d tokens with a unigram entropy of %.4f nats; %d rows to train on, %d to validate on",
+		s.corpus.Name, s.corpus.Len(), s.corpus.UnigramEntropy, s.training.Len(), s.heldOut.Len())
+}
+
+func (s *study) close() error {
+	if s.folder == nil {
+		return s.setup.close()
+	}
+	return errors.Join(s.folder.Close(), s.setup.close())
+}
 
 func (s *study) readData(ctx context.Context, flags RunFlags) (err error) {
 	c := s.source.Config

@@ -1,11 +1,17 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"time"
 
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 )
 
 // RecipeFlag is the recipe of a command that takes one.
@@ -17,11 +23,28 @@ type RecipeFlag struct {
 type Train struct {
 	RecipeFlag
 	RunFlags
+	SaveEvery *int `help:"Save a checkpoint every N steps. Default: every five minutes. One is also saved at the end." placeholder:"N"`
+	StopAfter *int `help:"Save and stop at step N of the schedule." placeholder:"N"`
+	Resume    bool `help:"Go on from the checkpoint in --out, or in the latest runs/train-N."`
 }
+
+var trainFiles = []string{resume.FileName, model.ConfigFile, model.WeightsFile}
 
 // Run runs the command.
 func (c *Train) Run(ctx context.Context, console *Console) (err error) {
-	s, err := openStudy(ctx, console, "train", c.RunFlags, []string{c.Recipe}, model.ConfigFile, model.WeightsFile)
+	if err := cmp.Or(within("--save-every", or(c.SaveEvery, 1), 1, mostSteps), within("--stop-after", or(c.StopAfter, 1), 1, mostSteps)); err != nil {
+		return err
+	}
+	part := leg{stopAfter: or(c.StopAfter, 0)}
+	if c.Resume {
+		if part.from, err = c.findCheckpoint(); err != nil {
+			return err
+		}
+	}
+	if part.from != nil {
+		defer part.from.Close()
+	}
+	s, err := newStudy(ctx, console, c.RunFlags, []string{c.Recipe})
 	if err != nil {
 		return err
 	}
@@ -30,17 +53,68 @@ func (c *Train) Run(ctx context.Context, console *Console) (err error) {
 	if err != nil {
 		return err
 	}
-	m, run, err := s.run(ctx, settings)
+	state := resume.State{Settings: s.identity(settings), Device: s.device.Model()}
+	if err := c.openFolder(s, part.from, state); errors.Is(err, report.ErrOccupied) {
+		return fmt.Errorf("%w, or --resume to go on with a run", err)
+	} else if err != nil {
+		return err
+	}
+	s.announce()
+	part.saver = &saver{path: filepath.Join(s.folder.Path, resume.FileName), state: state, every: or(c.SaveEvery, 0), last: time.Now()}
+	m, run, err := s.run(ctx, settings, part)
 	if err != nil {
 		return err
 	}
 	if run.Status != report.Diverged && run.Steps > 0 {
 		if err := m.Save(s.folder.Path); err != nil {
-			return err
+			return fmt.Errorf("%w: the checkpoint is saved; make room, and --resume writes the model", err)
+		}
+		if run.Status != report.Finished {
+			console.sayf("Step %d of %d is saved: the same command goes on with --resume.", run.Steps, settings.Steps)
 		}
 	}
 	return s.conclude(struct {
 		studySubject
 		report.Run
 	}{s.subject(), run}, []report.Run{run})
+}
+
+// findCheckpoint settles --out. It returns no checkpoint for a run that died before its first.
+func (c *Train) findCheckpoint() (*resume.Checkpoint, error) {
+	if c.Out == "" {
+		if c.Out = report.LatestFolder(filepath.Join(runsFolder, "train")); c.Out == "" {
+			return nil, fmt.Errorf("there is no run in %s to resume: give --out its folder, or leave out --resume", runsFolder)
+		}
+	}
+	from, err := resume.Open(filepath.Join(c.Out, resume.FileName))
+	switch {
+	case !errors.Is(err, fs.ErrNotExist):
+		return from, err
+	case report.Abandoned(c.Out, trainFiles...):
+		return nil, nil
+	}
+	return nil, fmt.Errorf("%q has no %s to resume from: give --out the folder of an earlier train, or leave out --resume", c.Out, resume.FileName)
+}
+
+func (c *Train) openFolder(s *study, from *resume.Checkpoint, state resume.State) (err error) {
+	switch {
+	case !c.Resume:
+		return s.createFolder("train", c.RunFlags, trainFiles...)
+	case from == nil:
+		s.notify("the run in %s ended before its first checkpoint, so it starts again", c.Out)
+		s.folder, err = report.OpenFolder(c.Out, true)
+		return err
+	}
+	if err := from.Check(state.Settings); err != nil {
+		return err
+	}
+	if c.StopAfter != nil && *c.StopAfter < len(from.History) {
+		return fmt.Errorf("--stop-after is %d, but %s is already at step %d: give a later step, or none", *c.StopAfter, from.Path, len(from.History))
+	}
+	s.notify("resuming after step %d, from %s", len(from.History), from.Path)
+	if from.Device != state.Device {
+		s.notify("it was saved on %.80q, so the last bits may differ from those of an unbroken run", from.Device)
+	}
+	s.folder, err = report.ReopenFolder(c.Out)
+	return err
 }

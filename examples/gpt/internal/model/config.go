@@ -47,8 +47,8 @@ type Side struct {
 // Sides returns the sizes that make up the shape.
 func (c *Config) Sides() []Side {
 	return []Side{
-		{"--layers", "n_layer", &c.Layers}, {"--width", "n_embd", &c.Width}, {"--heads", "n_head", &c.Heads},
-		{"--hidden", "n_inner", &c.Hidden}, {"--context", "n_positions", &c.Context}, {"--vocabulary", "vocab_size", &c.Vocabulary},
+		{"layers", "n_layer", &c.Layers}, {"width", "n_embd", &c.Width}, {"heads", "n_head", &c.Heads},
+		{"hidden", "n_inner", &c.Hidden}, {"context", "n_positions", &c.Context}, {"vocabulary", "vocab_size", &c.Vocabulary},
 	}
 }
 
@@ -138,14 +138,14 @@ func (s Source) Resize(to Config) (Source, error) {
 	for i, side := range s.Config.Sides() {
 		size := cmp.Or(*wanted[i].Size, *side.Size)
 		if s.Pretrained && size != *side.Size {
-			return Source{}, fmt.Errorf("%s is %d, but the model in %q has %d: leave the flag out", side.Flag, size, s.Name, *side.Size)
+			return Source{}, fmt.Errorf("--%s is %d, but the model in %q has %d: leave the flag out", side.Flag, size, s.Name, *side.Size)
 		}
 		*side.Size = size
 	}
 	if !s.Pretrained {
 		s.Config.Hidden = cmp.Or(to.Hidden, 4*s.Config.Width)
 	}
-	return s, s.Config.check(func(side Side) string { return side.Flag })
+	return s, s.Config.check(func(side Side) string { return "--" + side.Flag })
 }
 
 // Build returns a new copy of the model. Only an untrained one depends on the seed.

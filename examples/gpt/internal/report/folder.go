@@ -1,12 +1,15 @@
 package report
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 )
 
 // The files that every training command writes.
@@ -16,11 +19,14 @@ const (
 	svgFile     = "loss.svg"
 )
 
+// ErrOccupied is in the error that keeps an earlier run from being replaced.
+var ErrOccupied = errors.New("choose another --out, or pass --overwrite")
+
 // Folder is where a command writes. Only files of its own names are ever touched.
 type Folder struct {
 	Path    string
 	metrics *os.File
-	used    bool
+	size    int64 // of the metrics' whole lines
 }
 
 // NewFolder creates the first of PREFIX-1, PREFIX-2 and so on that does not exist.
@@ -36,18 +42,53 @@ func NewFolder(prefix string) (*Folder, error) {
 	}
 }
 
+// LatestFolder returns the one of NewFolder's folders whose metrics were written
+// last, or "". Numbers are reused, so the highest need not be the latest.
+func LatestFolder(prefix string) (latest string) {
+	var written time.Time
+	entries, _ := os.ReadDir(filepath.Dir(prefix)) // what cannot be read holds no run
+	for _, entry := range entries {
+		path := filepath.Join(filepath.Dir(prefix), entry.Name())
+		info, err := os.Stat(filepath.Join(path, metricsFile))
+		if err == nil && strings.HasPrefix(path, prefix+"-") && !info.ModTime().Before(written) {
+			latest, written = path, info.ModTime()
+		}
+	}
+	return latest
+}
+
 // OpenFolder creates a folder if need be. Unless told to overwrite, it refuses one
 // that holds any of the report's files, or of the others that the caller will write.
 func OpenFolder(path string, overwrite bool, others ...string) (*Folder, error) {
 	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
 	if !overwrite {
 		flags |= os.O_EXCL // of two commands that start together, one loses
-		for _, name := range append([]string{metricsFile, pngFile, svgFile}, others...) {
-			if _, err := os.Lstat(filepath.Join(path, name)); err == nil {
-				return nil, fmt.Errorf("%q already holds %s: choose another --out, or pass --overwrite", path, name)
-			}
+		if name := firstHeld(path, append([]string{metricsFile, pngFile, svgFile}, others...)...); name != "" {
+			return nil, fmt.Errorf("%q already holds %s: %w", path, name, ErrOccupied)
 		}
 	}
+	return openFolder(path, flags)
+}
+
+// ReopenFolder opens the folder of a run that goes on. It changes nothing until Rewind.
+func ReopenFolder(path string) (*Folder, error) { return openFolder(path, os.O_WRONLY|os.O_CREATE) }
+
+// Abandoned reports whether a run began in a folder, and wrote nothing but metrics:
+// no plot, and none of the other files.
+func Abandoned(path string, others ...string) bool {
+	return firstHeld(path, metricsFile) != "" && firstHeld(path, append([]string{pngFile, svgFile}, others...)...) == ""
+}
+
+func firstHeld(path string, names ...string) string {
+	for _, name := range names {
+		if _, err := os.Lstat(filepath.Join(path, name)); err == nil {
+			return name
+		}
+	}
+	return ""
+}
+
+func openFolder(path string, flags int) (*Folder, error) {
 	if err := os.MkdirAll(path, 0o777); err != nil {
 		return nil, unwritable(err)
 	}
@@ -59,7 +100,7 @@ func OpenFolder(path string, overwrite bool, others ...string) (*Folder, error) 
 }
 
 func unwritable(err error) error {
-	return fmt.Errorf("%w: give --out a folder that can be written", err)
+	return fmt.Errorf("%w: give --out a folder that can be written, on a disk with room", err)
 }
 
 // Metrics is a line of metrics.jsonl. It has no timing, so one seed gives one file.
@@ -75,18 +116,37 @@ type Metrics struct {
 }
 
 // Record appends a line at once, so that it can be watched, and survives a crash.
-func (f *Folder) Record(line Metrics) error {
-	f.used = true
-	if err := json.NewEncoder(f.metrics).Encode(line); err != nil {
-		return unwritable(err)
+func (f *Folder) Record(line Metrics) error { return f.write(line) }
+
+// Rewind makes the lines all that the metrics hold.
+func (f *Folder) Rewind(lines []Metrics) error {
+	f.size = 0
+	if err := f.write(lines...); err != nil {
+		return err
 	}
+	return f.metrics.Truncate(f.size)
+}
+
+func (f *Folder) write(lines ...Metrics) error {
+	var text bytes.Buffer
+	for _, line := range lines {
+		if err := json.NewEncoder(&text).Encode(line); err != nil {
+			return err
+		}
+	}
+	if _, err := f.metrics.WriteAt(text.Bytes(), f.size); err != nil {
+		// A full disk must not leave half a line.
+		return errors.Join(unwritable(err), f.metrics.Truncate(f.size))
+	}
+	f.size += int64(text.Len())
 	return nil
 }
 
 // Close closes metrics.jsonl. It removes an empty one, so that a command that failed
 // before its first step, as for want of memory, can be tried again in the same folder.
 func (f *Folder) Close() error {
-	if err := f.metrics.Close(); err != nil || f.used {
+	info, err := f.metrics.Stat()
+	if err = errors.Join(err, f.metrics.Close()); err != nil || info.Size() > 0 {
 		return err
 	}
 	return os.Remove(f.metrics.Name())

@@ -43,6 +43,8 @@ const (
 	Finished    Status = "finished"
 	Diverged    Status = "diverged"
 	Interrupted Status = "interrupted"
+	// Stopped is at a step that was chosen beforehand.
+	Stopped Status = "stopped"
 )
 
 // Run is the outcome of training one recipe from one seed.

@@ -4,11 +4,13 @@ package trainer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/checkpoint"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/optim"
@@ -46,6 +48,11 @@ type Trainer struct {
 
 // New moves the model to its device, where it stays until Close.
 func New(m *model.GPT, rows data.Rows, s Settings) (*Trainer, error) {
+	return Resume(m, rows, s, nil, 0)
+}
+
+// Resume is New for a run that goes on from a Snapshot, which was taken after that many steps.
+func Resume(m *model.GPT, rows data.Rows, s Settings, snapshot *checkpoint.File, done int) (*Trainer, error) {
 	solver, err := optim.NewAdamW(optim.AdamWOptions{
 		Rate: s.Rate, Schedule: optim.WarmupCosine(s.Warmup, s.Steps, 0.1),
 		Beta1: 0.9, Beta2: 0.95, Clip: s.Clip, Level: s.Level, Seed: s.Seed,
@@ -60,20 +67,43 @@ func New(m *model.GPT, rows data.Rows, s Settings) (*Trainer, error) {
 		settings: s, model: m, solver: solver, switches: s.Plan.Switches(s.Steps),
 		samples: rows.Shuffled(s.Steps*s.Accumulate*s.Batch, s.Seed), evaluating: NewEvaluator(m, s.Batch),
 	}
-	if err := t.compile(); err != nil {
+	if snapshot != nil {
+		err = t.restore(snapshot, done)
+	}
+	if err == nil {
+		// As in an unbroken run, the latest step's recipes hold until the next step begins.
+		err = t.compile(max(t.done-1, 0))
+	}
+	if err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
 }
 
-// compile builds the training machine for the recipes of the next step. The weights
+// Snapshot returns the weights and the solver's state, to be written before the next step.
+func (t *Trainer) Snapshot() ([]checkpoint.Tensor, map[string]string, error) {
+	return t.solver.Snapshot(t.model.Params())
+}
+
+func (t *Trainer) restore(snapshot *checkpoint.File, done int) error {
+	if err := t.solver.Restore(snapshot, t.model.Params()); err != nil {
+		return err
+	}
+	stats := t.solver.Stats()
+	if t.done = stats.Steps + stats.Skipped; t.done != done || done > t.settings.Steps {
+		return fmt.Errorf("the file is corrupt: it is at step %d of %d, but its solver at %d: copy it again", done, t.settings.Steps, t.done)
+	}
+	return nil
+}
+
+// compile builds the training machine for the recipes of a step, from 0. The weights
 // belong to the model and the moments to the solver, so both outlive any machine.
-func (t *Trainer) compile() (err error) {
+func (t *Trainer) compile(step int) (err error) {
 	if err := t.closeMachines(); err != nil {
 		return err
 	}
 	s := t.settings
-	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, t.done, s.Steps) })
+	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, step, s.Steps) })
 	t.training, err = newMachine(t.model, s.Batch, t.model.Config.Context, autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate}, s.Recompute)
 	return err
 }
@@ -95,7 +125,7 @@ func (s Step) Skipped() bool { return math.IsNaN(s.Loss) }
 // returns the step, which is the last of many that were skipped.
 func (t *Trainer) Step() (Step, error) {
 	if slices.Contains(t.switches, t.done) {
-		if err := t.compile(); err != nil {
+		if err := t.compile(t.done); err != nil {
 			return Step{}, err
 		}
 	}

@@ -87,7 +87,7 @@ func TestNewMachinesKeepTheWeightsAndTheMoments(t *testing.T) {
 		adjust := func(s *Settings) { s.Level = level }
 		rebuilt := start(t, "fp8", adjust)
 		want := losses(t, start(t, "fp8", adjust), nil)
-		assert.Equal(t, want, losses(t, rebuilt, func() { require.NoError(t, rebuilt.compile()) }), level)
+		assert.Equal(t, want, losses(t, rebuilt, func() { require.NoError(t, rebuilt.compile(rebuilt.done)) }), level)
 	}
 }
 

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
+)
+
+// startAndAwait starts a command, and returns once the metrics in out go beyond a step.
+func startAndAwait(t *testing.T, line, out string, step int) *exec.Cmd {
+	child := process(t, line+" --out "+out)
+	require.NoError(t, child.Start())
+	require.Eventually(t, func() bool {
+		text, _ := os.ReadFile(filepath.Join(out, "metrics.jsonl"))
+		return bytes.Count(text, []byte("\n")) > step
+	}, time.Minute, time.Millisecond)
+	return child
+}
+
+// savedStep requires a whole checkpoint, and metrics of whole lines that reach it.
+func savedStep(t *testing.T, out string) (saved, recorded int) {
+	c, err := resume.Open(filepath.Join(out, resume.FileName))
+	require.NoError(t, err)
+	defer c.Close()
+	lines := metrics(t, out)
+	require.GreaterOrEqual(t, len(lines), len(c.History))
+	for i, line := range lines {
+		require.Equal(t, i+1, line.Step)
+	}
+	return len(c.History), len(lines)
+}
+
+// requireCatchesUp resumes the run in out, and holds it to an unbroken one.
+func requireCatchesUp(t *testing.T, line, out string, step int) {
+	line += fmt.Sprint(" --stop-after ", step)
+	succeed(t, line+" --resume --out "+out)
+	succeed(t, line+" --out whole")
+	requireSameRun(t, "whole", out)
+}
+
+const endless = stateful + "--steps 1000000"
+
+func TestSignalsSaveAndExit(t *testing.T) {
+	enterSandbox(t)
+	line, saved := endless, 0
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		child := startAndAwait(t, line, "out", saved)
+		require.NoError(t, child.Process.Signal(signal))
+		require.Error(t, child.Wait())
+		assert.Equal(t, exitInterrupted, child.ProcessState.ExitCode())
+		var recorded int
+		saved, recorded = savedStep(t, "out")
+		assert.Equal(t, recorded, saved)
+		line = endless + " --resume"
+	}
+	requireCatchesUp(t, endless, "out", saved+2)
+}
+
+func TestFiftyKills(t *testing.T) {
+	needLong(t)
+	enterSandbox(t)
+	succeed(t, endless+" --out out --stop-after 1")
+	random := rand.New(rand.NewPCG(1, 0))
+	saved, recorded, midWrite := 1, 1, 0
+	for kill := range 50 {
+		// Most kills come during training and saving; every fifth while the run is being restored.
+		await := recorded
+		if kill%5 == 0 {
+			await = 0
+		}
+		child := startAndAwait(t, endless+" --resume --save-every 2", "out", await)
+		time.Sleep(time.Duration(random.Int64N(int64(60 * time.Millisecond))))
+		require.NoError(t, child.Process.Kill())
+		require.EqualError(t, child.Wait(), "signal: killed")
+		before := saved
+		saved, recorded = savedStep(t, "out")
+		require.GreaterOrEqual(t, saved, before)
+		require.LessOrEqual(t, recorded, saved+2)
+		partial, err := filepath.Glob("out/.*partial*")
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(partial), 1)
+		midWrite += len(partial)
+	}
+	t.Logf("%d steps were saved; %d kills left half a checkpoint beside the whole one", saved, midWrite)
+	requireCatchesUp(t, endless, "out", saved+2)
+}
+
+// fillDisk makes a folder, and returns a function that runs a command while the folder
+// has room for only so many more bytes. Only root can mount a small disk there: for
+// others, a limit on the size of files stands in.
+func fillDisk(t *testing.T, folder string) (runWithRoom func(line string, room int) outcome) {
+	require.NoError(t, os.Mkdir(folder, 0o700))
+	folder, err := filepath.Abs(folder)
+	require.NoError(t, err)
+	if err := syscall.Mount("tmpfs", folder, "tmpfs", 0, "size=2m"); err != nil {
+		t.Logf("limiting the size of files, as no tmpfs can be mounted: %v", err)
+		return func(line string, room int) outcome {
+			var usual syscall.Rlimit
+			require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
+			require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: uint64(room + len(read(t, folder+"/metrics.jsonl")) + 50), Max: usual.Max}))
+			defer func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual)) }()
+			return gpt(t.Context(), line)
+		}
+	}
+	t.Cleanup(func() { assert.NoError(t, syscall.Unmount(folder, 0)) })
+	return func(line string, room int) outcome {
+		var disk syscall.Statfs_t
+		require.NoError(t, syscall.Statfs(folder, &disk))
+		write(t, folder+"/ballast", strings.Repeat("x", int(disk.Bavail)*int(disk.Bsize)-room))
+		defer os.Remove(folder + "/ballast")
+		return gpt(t.Context(), line)
+	}
+}
+
+func TestAFullDisk(t *testing.T) {
+	needLong(t)
+	enterSandbox(t)
+	runWithRoom := fillDisk(t, "out")
+	succeed(t, endless+" --out out --stop-after 5")
+	before := contents(t, "out")
+	// First there is room for part of a checkpoint, and then for no more metrics.
+	for _, c := range []struct {
+		flags, want string
+		room        int
+	}{{"--save-every 7", "checkpoint is still whole", 1 << 15}, {"", "metrics.jsonl", 0}} {
+		o := runWithRoom(endless+" --out out --resume "+c.flags, c.room)
+		t.Log(o.stderr[strings.LastIndex(o.stderr, "gpt: "):])
+		assert.Equal(t, exitFailure, o.status)
+		assert.Contains(t, o.stderr, c.want)
+		saved, _ := savedStep(t, "out")
+		assert.Equal(t, 5, saved)
+		after := contents(t, "out")
+		after["metrics.jsonl"] = before["metrics.jsonl"]
+		assert.Equal(t, before, after)
+	}
+	requireCatchesUp(t, endless, "out", 10)
+}

@@ -1,0 +1,109 @@
+// Package resume reads and writes training checkpoints: all that a run needs to go on
+// bit for bit, in one safetensors file. docs/checkpoints.md describes the format.
+package resume
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/octocoral-ml/octocoral/checkpoint"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+)
+
+// FileName is the checkpoint's name in a run's folder.
+const FileName = "checkpoint.safetensors"
+
+const version = "1"
+
+// What a checkpoint adds to the solver's snapshot.
+const (
+	versionKey    = "gpt.version"
+	stepKey       = "gpt.step"
+	deviceKey     = "gpt.device"
+	settingPrefix = "gpt.setting."
+	historyName   = "gpt.history"
+)
+
+// State is a run's own part of a checkpoint.
+type State struct {
+	// Settings must be the same for the run that goes on.
+	Settings []Setting
+	// Device is the hardware, on which the last bits of every sum depend.
+	Device string
+	// History has a line for each step that is done.
+	History []report.Metrics
+}
+
+// Setting is a flag, without its dashes, and what it came to.
+type Setting struct{ Flag, Value string }
+
+// Write saves a state with a solver's snapshot. It leaves path as it was, or whole.
+func Write(path string, state State, tensors []checkpoint.Tensor, solver map[string]string) error {
+	metadata := map[string]string{versionKey: version, stepKey: strconv.Itoa(len(state.History)), deviceKey: state.Device}
+	for _, setting := range state.Settings {
+		metadata[settingPrefix+setting.Flag] = setting.Value
+	}
+	maps.Copy(metadata, solver)
+	return checkpoint.Write(path, append(slices.Clip(tensors), encodeHistory(state.History)), metadata)
+}
+
+// Checkpoint is an open checkpoint, which the caller must close.
+type Checkpoint struct {
+	*checkpoint.File
+	Path, Device string
+	// History lacks each line's recipe and seed, which are settings.
+	History []report.Metrics
+}
+
+// Open opens a checkpoint, and checks all of it but the solver's snapshot.
+func Open(path string) (*Checkpoint, error) {
+	file, err := checkpoint.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	c := &Checkpoint{File: file, Path: path}
+	if err := c.read(); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s %w", path, err), file.Close())
+	}
+	return c, nil
+}
+
+func (c *Checkpoint) read() error {
+	metadata := c.Metadata()
+	switch saved, ok := metadata[versionKey]; {
+	case !ok:
+		return errors.New("is no checkpoint of this program: to train on from a model's weights, give its folder to --model")
+	case saved != version:
+		return fmt.Errorf("has format version %.20q, but this build reads version %s: upgrade Octocoral", saved, version)
+	}
+	steps, err := strconv.Atoi(metadata[stepKey])
+	info, _ := c.Info(historyName)
+	if err != nil || steps < 1 || info.DType != historyType || !slices.Equal(info.Shape, []int{steps, historyColumns}) {
+		return fmt.Errorf("is corrupt: its %s does not fit its %s: copy the file again", historyName, stepKey)
+	}
+	stored, err := c.Bytes(historyName)
+	if err != nil {
+		return fmt.Errorf("cannot be read: %w", err)
+	}
+	c.Device, c.History = metadata[deviceKey], decodeHistory(stored)
+	return nil
+}
+
+// Check refuses settings that differ from the checkpoint's, and names each.
+func (c *Checkpoint) Check(settings []Setting) error {
+	metadata := c.Metadata()
+	var differences error
+	for _, setting := range settings {
+		if saved := metadata[settingPrefix+setting.Flag]; saved != setting.Value {
+			differences = errors.Join(differences, fmt.Errorf("--%s was %.200q, and is now %q", setting.Flag, saved, setting.Value))
+		}
+	}
+	if differences != nil {
+		return fmt.Errorf("%s is of another run: %w: repeat the first command's flags, or give --model that run's folder to train on from its weights",
+			c.Path, differences)
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package resume
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+)
+
+var state = State{
+	Settings: []Setting{{"lr", "0.1"}, {"seed", "1"}, {"clip", "1"}},
+	Device:   "an abacus",
+	History: []report.Metrics{
+		{Step: 1, Loss: 1.0 / 3, Rate: 0.1, GradNorm: 2},
+		{Step: 2, Loss: report.Missing(), GradNorm: report.Missing(), ValLoss: new(report.Missing())},
+		{Step: 3, ValLoss: new(report.Number(0))},
+	},
+}
+
+func written(t testing.TB) []byte {
+	path := filepath.Join(t.TempDir(), FileName)
+	require.NoError(t, Write(path, state, nil, nil))
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return content
+}
+
+func open(t *testing.T, content []byte) (*Checkpoint, error) {
+	path := filepath.Join(t.TempDir(), FileName)
+	require.NoError(t, os.WriteFile(path, content, 0o600))
+	c, err := Open(path)
+	if err == nil {
+		t.Cleanup(func() { assert.NoError(t, c.Close()) })
+	}
+	return c, err
+}
+
+func TestRoundTrip(t *testing.T) {
+	c, err := open(t, written(t))
+	require.NoError(t, err)
+	want, err := json.Marshal(state.History)
+	require.NoError(t, err)
+	got, err := json.Marshal(c.History)
+	require.NoError(t, err)
+	assert.JSONEq(t, string(want), string(got))
+	assert.Equal(t, state.Device, c.Device)
+	require.NoError(t, c.Check(state.Settings))
+	assert.ErrorContains(t, c.Check([]Setting{{"lr", "0.2"}, {"seed", "1"}, {"clip", "0"}}), `--lr was "0.1", and is now "0.2"`+"\n--clip was")
+}
+
+func TestRefusesOtherFiles(t *testing.T) {
+	for _, c := range []struct{ old, changed, want string }{
+		{`"gpt.version":"1"`, `"gpt.version":"2"`, `format version "2"`},
+		{"gpt.version", "foo.version", "no checkpoint"},
+		{`"gpt.step":"3"`, `"gpt.step":"4"`, "corrupt"},
+		{"F64", "I64", "corrupt"},
+	} {
+		_, err := open(t, bytes.Replace(written(t), []byte(c.old), []byte(c.changed), 1))
+		assert.ErrorContains(t, err, c.want)
+	}
+}
+
+func FuzzOpen(f *testing.F) {
+	f.Add(written(f))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		if c, err := open(t, content); err == nil {
+			require.NotEmpty(t, c.History)
+			require.Less(t, 8*historyColumns*len(c.History), len(content))
+		}
+	})
+}
