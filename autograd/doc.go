@@ -13,5 +13,6 @@
 // Low-precision casts saturate, which would hide an Inf, and FP4 has no NaN. So
 // a pass in which a cast meets either gives NaN for all its results.
 //
-// A graph, and the parameters in it, belong to one goroutine at a time.
+// A graph, and the parameters in it, belong to one goroutine at a time. For forward
+// passes of any batch size, from any goroutine, see [Frozen].
 package autograd

@@ -7,6 +7,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
@@ -40,4 +41,21 @@ func ExampleNewVM() {
 	// Output:
 	// y = [7168]
 	// dW = [448 16]
+}
+
+// The sum stays in E4M3 on its device. Around 100 its values are 8 apart.
+func ExampleQuantized_Add() {
+	upload := func(values ...float32) *autograd.Value {
+		return must(autograd.Upload(nil, tensor.New(tensor.WithBacking(values)), quant.FP32))
+	}
+	first, second := upload(1, 2), upload(0.5, 100)
+	defer first.Free()
+	defer second.Free()
+	sum := must(autograd.Quantize(first, must(recipe.Scheme("e4m3-pow2"))))
+	defer sum.Free()
+	if err := sum.Add(second); err != nil {
+		panic(err)
+	}
+	fmt.Println(must(sum.Download()).Dequantize())
+	// Output: [1.5 104]
 }

@@ -37,8 +37,12 @@ func planUses(recipe quant.Recipe, info backend.Info, inputGrad, weightGrad bool
 // Native reports, for a recipe's forward, input-gradient and weight-gradient
 // products, whether device multiplies the operands in the format that they are
 // stored in, on hardware made for it. The others are emulated: their operands
-// are rounded as the recipe says, then widened to be multiplied.
+// are rounded as the recipe says, then widened to be multiplied. An invalid
+// recipe has none that is native.
 func Native(device *Device, recipe quant.Recipe) [3]bool {
+	if recipe.Validate() != nil {
+		return [3]bool{}
+	}
 	info := backend.HeapOf(orDefault(device)).Info()
 	native := func(a, b use) bool {
 		return a.native || a.Spec.Format == quant.FP32 || info.BF16 && !a.quantized() && !b.quantized()

@@ -81,11 +81,13 @@ func (p *Param) Node(g *gorgonia.ExprGraph) *gorgonia.Node {
 	return node
 }
 
-// Nodes returns each parameter's variable in g, as gorgonia.Grad takes them.
-func Nodes(g *gorgonia.ExprGraph, params ...*Param) gorgonia.Nodes {
-	nodes := make(gorgonia.Nodes, len(params))
-	for i, p := range params {
-		nodes[i] = p.Node(g)
+// Nodes returns each parameter's variable in g, as gorgonia.Grad takes them. It
+// leaves out a nil parameter, such as the bias of a layer that has none.
+func Nodes(g *gorgonia.ExprGraph, params ...*Param) (nodes gorgonia.Nodes) {
+	for _, p := range params {
+		if p != nil {
+			nodes = append(nodes, p.Node(g))
+		}
 	}
 	return nodes
 }

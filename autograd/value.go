@@ -63,8 +63,8 @@ func Upload(device *Device, host *tensor.Dense, format quant.Format) (*Value, er
 	if format != quant.FP32 && format != quant.BF16 && format != quant.FP16 {
 		return nil, fmt.Errorf("autograd: cannot upload as %v: upload as FP32, then Quantize", format)
 	}
-	if host == nil {
-		return nil, errors.New("autograd: upload: the tensor is nil")
+	if host == nil || host.Dtype().Type == nil {
+		return nil, errors.New("autograd: upload: the tensor is nil, or was not made by tensor.New")
 	}
 	v, err := allocate(orDefault(device), host.Shape().Clone(), format)
 	if err != nil {

@@ -2,6 +2,7 @@ package nn_test
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"gorgonia.org/gorgonia"
@@ -44,4 +45,21 @@ func ExampleLayerNormMLP() {
 	// Output:
 	// mlp.up.weight (32, 4)
 	// learned: true
+}
+
+// A frozen layer keeps its weight in four bits, and takes batches of any size.
+func ExampleLinear_Freeze() {
+	device := must(autograd.Open("cpu"))
+	defer device.Close()
+	linear := must(nn.NewLinear(64, 32, nn.Options{Device: device, Recipe: must(recipe.Named("nvfp4"))}))
+	frozen := must(linear.Freeze())
+	defer frozen.Close()
+	for _, rows := range []int{1, 7} {
+		fmt.Println(must(frozen.Apply(context.Background(), tensor.Ones(tensor.Float32, rows, 64))).Shape())
+	}
+	fmt.Println("bytes for 2048 weights:", device.Memory().Copies)
+	// Output:
+	// (1, 32)
+	// (7, 32)
+	// bytes for 2048 weights: 1024
 }

@@ -1,8 +1,6 @@
 package nn
 
 import (
-	"errors"
-
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
@@ -30,7 +28,7 @@ func (l *LayerNormLinear) first() *Linear {
 // freeze traces forward on one row, of the width that its first product takes.
 func freeze(first *Linear, forward func(*gorgonia.Node) (*gorgonia.Node, error)) (*autograd.Frozen, error) {
 	if first == nil || first.Weight == nil {
-		return nil, errors.New("nn: the layer has no weight to freeze: make it with its constructor")
+		return nil, errIncomplete
 	}
 	shape := first.Weight.Shape()
 	x := gorgonia.NewMatrix(gorgonia.NewGraph(), tensor.Float32, gorgonia.WithName("x"), gorgonia.WithShape(1, shape[len(shape)-1]))

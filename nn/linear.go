@@ -39,6 +39,9 @@ func NewLinear(in, out int, options Options) (*Linear, error) {
 func (l *Linear) Forward(x *gorgonia.Node) (*gorgonia.Node, error) { return l.forward(x, nil) }
 
 func (l *Linear) forward(x *gorgonia.Node, norm *Norm) (*gorgonia.Node, error) {
+	if l == nil {
+		return nil, errIncomplete
+	}
 	g, err := graphOf(l.Name, x)
 	if err != nil {
 		return nil, err
@@ -75,6 +78,9 @@ func NewLayerNormLinear(in, out int, options Options) (*LayerNormLinear, error) 
 
 // Forward applies the layer to x.
 func (l *LayerNormLinear) Forward(x *gorgonia.Node) (*gorgonia.Node, error) {
+	if l == nil || l.Norm == nil {
+		return nil, errIncomplete
+	}
 	return l.Linear.forward(x, l.Norm)
 }
 

@@ -2,6 +2,7 @@ package nn
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"math"
@@ -92,6 +93,8 @@ func (o Options) matrix(part string, rows, cols int) (*autograd.Param, error) {
 	}
 	return o.param(part, o.Init, rows, cols)
 }
+
+var errIncomplete = errors.New("nn: a part of the layer is nil: make it with its constructor")
 
 // graphOf returns the graph to which a layer should add its ops.
 func graphOf(layer string, x *gorgonia.Node) (*gorgonia.ExprGraph, error) {

@@ -34,6 +34,14 @@ func NewAdamW(options AdamWOptions) (*AdamW, error) {
 	return &AdamW{solverLink: weights.NewLink[weights.Solver](c), core: c}, nil
 }
 
+// state gives a solver that NewAdamW did not make the state of a closed one.
+func (a *AdamW) state() *core {
+	if a.core == nil {
+		return new(core)
+	}
+	return a.core
+}
+
 // Stats describes a solver's progress.
 type Stats struct {
 	// Steps counts the steps taken, and Skipped those that were not.
@@ -45,14 +53,15 @@ type Stats struct {
 }
 
 // Stats returns the solver's progress.
-func (a *AdamW) Stats() Stats { return a.core.stats }
+func (a *AdamW) Stats() Stats { return a.state().stats }
 
 // Close frees the moments. Close the solver's machines first.
 func (a *AdamW) Close() error {
-	if a.core.machines > 0 {
+	c := a.state()
+	if c.machines > 0 {
 		return errors.New("optim: a machine still uses the solver: close it first")
 	}
-	a.core.moments.free()
-	a.core.moments = nil
+	c.moments.free()
+	c.moments = nil
 	return nil
 }

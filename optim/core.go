@@ -13,7 +13,7 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
-var errClosed = errors.New("the solver is closed")
+var errClosed = errors.New("the solver is closed, or did not come from NewAdamW")
 
 // core is AdamW's state, and its side of weights.Solver.
 type core struct {

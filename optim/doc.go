@@ -5,4 +5,6 @@
 // kernel updates the moments and the master weights, and writes the FP8, FP4 or
 // BF16 copies that the next step reads. Elsewhere its Step updates any float32
 // nodes, as a stock solver's does.
+//
+// [AdamW.Snapshot] and [AdamW.Restore] save and resume training, bit for bit.
 package optim

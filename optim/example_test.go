@@ -2,11 +2,15 @@ package optim_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/checkpoint"
 	"github.com/octocoral-ml/octocoral/nn"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/recipe"
@@ -53,4 +57,32 @@ func ExampleAdamW() {
 	// Output:
 	// 50 steps; learned: true
 	// bytes for 1168 parameters: 7008
+}
+
+// A new model and a new solver take over from saved ones.
+func ExampleAdamW_Snapshot() {
+	folder := must(os.MkdirTemp("", "example"))
+	defer os.RemoveAll(folder)
+	path := filepath.Join(folder, "state.safetensors")
+	start := func(seed uint64) ([]*autograd.Param, *optim.AdamW) {
+		return must(nn.NewLinear(2, 1, nn.Options{Init: nn.Normal(1, seed)})).Params(), must(optim.NewAdamW(optim.AdamWOptions{}))
+	}
+
+	saved, solver := start(1)
+	tensors, metadata, err := solver.Snapshot(saved)
+	if err == nil {
+		err = checkpoint.Write(path, tensors, metadata)
+	}
+	if err != nil {
+		panic(err)
+	}
+
+	resumed, solver := start(2)
+	file := must(checkpoint.Open(path))
+	defer file.Close()
+	if err := solver.Restore(file, resumed); err != nil {
+		panic(err)
+	}
+	fmt.Println(file.Names(), slices.Equal(must(saved[0].Read()), must(resumed[0].Read())))
+	// Output: [linear.bias linear.weight] true
 }

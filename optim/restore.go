@@ -19,17 +19,18 @@ import (
 
 // Restore gives the solver and params, matched by name, the state that
 // [AdamW.Snapshot] saved. Call it before the solver's machines are built. It
-// reads and checks everything first, so a file that it refuses changes nothing.
+// reads and checks everything first, so a file that it refuses changes nothing;
+// nor does one that another goroutine closes, to cancel the reading.
 //
 // The solver must be of the file's level; its other options are the caller's to
 // repeat. The layers' recipes may have changed: an amax history that the file
 // lacks starts afresh, and one that no layer uses does no harm.
 func (a *AdamW) Restore(file *checkpoint.File, params []*autograd.Param) error {
-	r := restoration{file: file, level: a.core.options.Level, moments: momentsByOwner{}}
+	r := restoration{file: file, level: a.state().options.Level, moments: momentsByOwner{}}
 	defer r.moments.free()
-	err := r.read(a.core, params)
+	err := r.read(a.state(), params)
 	if err == nil {
-		err = r.apply(a.core)
+		err = r.apply(a.state())
 	}
 	if err != nil {
 		return fmt.Errorf("optim: restore: %w", err)

@@ -57,7 +57,7 @@ var dtypes = map[quant.Format]checkpoint.DType{quant.FP32: checkpoint.F32, quant
 // The metadata's keys start with "adamw.". The caller may add tensors and
 // metadata of its own.
 func (a *AdamW) Snapshot(params []*autograd.Param) ([]checkpoint.Tensor, map[string]string, error) {
-	s := snapshot{core: a.core, taken: a.core.stats.Steps + a.core.stats.Skipped}
+	s := snapshot{core: a.state(), taken: a.Stats().Steps + a.Stats().Skipped}
 	metadata, err := s.take(params)
 	if err != nil {
 		return nil, nil, fmt.Errorf("optim: snapshot: %w", err)

@@ -26,7 +26,7 @@ var hostHeap = sync.OnceValue(func() *backend.Heap { return backend.HeapOf(backe
 // the host, or else parameters on one device. A solver that was given to
 // autograd.NewVM is stepped by that machine, and refuses this call.
 func (a *AdamW) Step(model []gorgonia.ValueGrad) error {
-	if err := a.core.step(model); err != nil {
+	if err := a.state().step(model); err != nil {
 		return fmt.Errorf("optim: %w", err)
 	}
 	return nil
@@ -34,6 +34,8 @@ func (a *AdamW) Step(model []gorgonia.ValueGrad) error {
 
 func (c *core) step(model []gorgonia.ValueGrad) error {
 	switch {
+	case c.moments == nil:
+		return errClosed
 	case c.machines > 0:
 		return errors.New("the machine that was given this solver steps it in RunAll: do not call Step too")
 	case len(model) == 0:
@@ -78,12 +80,11 @@ func (c *core) step(model []gorgonia.ValueGrad) error {
 func gather(model []gorgonia.ValueGrad) (params []*weights.Resident, heap *backend.Heap, err error) {
 	seen := map[gorgonia.ValueGrad]gorgonia.ValueGrad{} // each owner's member
 	for i, member := range model {
-		owner := member
-		node, isNode := member.(*gorgonia.Node)
-		if member == nil || isNode && node == nil {
+		if weights.IsNil(member) {
 			return nil, nil, fmt.Errorf("parameter %d is nil", i)
 		}
-		if isNode {
+		owner := member
+		if node, isNode := member.(*gorgonia.Node); isNode {
 			owner = cmp.Or(weights.OwnerOf(node), member)
 		}
 		if seen[owner] == member {

@@ -13,6 +13,29 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
+// Each list's amax is in its format's top binade, so the MX rule gives a scale of 1.
+func TestTies(t *testing.T) {
+	halfway := []float32{0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 7}
+	onDevices(t, func(e *env) {
+		for name, c := range map[string]struct {
+			format   quant.Format
+			rounding quant.Rounding
+			x, want  []float32
+		}{
+			"E2M1":         {quant.E2M1, quant.RoundNearestEven, halfway, []float32{0, 1, 1, 2, 2, 4, 4, 6}},
+			"an odd count": {quant.E2M1, quant.RoundNearestEven, halfway[1:], []float32{1, 1, 2, 2, 4, 4, 6}},
+			"MS-AMP":       {quant.E2M1, quant.RoundNearestUp, halfway, []float32{0.5, 1, 1.5, 2, 3, 4, 6, 6}},
+			"E4M3":         {quant.E4M3, quant.RoundNearestEven, []float32{17, 19, 500}, []float32{16, 20, 448}},
+		} {
+			spec := quant.Spec{Format: c.format, Block: quant.Block{Rows: 1, Cols: 32}, Scale: quant.ScaleMXDown, Rounding: c.rounding}
+			q, values := e.roundTrip(dense(c.x, 1, len(c.x)), spec)
+			assert.Equal(e, []float32{1}, q.BlockScales, name)
+			assert.Len(e, q.Codes, (len(c.x)*c.format.Bits()+7)/8, name)
+			e.same(name, c.want, values)
+		}
+	})
+}
+
 func TestStochasticRounding(t *testing.T) {
 	onDevices(t, func(e *env) {
 		// The 6 makes the scale 1.

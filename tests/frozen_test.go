@@ -64,7 +64,7 @@ func (e *env) checkFrozen(l freezer) {
 func TestFrozenEqualsTheGraph(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) { e.checkFrozen(e.linear("layer", r)) })
-		e.run("stochastic weights", func(e *env) { e.checkFrozen(e.linear("layer", stochasticWeights("nvfp4"))) })
+		e.withStochasticWeights("nvfp4", func(e *env, r quant.Recipe) { e.checkFrozen(e.linear("layer", r)) })
 		e.run("with norms", func(e *env) {
 			e.eachRecipe(func(e *env, r quant.Recipe) {
 				e.checkFrozen(must(nn.NewLayerNormLinear(side, side, e.options("layer", r))))
@@ -142,7 +142,7 @@ func TestFrozenRefusals(t *testing.T) {
 		f := e.freeze(linear)
 		want := floats(must(f.Apply(e.Context(), batch(rows))))
 		for message, x := range map[string]*tensor.Dense{
-			"is nil": nil, "shape ()": new(tensor.Dense), "shape (0, 16)": tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(0, side)),
+			"is nil": nil, "shape ()": new(tensor.Dense),
 			"must be (..., 16)": dense(normal(1, 17), 1, 17), "want float32": dense(make([]float64, side), 1, side),
 		} {
 			e.refused(failure(f.Apply(e.Context(), x)), message)

@@ -14,16 +14,26 @@ import (
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/nn"
+	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
 func TestEmptyBatch(t *testing.T) {
-	e := &env{T: t}
-	x := gorgonia.NewMatrix(gorgonia.NewGraph(), tensor.Float32, gorgonia.WithShape(0, side))
-	for _, name := range recipe.Names() {
-		require.ErrorContains(t, failure(e.linear("layer", parse(name)).Forward(x)), "layer: the input has the empty shape (0, 16)")
-	}
+	onDevices(t, func(e *env) {
+		e.eachRecipe(func(e *env, r quant.Recipe) {
+			linear, solver := e.linear("layer", r), e.adamW(optim.AdamWOptions{})
+			l := e.usual(linear)
+			l.useVM(autograd.VMOptions{Solver: solver}).run()
+			before := e.saved(solver, linear.Params())
+			x := gorgonia.NewMatrix(gorgonia.NewGraph(), tensor.Float32, gorgonia.WithShape(0, side))
+			e.refused(failure(linear.Forward(x)), "layer: the input has the empty shape (0, 16)")
+			empty := tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(0, side))
+			e.refused(gorgonia.Let(l.x, empty), "(0, 16)")
+			e.refused(failure(e.freeze(linear).Apply(e.Context(), empty)), "at least one row")
+			assert.Equal(e, before, e.saved(solver, linear.Params()), "weights, moments and scales")
+		})
+	})
 }
 
 func TestZeros(t *testing.T) {

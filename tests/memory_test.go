@@ -11,6 +11,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/optim"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 func TestLedger(t *testing.T) {
@@ -38,6 +39,11 @@ func TestLedger(t *testing.T) {
 				assert.Zero(e, e.spy.bytes.Load())
 			})
 		}
+		e.eachRecipe(func(e *env, r quant.Recipe) {
+			e.model(r).trainer(autograd.VMOptions{}).losses(0, 3)
+			l := e.device.Memory()
+			assert.Equal(e, e.spy.bytes.Load(), l.Weights+l.Copies+l.Gradients+l.Moments+l.Scales+l.Activations, "the engine's own count")
+		})
 	})
 }
 

@@ -57,6 +57,28 @@ func TestBadGraphsAreRefused(t *testing.T) {
 	})
 }
 
+func TestValuesThatNoConstructorMade(t *testing.T) {
+	e := &env{T: t}
+	linear := e.linear("layer", quant.Recipe{})
+	l := e.evaluate(linear)
+	for _, incomplete := range []forwarder{
+		new(nn.LayerNormLinear), &nn.LayerNormLinear{Linear: linear}, new(nn.LayerNormMLP), new(nn.CausalSelfAttention),
+	} {
+		e.refused(failure(incomplete.Forward(l.x)), "with its constructor")
+	}
+	for _, incomplete := range []freezer{new(nn.Linear), new(nn.LayerNormLinear), new(nn.LayerNormMLP)} {
+		e.refused(failure(incomplete.Freeze()), "with its constructor")
+	}
+	e.refused(failure(new(autograd.Frozen).Apply(t.Context(), batch(1))), "did not come from Freeze")
+	e.refused(new(optim.AdamW).Step([]gorgonia.ValueGrad{linear.Weight}), "did not come from NewAdamW")
+	require.NoError(t, new(optim.AdamW).Close())
+	e.refused(l.vmError(autograd.VMOptions{Solver: (*optim.AdamW)(nil)}), "use optim.NewAdamW")
+	e.refused(e.adamW(optim.AdamWOptions{}).Step([]gorgonia.ValueGrad{(*autograd.Param)(nil)}), "parameter 0 is nil")
+	e.refused(failure(autograd.Upload(nil, new(tensor.Dense), quant.FP32)), "tensor.New")
+	assert.Len(t, l.nodes(linear.Weight, nil), 1)
+	assert.Zero(t, autograd.Native(nil, quant.Recipe{Forward: quant.GEMM{A: quant.Operand{Spec: quant.Spec{Format: 99}}}}))
+}
+
 func TestVMRefusesWhatItCannotRun(t *testing.T) {
 	onDevices(t, func(e *env) {
 		for message, extend := range map[string]func(l layer){

@@ -1,9 +1,10 @@
 package tests
 
 import (
+	"bytes"
 	"fmt"
-	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -13,31 +14,11 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/octocoral-ml/octocoral/autograd"
-	"github.com/octocoral-ml/octocoral/checkpoint"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/nn"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/quant"
 )
-
-// save writes a snapshot, and returns its path.
-func (e *env) save(solver *optim.AdamW, params []*autograd.Param) string {
-	tensors, metadata, err := solver.Snapshot(params)
-	require.NoError(e, err)
-	return e.write(tensors, metadata)
-}
-
-func (e *env) write(tensors []checkpoint.Tensor, metadata map[string]string) string {
-	path := filepath.Join(e.TempDir(), "snapshot.safetensors")
-	require.NoError(e, checkpoint.Write(path, tensors, metadata))
-	return path
-}
-
-func restore(path string, solver *optim.AdamW, params []*autograd.Param) error {
-	file := must(checkpoint.Open(path))
-	defer file.Close()
-	return solver.Restore(file, params)
-}
 
 // training is a model and its solver, on a device that shares nothing with others'.
 type training struct {
@@ -55,7 +36,7 @@ func (t training) start(microBatches int) *session {
 	return t.trainer(autograd.VMOptions{Solver: t.solver, MicroBatches: microBatches})
 }
 
-func (t training) save() []byte { return must(os.ReadFile(t.e.save(t.solver, t.params()))) }
+func (t training) save() []byte { return t.e.saved(t.solver, t.params()) }
 
 func (t training) restore(saved []byte) {
 	path := filepath.Join(t.e.TempDir(), "saved.safetensors")
@@ -74,15 +55,18 @@ func TestResume(t *testing.T) {
 		e.run("micro-batches", func(e *env) {
 			e.eachRecipe(func(e *env, r quant.Recipe) { e.checkResume(r, optim.O2, 3) }, "nvfp4", "fp4-msamp")
 		})
-		e.run("stochastic weights", func(e *env) { e.checkResume(stochasticWeights("nvfp4"), optim.O2, 2) })
+		e.withStochasticWeights("nvfp4", func(e *env, r quant.Recipe) { e.checkResume(r, optim.O2, 2) })
 	})
 }
 
-// stochasticWeights makes a weight's copy depend on the draw of the step that cast it.
-func stochasticWeights(name string) quant.Recipe {
+// withStochasticWeights makes a weight's copy depend on the draw of the step that
+// cast it. The host picks that draw, so a GPU is spared compiling these casts.
+func (e *env) withStochasticWeights(name string, body func(*env, quant.Recipe)) {
 	r := parse(name)
 	r.Forward.B.Spec.Rounding = quant.RoundStochastic
-	return r
+	if e.kind != onGPU {
+		e.run("stochastic weights", func(e *env) { body(e, r) })
+	}
 }
 
 func (e *env) checkResume(r quant.Recipe, level optim.Level, micro int) {
@@ -106,44 +90,71 @@ func (e *env) checkResume(r quant.Recipe, level optim.Level, micro int) {
 	assert.Equal(e, whole.solver.Stats(), resumed.solver.Stats())
 }
 
-// The second layer is frozen, and the snapshot follows two skipped steps.
-func TestResumeAfterSkips(t *testing.T) {
-	clamped := stochasticWeights("fp4") // so that the update cannot write the copy itself
-	clamped.Forward.B.Spec.Outliers.Quantile = 0.9
-	onLowerings(t, func(e *env) {
-		for name, r := range map[string]quant.Recipe{"fp8-delayed": parse("fp8-delayed"), "stochastic weights": clamped} {
-			e.run(name, func(e *env) {
-				begin := func(path string) (layer, *optim.AdamW, []*autograd.Param) {
-					first, second := e.linear("first", r), e.linear("second", r)
-					params, solver := sequence{first, second}.Params(), e.adamW(optim.AdamWOptions{Rate: 0.05, MaxSkips: 3})
-					if path != "" {
-						require.NoError(e, restore(path, solver, params))
-					}
-					l := e.usual(sequence{first, frozen{second}})
-					l.useVM(autograd.VMOptions{Solver: solver})
-					return l, solver, params
-				}
-				step := func(l layer, scale float64) error {
-					l.let(l.x, times(float32(scale), normal(1, rows*side)))
-					return l.try()
-				}
-				whole, solver, params := begin("")
-				for _, scale := range []float64{1, 3, 2, math.NaN(), math.Inf(1)} {
-					require.NoError(e, step(whole, scale))
-				}
-				path := e.save(solver, params)
-				resumed, resumedSolver, _ := begin(path)
-				for range 2 {
-					require.NoError(e, step(whole, 1))
-					require.NoError(e, step(resumed, 1))
-					e.same("y", valueOf(whole.y), valueOf(resumed.y))
-				}
-				assert.Equal(e, solver.Stats(), resumedSolver.Stats())
-				doomed, _, _ := begin(path)
-				require.ErrorIs(e, step(doomed, math.NaN()), optim.ErrDiverged, "the third skip in a row")
-			})
+// The test runs itself again for steps 11 to 20, and names their folder in the environment.
+func TestResumeInANewProcess(t *testing.T) {
+	const variable = "OCTOCORAL_TEST_RESUME"
+	onDevices(t, func(e *env) {
+		run := e.training(parse("fp8-delayed"), optim.O2)
+		finish := func(s *session) []byte {
+			losses := s.losses(10, 10)
+			return append(run.save(), backend.Bytes(losses)...)
 		}
+		if folder := os.Getenv(variable); folder != "" {
+			run.restore(must(os.ReadFile(filepath.Join(folder, "halfway"))))
+			require.NoError(e, os.WriteFile(filepath.Join(folder, "end"), finish(run.start(1)), 0o600))
+			return
+		}
+		folder, s := e.TempDir(), run.start(1)
+		s.losses(0, 10)
+		require.NoError(e, os.WriteFile(filepath.Join(folder, "halfway"), run.save(), 0o600))
+		child := exec.CommandContext(e.Context(), must(os.Executable()), "-test.run=^TestResumeInANewProcess$/^"+e.kind+"$")
+		child.Env = append(os.Environ(), variable+"="+folder)
+		output, err := child.CombinedOutput()
+		require.NoError(e, err, "%s", output)
+		assert.True(e, slices.Equal(finish(s), must(os.ReadFile(filepath.Join(folder, "end")))), "the final snapshots or the losses differ")
 	})
+}
+
+func TestResumeAfterSkips(t *testing.T) {
+	onLowerings(t, func(e *env) {
+		e.eachRecipe((*env).checkResumeAfterSkips, "fp8-delayed")
+		e.withStochasticWeights("fp4", func(e *env, r quant.Recipe) {
+			r.Forward.B.Spec.Outliers.Quantile = 0.9 // so that the update cannot write the copy itself
+			e.checkResumeAfterSkips(r)
+		})
+	})
+}
+
+// The second layer is frozen, and the snapshot follows two skipped steps.
+func (e *env) checkResumeAfterSkips(r quant.Recipe) {
+	begin := func(path string) (layer, *optim.AdamW, []*autograd.Param) {
+		first, second := e.linear("first", r), e.linear("second", r)
+		params, solver := sequence{first, second}.Params(), e.adamW(optim.AdamWOptions{Rate: 0.05, MaxSkips: 3})
+		if path != "" {
+			require.NoError(e, restore(path, solver, params))
+		}
+		l := e.usual(sequence{first, frozen{second}})
+		l.useVM(autograd.VMOptions{Solver: solver})
+		return l, solver, params
+	}
+	step := func(l layer, scale float32) error {
+		l.let(l.x, times(scale, normal(1, rows*side)))
+		return l.try()
+	}
+	whole, solver, params := begin("")
+	for _, scale := range []float32{1, 3, 2, nan, inf} {
+		require.NoError(e, step(whole, scale))
+	}
+	path := e.save(solver, params)
+	resumed, resumedSolver, _ := begin(path)
+	for range 2 {
+		require.NoError(e, step(whole, 1))
+		require.NoError(e, step(resumed, 1))
+		e.same("y", valueOf(whole.y), valueOf(resumed.y))
+	}
+	assert.Equal(e, solver.Stats(), resumedSolver.Stats())
+	doomed, _, _ := begin(path)
+	require.ErrorIs(e, step(doomed, nan), optim.ErrDiverged, "the third skip in a row")
 }
 
 func TestChangingPrecision(t *testing.T) {
@@ -159,8 +170,12 @@ func TestChangingPrecision(t *testing.T) {
 					s := now.start(1)
 					if i > 0 {
 						e.same("weights under "+name, weightsOf(before.params()), weightsOf(now.params()))
+						evaluator := now.forward()
+						evaluator.useVM(autograd.VMOptions{})
+						assert.Less(e, mean(evaluator.losses(0, 4)), float32(0.7), "evaluation under %s, before any step", name)
 					}
 					losses := s.losses(20*i, 20)
+					assert.Equal(e, i > 0, bytes.Contains(now.save(), []byte(":history:")), "histories under %s", name)
 					assert.Less(e, mean(losses[16:]), float32(0.7), "losses under %s: %v", name, losses)
 					assert.Equal(e, [2]int{20 * (i + 1), 0}, [2]int{now.solver.Stats().Steps, now.solver.Stats().Skipped})
 					before = now

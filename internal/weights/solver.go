@@ -1,6 +1,8 @@
 package weights
 
 import (
+	"reflect"
+
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/program"
 )
@@ -41,10 +43,16 @@ func NewLink[T any](value T) Link[T] { return Link[T]{value} }
 // Follow returns the value of the Link[T] that holder embeds, if there is one.
 func Follow[T any](holder any) (value T, ok bool) {
 	link, ok := holder.(interface{ follow() T })
-	if !ok {
+	if !ok || IsNil(holder) {
 		return value, false
 	}
 	return link.follow(), true
 }
 
 func (l Link[T]) follow() T { return l.value }
+
+// IsNil reports whether an interface is nil, or holds a nil pointer.
+func IsNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return value == nil || v.Kind() == reflect.Pointer && v.IsNil()
+}
