@@ -88,9 +88,10 @@ func TestSampleSaysWhatWasLearnt(t *testing.T) {
 func TestASeedRepeatsASample(t *testing.T) {
 	enterSandbox(t)
 	draw := func(seed int) []int { return sample(t, fmt.Sprint("--model small --tokens 20 --seed ", seed), "").IDs }
-	require.Len(t, draw(1), 20)
-	assert.Equal(t, draw(2), draw(2))
-	assert.NotEqual(t, draw(1), draw(2))
+	first := draw(1)
+	require.Len(t, first, 20)
+	assert.Equal(t, first, draw(1))
+	assert.NotEqual(t, first, draw(2))
 }
 
 func TestCustomDimensionsWithGPT2sVocabulary(t *testing.T) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"io"
 	"maps"
@@ -48,28 +49,30 @@ func requireSameRun(t *testing.T, want, got string) {
 
 func TestResumingInANewProcessGivesTheSameBits(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, device string) {
-		enterSandbox(t)
-		for i, name := range []string{"fp8-delayed", "nvfp4"} {
-			line := fmt.Sprintf("%s --json --recipe %s --device %s --out ", stateful, name, device)
-			whole, halves := fmt.Sprint("whole", i), fmt.Sprint("halves", i)
-			want := decode[runJSON](t, succeed(t, line+whole).stdout)
-
-			half := decode[runJSON](t, succeed(t, line+halves+" --stop-after 10").stdout)
-			assert.Equal(t, "stopped", half.Status)
-			assert.Equal(t, 10, half.Steps)
-			assert.Equal(t, metrics(t, whole)[:10], metrics(t, halves))
-			assert.Less(t, *half.ValLoss, half.FirstLoss)
-
-			var stderr strings.Builder
-			child := process(t, line+halves+" --resume")
-			child.Stderr = &stderr
-			stdout, err := child.Output()
-			require.NoError(t, err, stderr.String())
-			assert.Contains(t, stderr.String(), "resuming after step 10")
-			assert.Equal(t, want, decode[runJSON](t, string(stdout)))
-			requireSameRun(t, whole, halves)
+		for _, name := range []string{"fp8-delayed", "nvfp4"} {
+			t.Run(name, func(t *testing.T) { checkHalves(t, stateful+"--json --recipe "+name+" --device "+device) })
 		}
 	})
+}
+
+func checkHalves(t *testing.T, line string) {
+	enterSandbox(t)
+	want := decode[runJSON](t, succeed(t, line+" --out whole").stdout)
+
+	half := decode[runJSON](t, succeed(t, line+" --out halves --stop-after 10").stdout)
+	assert.Equal(t, "stopped", half.Status)
+	assert.Equal(t, 10, half.Steps)
+	assert.Equal(t, metrics(t, "whole")[:10], metrics(t, "halves"))
+	assert.Less(t, *half.ValLoss, half.FirstLoss)
+
+	var stderr strings.Builder
+	child := process(t, line+" --out halves --resume")
+	child.Stderr = &stderr
+	stdout, err := child.Output()
+	require.NoError(t, err, stderr.String())
+	assert.Contains(t, stderr.String(), "resuming after step 10")
+	assert.Equal(t, want, decode[runJSON](t, string(stdout)))
+	requireSameRun(t, "whole", "halves")
 }
 
 func TestResumingAtEveryStepOfARecipeSwitch(t *testing.T) {
@@ -213,15 +216,16 @@ func TestAModelChangesPrecision(t *testing.T) {
 	})
 }
 
-// testdata/version-1.safetensors is the checkpoint that this command writes with --stop-after 10.
-const version1 = stateful + "--model tiny --layers 1 --width 8 --heads 2 --context 8 --out out"
+// version1 is the checkpoint that the test's command writes with --stop-after 10.
+//
+//go:embed testdata/version-1.safetensors
+var version1 string
 
 func TestResumesFormatVersion1(t *testing.T) {
-	saved := read(t, "testdata/version-1.safetensors")
 	enterSandbox(t)
 	require.NoError(t, os.Mkdir("out", 0o700))
-	write(t, "out/checkpoint.safetensors", saved)
-	succeed(t, version1+" --resume")
+	write(t, "out/checkpoint.safetensors", version1)
+	succeed(t, stateful+"--model tiny --layers 1 --width 8 --heads 2 --context 8 --out out --resume")
 	lines := metrics(t, "out")
 	require.Len(t, lines, 20)
 	assert.Equal(t, 4.674212455749512, *lines[9].Loss)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -43,6 +44,10 @@ func (e *bpeEncoder) add(text []byte, startsDocument bool) {
 }
 
 func (e *bpeEncoder) encodeWaiting() {
+	if e.tokens.Len() > 2*bpeBatchBytes {
+		// The codec's garbage would otherwise grow as large as all the tokens so far.
+		defer debug.SetGCPercent(debug.SetGCPercent(30))
+	}
 	parts, errs := make([][]uint16, len(e.waiting)), make([]error, len(e.waiting))
 	workers := min(runtime.GOMAXPROCS(0), len(e.waiting))
 	var group sync.WaitGroup

@@ -59,7 +59,7 @@ func TestRefusesDamagedTokenFiles(t *testing.T) {
 		{stored(1, 255, 256), `x.bin" has the token 256 at position 2, beyond the model's vocabulary of 256`},
 	} {
 		_, err := Read(t.Context(), writeFiles(t, map[string]string{"x.bin": c.content}), 256, t.Errorf)
-		assert.ErrorContains(t, err, c.want)
+		require.ErrorContains(t, err, c.want)
 	}
 	for _, name := range []string{"a.txt", "z.txt"} {
 		_, err := Read(t.Context(), writeFiles(t, map[string]string{"x.bin": good, name: "text"}), 256, t.Errorf)

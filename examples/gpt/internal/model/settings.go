@@ -119,7 +119,7 @@ func (c *Config) set(key string, value json.RawMessage) error {
 		return fmt.Errorf("the setting %.40q is not implemented: remove it if it does not change what the model computes", key)
 	}
 	if err != nil {
-		return fmt.Errorf("%s = %.40s cannot be read: give a number", key, &compact)
+		return fmt.Errorf("%s = %.40s cannot be read: give a number without quotes, and a size without a point", key, &compact)
 	}
 	return nil
 }

@@ -11,8 +11,8 @@ import (
 
 // The history has a row for each step: loss, learning rate, gradient norm, validation loss.
 const (
-	historyType    checkpoint.DType = "F64"
-	historyColumns                  = 4
+	historyType    = checkpoint.DType("F64")
+	historyColumns = 4
 )
 
 // notValidated is in the last column of a step that no validation followed: no loss is negative.
