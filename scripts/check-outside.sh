@@ -19,7 +19,8 @@ export GIT_CONFIG_COUNT=$((entry + 1)) \
   "GIT_CONFIG_KEY_$entry=url.file://$work/origin.git.insteadOf" "GIT_CONFIG_VALUE_$entry=https://$module"
 export GOPRIVATE=$module GONOPROXY=$module GOWORK=off GOBIN=$work/bin
 
-# The fetch goes to a module cache of its own, so the user's keeps no unpublished commit.
+# The fetch goes to a module cache of its own, so that the user's keeps no unpublished
+# commit. A replace line then joins it to the dependencies that the user's has built.
 version=$(cd "$work" && GOMODCACHE=$work/cache go list -m -f '{{.Version}}' "$module@$commit")
 (cd "$work" && GOMODCACHE=$work/cache go mod download "$module@$version")
 fetched=$work/cache/$module@$version
@@ -29,7 +30,7 @@ mkdir "$work/outside"
 cd "$work/outside"
 cp -R "$fetched/examples/embed/." "$fetched/go.sum" .
 chmod -R u+w .
-rm classifier/*_test.go
+rm ./*_test.go
 sed "s|$module/examples/embed|example.com/outside|" "$fetched/examples/embed/main.go" >main.go
 go mod init example.com/outside
 go mod edit -require "$module@$version" -replace "$module=$fetched"

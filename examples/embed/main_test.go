@@ -1,4 +1,4 @@
-package classifier
+package main
 
 import (
 	"context"
@@ -12,13 +12,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/examples/embed/classifier"
 	"github.com/octocoral-ml/octocoral/internal/gputest"
 )
+
+func openCPU(t *testing.T) *autograd.Device {
+	device, err := autograd.Open("cpu")
+	require.NoError(t, err)
+	return device
+}
 
 func TestEveryModelLearns(t *testing.T) {
 	check := func(t *testing.T, device *autograd.Device) {
 		var table strings.Builder
-		results, err := Compare(t.Context(), &table, device, 50)
+		results, err := classifier.Compare(t.Context(), &table, device, 50)
 		require.NoError(t, err)
 		require.Len(t, results, 5)
 		for _, r := range results {
@@ -26,21 +33,21 @@ func TestEveryModelLearns(t *testing.T) {
 		}
 		assert.Equal(t, results[3].Loss, results[4].Loss, "staying on the device changes no bit")
 	}
-	t.Run("cpu", func(t *testing.T) { check(t, must(autograd.Open("cpu"))) })
+	t.Run("cpu", func(t *testing.T) { check(t, openCPU(t)) })
 	t.Run("cuda", func(t *testing.T) { check(t, gputest.Open(t)) })
 }
 
 func TestCompareStops(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	device := must(autograd.Open("cpu"))
-	_, err := Compare(ctx, io.Discard, device, 2)
+	device := openCPU(t)
+	_, err := classifier.Compare(ctx, io.Discard, device, 2)
 	require.ErrorIs(t, err, context.Canceled)
-	_, err = Compare(t.Context(), io.Discard, device, 0)
+	_, err = classifier.Compare(t.Context(), io.Discard, device, 0)
 	require.ErrorContains(t, err, "at least 2")
 }
 
-//go:embed models.go
+//go:embed classifier/models.go
 var source string
 
 func TestTheSwapTakesFiveLines(t *testing.T) {
