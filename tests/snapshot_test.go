@@ -167,3 +167,25 @@ func TestSnapshotRefusals(t *testing.T) {
 		e.refused(snapshot(linear.Params()...)(), "closed")
 	}, onCPU)
 }
+
+// A parameter's node serves stock ops too, which is how their weights get saved.
+func TestSnapshotOfAStockOpsWeight(t *testing.T) {
+	on(t, func(e *env) {
+		train := func(path string, steps int) (*optim.AdamW, []*autograd.Param) {
+			params, solver := []*autograd.Param{e.param("weight", identity(side), side, side)}, e.adamW(optim.AdamWOptions{Rate: 0.05})
+			if path != "" {
+				require.NoError(e, restore(path, solver, params))
+			}
+			g := e.graph()
+			nodes := g.nodes(params...)
+			must(gorgonia.Grad(must(gorgonia.Sum(must(gorgonia.Square(must(gorgonia.Mul(g.input("x", batch(rows)), nodes[0])))))), nodes...))
+			g.useTape()
+			for range steps {
+				g.run()
+				require.NoError(e, solver.Step(gorgonia.NodesToValueGrads(nodes)))
+			}
+			return solver, params
+		}
+		assert.Equal(e, e.saved(train("", 4)), e.saved(train(e.save(train("", 2)), 2)))
+	}, onCPU)
+}
