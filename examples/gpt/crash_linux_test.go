@@ -47,7 +47,7 @@ func requireCatchesUp(t *testing.T, line, out string, step int) {
 	line += fmt.Sprint(" --stop-after ", step)
 	succeed(t, line+" --resume --out "+out)
 	succeed(t, line+" --out whole")
-	requireSameRun(t, "whole", out)
+	requireSameRun(t, out)
 }
 
 const endless = stateful + "--steps 1000000"

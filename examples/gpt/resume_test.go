@@ -33,8 +33,9 @@ func contents(t *testing.T, folder string) map[string]string {
 	return files
 }
 
-// requireSameRun requires identical losses, weights, moments and scales.
-func requireSameRun(t *testing.T, want, got string) {
+// requireSameRun requires the losses, weights, moments and scales of the run in "whole".
+func requireSameRun(t *testing.T, got string) {
+	const want = "whole"
 	t.Helper()
 	wantFiles, gotFiles := contents(t, want), contents(t, got)
 	require.Equal(t, slices.Sorted(maps.Keys(wantFiles)), slices.Sorted(maps.Keys(gotFiles)))
@@ -72,7 +73,7 @@ func checkHalves(t *testing.T, line string) {
 	require.NoError(t, err, stderr.String())
 	assert.Contains(t, stderr.String(), "resuming after step 10")
 	assert.Equal(t, want, decode[runJSON](t, string(stdout)))
-	requireSameRun(t, "whole", "halves")
+	requireSameRun(t, "halves")
 }
 
 func TestResumingAtEveryStepOfARecipeSwitch(t *testing.T) {
@@ -83,7 +84,7 @@ func TestResumingAtEveryStepOfARecipeSwitch(t *testing.T) {
 	for step := 2; step <= 6; step++ { // the last finds nothing left to do
 		succeed(t, fmt.Sprint(line, "steps --resume --recompute --stop-after ", step))
 	}
-	requireSameRun(t, "whole", "steps")
+	requireSameRun(t, "steps")
 }
 
 func TestEveryRecipeResumes(t *testing.T) {
@@ -95,7 +96,7 @@ func TestEveryRecipeResumes(t *testing.T) {
 			succeed(t, line+"whole")
 			succeed(t, line+"halves --stop-after 3")
 			succeed(t, line+"halves --resume")
-			requireSameRun(t, "whole", "halves")
+			requireSameRun(t, "halves")
 		}
 	}
 }
@@ -127,7 +128,7 @@ func TestResumingAfterAnInterruptAtAnyPoint(t *testing.T) {
 		require.Equal(t, exitInterrupted, status)
 		if _, err := os.Stat(out + "/metrics.jsonl"); err == nil {
 			assert.Contains(t, succeed(t, line+out+" --resume").stderr, "resuming after")
-			requireSameRun(t, "whole", out)
+			requireSameRun(t, out)
 			resumed++
 		}
 	}
@@ -143,12 +144,12 @@ func TestResumingAfterACrash(t *testing.T) {
 	write(t, "runs/train-1/.checkpoint.safetensors.partial-X", "half")
 	require.NoError(t, os.Rename("text.txt", "moved.txt"))
 	succeed(t, stateful+"--resume --data moved.txt")
-	requireSameRun(t, "whole", "runs/train-1")
+	requireSameRun(t, "runs/train-1")
 
 	require.NoError(t, os.Mkdir("early", 0o700))
 	write(t, "early/metrics.jsonl", "{}\n")
 	assert.Contains(t, succeed(t, stateful+"--resume --data moved.txt --out early").stderr, "before its first checkpoint")
-	requireSameRun(t, "whole", "early")
+	requireSameRun(t, "early")
 }
 
 func TestResumingAnotherRunIsRefusedByName(t *testing.T) {
