@@ -1,6 +1,7 @@
 package fp8
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/octocoral-ml/octocoral/internal/numeric"
@@ -16,6 +17,9 @@ import (
 // and is cast again under the scale that the new amax gives. An amax that is
 // zero or infinite keeps the old scale.
 func Add(sum *quant.Tensor, addend []float32, format quant.Format) error {
+	if sum == nil {
+		return errors.New("fp8: the tensor to add into is nil")
+	}
 	if err := numeric.CheckAdd(sum.Spec, format); err != nil {
 		return fmt.Errorf("fp8: %w", err)
 	}

@@ -48,6 +48,9 @@ func NewDelayed(spec quant.Spec) (*Delayed, error) {
 
 // Quantize casts x with the stored scale, and notes its amax for Update.
 func (d *Delayed) Quantize(x []float32, rows, cols int) (*quant.Tensor, error) {
+	if d.history == nil {
+		return nil, errors.New("fp8: a Delayed must come from NewDelayed")
+	}
 	if err := numeric.CheckMatrix(len(x), rows, cols); err != nil {
 		return nil, fmt.Errorf("fp8: %w", err)
 	}
@@ -55,4 +58,8 @@ func (d *Delayed) Quantize(x []float32, rows, cols int) (*quant.Tensor, error) {
 }
 
 // Update ends a step, and sets the next one's scale from the history.
-func (d *Delayed) Update() { d.history.Update(d.spec) }
+func (d *Delayed) Update() {
+	if d.history != nil {
+		d.history.Update(d.spec)
+	}
+}

@@ -30,7 +30,8 @@ type layout struct {
 	nan            uint32 // the code that NaN becomes
 }
 
-var layouts = [...]layout{
+// layouts has room for every Format, so that an unknown one is no panic.
+var layouts = [256]layout{
 	FP32: {"FP32", 32, 23, 127, math.MaxFloat32, 0x7F800000, 0x7FFFFFFF},
 	BF16: {"BF16", 16, 7, 127, 0x1.FEp127, 0x7F80, 0x7FFF},
 	FP16: {"FP16", 16, 10, 15, 65504, 0x7C00, 0x7FFF},
@@ -41,7 +42,7 @@ var layouts = [...]layout{
 	E8M0: {"E8M0", 8, 0, 127, 0x1p127, 0xFE, 0xFF},
 }
 
-func (f Format) known() bool { return int(f) < len(layouts) }
+func (f Format) known() bool { return layouts[f].name != "" }
 
 // String returns the format's name.
 func (f Format) String() string {
@@ -51,7 +52,7 @@ func (f Format) String() string {
 	return layouts[f].name
 }
 
-// Bits returns the width of one code.
+// Bits returns the width of one code, or 0 for an unknown format.
 func (f Format) Bits() int { return int(layouts[f].bits) }
 
 // Max returns the largest finite value.
