@@ -29,6 +29,8 @@ type benchResult struct {
 	MsPerStep  report.Number `json:"ms_per_step"`
 	TokensPerS report.Number `json:"tokens_per_s"`
 	PeakGiB    report.Number `json:"peak_gib"`
+	// Utilisation is a share of the peak BF16 rate: null for an unknown device.
+	Utilisation report.Number `json:"utilisation"`
 	// FirstStepS runs from the program's start to the end of its first step.
 	FirstStepS float64             `json:"first_step_s"`
 	Loss       float64             `json:"loss"`
@@ -68,6 +70,7 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	memory := s.device.Memory()
+	result.Utilisation = utilisation(m.Config, result.TokensPerS, s.device.Model())
 	result.PeakGiB, result.Ledger = report.GiB(memory.Peak), report.Ledger(memory, result.Parameters)
 	return console.result(result, result.write)
 }
@@ -98,6 +101,7 @@ func (c *Bench) measure(ctx context.Context, t *trainer.Trainer, started time.Ti
 func (r benchResult) write(out io.Writer) error {
 	fmt.Fprintf(out, "%s under %s with the %s optimizer, on %s\n", r.Model, r.Recipe, r.Optimizer, r.DeviceModel)
 	fmt.Fprintf(out, "%.2f ms a step (median of %d), %.0f tokens/s, peak %.3f GiB\n", r.MsPerStep, r.Steps, r.TokensPerS, r.PeakGiB)
+	fmt.Fprintf(out, "utilisation: %s\n", describeUtilisation(r.Utilisation))
 	fmt.Fprintf(out, "%.2f s from the start to the end of the first step\n\n", r.FirstStepS)
 	return report.WriteLedger(out, r.Ledger)
 }

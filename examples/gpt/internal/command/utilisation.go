@@ -1,0 +1,37 @@
+package command
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+)
+
+// peakRates are dense BF16 operations a second, from NVIDIA's datasheets, by the
+// name that a card gives itself.
+var peakRates = map[string]float64{
+	"NVIDIA H200":           989e12,
+	"NVIDIA H100 80GB HBM3": 989e12,
+	"NVIDIA A100-SXM4-80GB": 312e12,
+	"NVIDIA A100-SXM4-40GB": 312e12,
+}
+
+// utilisation is the share of a device's peak BF16 rate that training at that speed
+// needs, or NaN for a device that is not in the table. A token takes six operations
+// for each weight, and 6*T*C in each layer's causal attention.
+func utilisation(c model.Config, tokensPerS report.Number, device string) report.Number {
+	peak, known := peakRates[device]
+	if !known {
+		return report.Number(math.NaN())
+	}
+	operations := 6 * (float64(c.Parameters()) + float64(c.Layers*c.Context*c.Width))
+	return tokensPerS * report.Number(operations/peak)
+}
+
+func describeUtilisation(share report.Number) string {
+	if math.IsNaN(float64(share)) {
+		return "unknown"
+	}
+	return fmt.Sprintf("%.0f%% of the peak BF16 rate", 100*share)
+}
