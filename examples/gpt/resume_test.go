@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -22,25 +23,29 @@ import (
 // stateful is a run with every kind of state: delayed scales, 8-bit moments, stochastic rounding.
 const stateful = "train" + quick + "--recipe fp8-delayed --optimizer o2 --val-rows 4 --steps 20 "
 
-// contents returns a folder's files, hidden ones too.
+// contents returns a folder's files at every depth, hidden ones too.
 func contents(t *testing.T, folder string) map[string]string {
-	entries, err := os.ReadDir(folder)
-	require.NoError(t, err)
 	files := map[string]string{}
-	for _, entry := range entries {
-		files[entry.Name()] = read(t, filepath.Join(folder, entry.Name()))
-	}
+	require.NoError(t, fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[name] = read(t, filepath.Join(folder, name))
+		}
+		return err
+	}))
 	return files
 }
 
-// requireSameRun requires the losses, weights, moments and scales of the run in "whole".
+// requireSameRun requires the losses, events, weights, moments and scales of the run in "whole".
 func requireSameRun(t *testing.T, got string) {
 	const want = "whole"
 	t.Helper()
 	wantFiles, gotFiles := contents(t, want), contents(t, got)
 	require.Equal(t, slices.Sorted(maps.Keys(wantFiles)), slices.Sorted(maps.Keys(gotFiles)))
 	require.Equal(t, wantFiles["metrics.jsonl"], gotFiles["metrics.jsonl"])
-	for _, name := range []string{"model.safetensors", "checkpoint.safetensors"} {
+	events, err := fs.Glob(os.DirFS(want), "tensorboard/*/*")
+	require.NoError(t, err)
+	require.Len(t, events, 1)
+	for _, name := range []string{"model.safetensors", "checkpoint.safetensors", events[0]} {
 		require.NotEmpty(t, wantFiles[name])
 		if wantFiles[name] != gotFiles[name] {
 			t.Fatalf("%s differs between %s and %s", name, want, got)

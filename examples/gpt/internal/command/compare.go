@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/optim"
 )
@@ -18,7 +20,7 @@ type Compare struct {
 }
 
 // Run runs the command.
-func (c *Compare) Run(ctx context.Context, console *Console) (err error) {
+func (c *Compare) Run(ctx context.Context, console *Console, parsed *kong.Context) (err error) {
 	if err := within("--seeds", c.Seeds, 1, 1000); err != nil {
 		return err
 	}
@@ -27,7 +29,7 @@ func (c *Compare) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
-	if err := s.createFolder("compare", c.RunFlags); err != nil {
+	if err := s.createFolder("compare", c.RunFlags, report.PageFile); err != nil {
 		return err
 	}
 	s.announce()
@@ -36,10 +38,13 @@ func (c *Compare) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	// Runs that ended before a failure are still worth their report.
+	summaries := report.Summarize(runs)
+	page := report.Page{Title: s.title(), Command: append([]string{parsed.Model.Name}, parsed.Args...), Facts: s.facts(), Runs: runs}
 	concluded := s.conclude(struct {
 		studySubject
-		Runs []report.Run `json:"runs"`
-	}{s.subject(), runs}, runs)
+		Runs    []report.Run     `json:"runs"`
+		Summary []report.Summary `json:"summary"`
+	}{s.subject(), runs, summaries}, runs, extras{summaries, func() error { return s.folder.WritePage(page) }})
 	if err != nil {
 		return err
 	}
@@ -61,7 +66,11 @@ func (c *Compare) runAll(ctx context.Context, s *study) (runs []report.Run, err 
 			if err != nil {
 				return runs, fmt.Errorf("%s: %w", plan, err)
 			}
-			switch runs = append(runs, run); run.Status {
+			runs = append(runs, run)
+			if err := s.folder.WriteEvents(run); err != nil {
+				return runs, err
+			}
+			switch run.Status {
 			case report.Interrupted:
 				return runs, nil
 			case report.Diverged:

@@ -62,7 +62,7 @@ func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m
 		result.Status, err = report.Interrupted, nil
 	}
 	if err == nil && r.saver != nil && result.Status != report.Diverged && result.Steps > 0 {
-		err = r.saver.save(r.trainer, r.log.lines)
+		err = r.saver.save(r.trainer, result.History)
 	}
 	return m, result, errors.Join(err, r.trainer.Close())
 }
@@ -72,7 +72,7 @@ func (r *runner) loop(ctx context.Context) error {
 	if err := r.catchUp(ctx); err != nil {
 		return err
 	}
-	for last := min(r.steps, cmp.Or(r.stopAfter, r.steps)); len(r.log.lines) < last; {
+	for last := min(r.steps, cmp.Or(r.stopAfter, r.steps)); r.log.result.Steps < last; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -88,7 +88,7 @@ func (r *runner) loop(ctx context.Context) error {
 			return err
 		}
 		if r.saver != nil && step.Number < last && r.saver.due(step.Number) {
-			if err := r.saver.save(r.trainer, r.log.lines); err != nil {
+			if err := r.saver.save(r.trainer, r.log.result.History); err != nil {
 				return err
 			}
 		}

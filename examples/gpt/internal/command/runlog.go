@@ -12,7 +12,6 @@ import (
 // runLog sends each step to the metrics, the progress bar and the run's result.
 type runLog struct {
 	result   report.Run
-	lines    []report.Metrics
 	times    []time.Duration
 	folder   *report.Folder
 	progress *report.Progress
@@ -49,7 +48,7 @@ func (l *runLog) replay(lines []report.Metrics) error {
 	for _, line := range lines {
 		l.add(line)
 	}
-	return l.folder.Rewind(l.lines)
+	return l.folder.Rewind(l.result.History)
 }
 
 // add returns the line with the run's recipe and seed.
@@ -57,13 +56,12 @@ func (l *runLog) add(line report.Metrics) report.Metrics {
 	r := &l.result
 	line.Recipe, line.Seed = r.Recipe, r.Seed
 	r.Steps, r.Loss, r.ValLoss = line.Step, line.Loss, or(line.ValLoss, report.Missing())
-	if r.Losses = append(r.Losses, float64(line.Loss)); line.Step == 1 {
+	if r.History = append(r.History, line); line.Step == 1 {
 		r.FirstLoss = r.Loss
 	}
 	if math.IsNaN(float64(line.Loss)) {
 		r.Skipped++
 	}
-	l.lines = append(l.lines, line)
 	return line
 }
 

@@ -59,8 +59,16 @@ func (s *study) createFolder(command string, flags RunFlags, files ...string) (e
 
 func (s *study) announce() {
 	s.setup.announce(s.console)
-	s.console.sayf("data:   %s, %d tokens with a unigram entropy of %.4f nats; %d rows to train on, %d to validate on",
+	s.console.sayf("data:   %s", s.describeData())
+}
+
+func (s *study) describeData() string {
+	return fmt.Sprintf("%s, %d tokens with a unigram entropy of %.4f nats; %d rows to train on, %d to validate on",
 		s.corpus.Name, s.corpus.Len(), s.corpus.UnigramEntropy, s.training.Len(), s.heldOut.Len())
+}
+
+func (s *study) title() string {
+	return fmt.Sprintf("%s on %s", filepath.Base(s.source.Name), filepath.Base(s.corpus.Name))
 }
 
 func (s *study) close() error {
@@ -108,12 +116,23 @@ func (s *study) subject() studySubject {
 	return studySubject{subject: s.setup.subject(), Data: s.corpus.Name, UnigramEntropy: s.corpus.UnigramEntropy, ValRows: s.heldOut.Len(), Out: s.folder.Path}
 }
 
+// extras are what a command adds to the table of runs, and to their plot.
+type extras struct {
+	summaries []report.Summary
+	save      func() error
+}
+
 // conclude prints the result and plots the runs. Its error also tells of any run
 // that did not finish.
-func (s *study) conclude(result any, runs []report.Run) error {
+func (s *study) conclude(result any, runs []report.Run, more extras) error {
 	err := s.console.result(result, func(out io.Writer) error {
 		if err := report.WriteRuns(out, runs); err != nil {
 			return err
+		}
+		if more.summaries != nil {
+			if err := report.WriteSummaries(out, more.summaries); err != nil {
+				return err
+			}
 		}
 		_, err := fmt.Fprintf(out, "\nThe text's unigram entropy is %.4f: a loss below that shows use of context.\n", s.corpus.UnigramEntropy)
 		return err
@@ -121,7 +140,7 @@ func (s *study) conclude(result any, runs []report.Run) error {
 	if err != nil || runs[0].Steps == 0 {
 		return cmp.Or(err, ErrInterrupted)
 	}
-	if err := s.folder.Plot(fmt.Sprintf("%s on %s", filepath.Base(s.source.Name), filepath.Base(s.corpus.Name)), runs); err != nil {
+	if err := cmp.Or(s.folder.Plot(s.title(), runs), more.save()); err != nil {
 		return err
 	}
 	s.console.sayf("The results are in %s", s.folder.Path)

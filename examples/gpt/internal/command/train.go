@@ -76,7 +76,7 @@ func (c *Train) Run(ctx context.Context, console *Console) (err error) {
 	return s.conclude(struct {
 		studySubject
 		report.Run
-	}{s.subject(), run}, []report.Run{run})
+	}{s.subject(), run}, []report.Run{run}, extras{save: func() error { return s.folder.WriteEvents(run) }})
 }
 
 // findCheckpoint settles --out. It returns no checkpoint for a run that died before its first.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -27,6 +28,8 @@ type Folder struct {
 	Path    string
 	metrics *os.File
 	size    int64 // of the metrics' whole lines
+	// hasEvents is set once those of earlier runs are gone.
+	hasEvents bool
 }
 
 // NewFolder creates the first of PREFIX-1, PREFIX-2 and so on that does not exist.
@@ -63,7 +66,7 @@ func OpenFolder(path string, overwrite bool, others ...string) (*Folder, error) 
 	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
 	if !overwrite {
 		flags |= os.O_EXCL // of two commands that start together, one loses
-		if name := firstHeld(path, append([]string{metricsFile, pngFile, svgFile}, others...)...); name != "" {
+		if name := firstHeld(path, slices.Concat([]string{metricsFile, pngFile, svgFile}, others, heldEvents(path))...); name != "" {
 			return nil, fmt.Errorf("%q already holds %s: %w", path, name, ErrOccupied)
 		}
 	}
@@ -89,6 +92,9 @@ func firstHeld(path string, names ...string) string {
 }
 
 func openFolder(path string, flags int) (*Folder, error) {
+	if err := checkEventsFolder(path); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(path, 0o777); err != nil {
 		return nil, unwritable(err)
 	}
@@ -97,6 +103,19 @@ func openFolder(path string, flags int) (*Folder, error) {
 		return nil, unwritable(err)
 	}
 	return &Folder{Path: path, metrics: metrics}, nil
+}
+
+// save writes a whole file, by its name within the folder.
+func (f *Folder) save(name string, content []byte) error {
+	path := filepath.Join(f.Path, name)
+	err := os.MkdirAll(filepath.Dir(path), 0o777)
+	if err == nil {
+		err = os.WriteFile(path, content, 0o666)
+	}
+	if err != nil {
+		return unwritable(err)
+	}
+	return nil
 }
 
 func unwritable(err error) error {

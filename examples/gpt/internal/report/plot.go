@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"image/color"
 	"io"
-	"os"
-	"path/filepath"
-	"slices"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
@@ -49,8 +46,8 @@ func (f *Folder) Plot(title string, runs []Run) error {
 		if _, err := canvas.WriteTo(&image); err != nil {
 			return err
 		}
-		if err := os.WriteFile(filepath.Join(f.Path, name), image.Bytes(), 0o666); err != nil {
-			return unwritable(err)
+		if err := f.save(name, image.Bytes()); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -60,52 +57,32 @@ func (f *Folder) Plot(title string, runs []Run) error {
 type figure struct {
 	panels  [][]*plot.Plot
 	recipes []string
-	styles  map[string]draw.LineStyle
 }
 
 func newFigure(title string, runs []Run) *figure {
-	steps := 1
-	for _, run := range runs {
-		steps = max(steps, len(run.Losses))
-	}
-	window := max(1, steps/20)
-	losses, gaps := newPanel("training loss (nats)", steps), newPanel(fmt.Sprintf("gap to %s (%%)", Baseline), steps)
+	t := timelineOf(runs)
+	losses, gaps := newPanel("training loss (nats)", t.steps), newPanel(fmt.Sprintf("gap to %s (%%)", Baseline), t.steps)
 	losses.Title.Text, losses.Title.Padding = title, margin
-	fig := &figure{panels: [][]*plot.Plot{{losses}}, styles: map[string]draw.LineStyle{}}
-	addCurve(gaps, plotter.XYs{{X: 0}, {X: float64(steps)}}, baselineStyle())
+	fig := &figure{panels: [][]*plot.Plot{{losses}}, recipes: recipesOf(runs)}
+	addCurve(gaps, plotter.XYs{{X: 0}, {X: float64(t.steps)}}, fig.styleOf(Baseline))
 	for _, run := range runs {
 		style := fig.styleOf(run.Recipe)
-		addCurve(losses, smooth(run.Losses, window), style)
+		addCurve(losses, t.losses(run), style)
 		if baseline, ok := baselineOf(runs, run); ok {
-			// Both saw the same batches, so the batches' own noise cancels in the ratio.
-			gap := make([]float64, min(len(run.Losses), len(baseline.Losses)))
-			for i := range gap {
-				gap[i] = 100 * (run.Losses[i]/baseline.Losses[i] - 1)
-			}
-			addCurve(gaps, smooth(gap, window), style)
+			addCurve(gaps, t.gaps(run, baseline), style)
 			fig.panels = [][]*plot.Plot{{losses}, {gaps}}
 		}
 	}
-	axis := &fig.panels[len(fig.panels)-1][0].X
-	if axis.Label.Text = "step"; window > 1 {
-		axis.Label.Text = fmt.Sprintf("step (each point is a mean over up to %d steps around it)", window/2*2+1)
-	}
+	fig.panels[len(fig.panels)-1][0].X.Label.Text = t.label()
 	return fig
 }
 
-func baselineStyle() draw.LineStyle { return draw.LineStyle{Color: color.Black, Width: 1.2} }
-
 func (f *figure) styleOf(recipe string) draw.LineStyle {
-	if !slices.Contains(f.recipes, recipe) {
-		n := len(f.recipes)
-		if slices.Contains(f.recipes, Baseline) {
-			n--
-		}
-		f.recipes = append(f.recipes, recipe)
-		f.styles[recipe] = draw.LineStyle{Color: colours[n%len(colours)], Dashes: dashes[n%len(dashes)], Width: 1.6}
-		f.styles[Baseline] = baselineStyle()
+	if recipe == Baseline {
+		return draw.LineStyle{Color: color.Black, Width: 1.2}
 	}
-	return f.styles[recipe]
+	n := styleNumber(f.recipes, recipe)
+	return draw.LineStyle{Color: colours[n%len(colours)], Dashes: dashes[n%len(dashes)], Width: 1.6}
 }
 
 func sans(size vg.Length) font.Font {
@@ -129,25 +106,6 @@ func addCurve(p *plot.Plot, points plotter.XYs, style draw.LineStyle) {
 	if len(points) > 0 {
 		p.Add(&plotter.Line{XYs: points, LineStyle: style})
 	}
-}
-
-// smooth returns a few hundred points of a centred running mean, without the skipped
-// steps. The window narrows at the start, where the loss falls too fast to average.
-func smooth(values []float64, window int) plotter.XYs {
-	var points plotter.XYs
-	for i := 0; i < len(values); i += 1 + len(values)/400 {
-		reach := min(window/2, i)
-		sum, count := 0.0, 0.0
-		for _, value := range values[i-reach : min(i+reach+1, len(values))] {
-			if Number(value).known() {
-				sum, count = sum+value, count+1
-			}
-		}
-		if Number(values[i]).known() {
-			points = append(points, plotter.XY{X: float64(i + 1), Y: sum / count})
-		}
-	}
-	return points
 }
 
 // legendShape returns as many columns as the longest name allows, and the rows that they need.
@@ -178,7 +136,7 @@ func (f *figure) draw(canvas draw.Canvas) {
 	for i, recipe := range f.recipes {
 		x := 6*margin + vg.Length(i%columns)*(figureWidth-8*margin)/vg.Length(columns)
 		y := legendTop - vg.Length(i/columns*legendRow+legendRow/2)
-		canvas.StrokeLine2(f.styles[recipe], x, y, x+3*margin, y)
+		canvas.StrokeLine2(f.styleOf(recipe), x, y, x+3*margin, y)
 		canvas.FillText(text, vg.Point{X: x + 3.6*margin, Y: y}, recipe)
 	}
 }

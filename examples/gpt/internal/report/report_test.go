@@ -16,8 +16,8 @@ import (
 func TestGapsArePairedBySeed(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, WriteRuns(&out, []Run{
-		{Recipe: "bf16", Seed: 1, ValLoss: 2}, {Recipe: "bf16", Seed: 2, ValLoss: 4},
-		{Recipe: "fp8", Seed: 2, ValLoss: 4.1}, {Recipe: "fp4", Seed: 2, ValLoss: Missing(), Status: Diverged, Skipped: 20},
+		finished("bf16", 1, 2), finished("bf16", 2, 4),
+		finished("fp8", 2, 4.1), {Recipe: "fp4", Seed: 2, ValLoss: Missing(), Status: Diverged, Skipped: 20},
 	}))
 	lines := strings.Split(out.String(), "\n")
 	assert.Contains(t, lines[3], "+2.50%")
@@ -38,7 +38,7 @@ func TestPlotKeepsUsersTextAsText(t *testing.T) {
 	folder, err := OpenFolder(t.TempDir(), false)
 	require.NoError(t, err)
 	defer folder.Close()
-	require.NoError(t, folder.Plot("<script>", []Run{{Recipe: "bf16", Losses: []float64{math.NaN()}}, {Recipe: "fp8", Losses: []float64{1}}}))
+	require.NoError(t, folder.Plot("<script>", []Run{{Recipe: "bf16", History: []Metrics{{Loss: Missing()}}}, {Recipe: "fp8", History: []Metrics{{Loss: 1}}}}))
 	svg, err := os.ReadFile(filepath.Join(folder.Path, svgFile))
 	require.NoError(t, err)
 	assert.Contains(t, string(svg), "&lt;script&gt;")

@@ -1,4 +1,4 @@
-// Package report shows runs: as they go, and as a table, a plot and JSON at the end.
+// Package report shows runs: as they go, and as tables, plots, a page, events and JSON at the end.
 package report
 
 import (
@@ -64,8 +64,8 @@ type Run struct {
 	ValLoss   Number `json:"val_loss"`
 	MsPerStep Number `json:"ms_per_step"`
 	PeakGiB   Number `json:"peak_gib"`
-	// Losses has each step's, for the plot.
-	Losses []float64 `json:"-"`
+	// History has a line for each step.
+	History []Metrics `json:"-"`
 }
 
 // baselineOf returns the baseline that started from the same weights as run, and saw
@@ -78,13 +78,26 @@ func baselineOf(runs []Run, run Run) (Run, bool) {
 	return runs[i], true
 }
 
-// MedianMs returns the median of some durations, in milliseconds.
-func MedianMs(times []time.Duration) Number {
-	if len(times) == 0 {
+// gapOf compares a run's last validation with its baseline's, if both finished.
+func gapOf(runs []Run, run Run) Number {
+	baseline, ok := baselineOf(runs, run)
+	if !ok || run.Status != Finished || baseline.Status != Finished {
 		return Missing()
 	}
-	sorted := slices.Sorted(slices.Values(times))
-	return Number((sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]).Seconds() * 1000 / 2)
+	return percentAbove(run.ValLoss, baseline.ValLoss)
+}
+
+func percentAbove(loss, baseline Number) Number { return 100 * (loss/baseline - 1) }
+
+// MedianMs returns the median of some durations, in milliseconds.
+func MedianMs(times []time.Duration) Number { return median(times) / Number(time.Millisecond) }
+
+func median[T time.Duration | float64](values []T) Number {
+	if len(values) == 0 {
+		return Missing()
+	}
+	sorted := slices.Sorted(slices.Values(values))
+	return Number(sorted[(len(sorted)-1)/2]+sorted[len(sorted)/2]) / 2
 }
 
 // GiB converts bytes.

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/octocoral-ml/octocoral/autograd"
@@ -11,25 +12,64 @@ import (
 // NewTable returns a writer that aligns the cells between tabs when it is flushed.
 func NewTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 2, ' ', 0) }
 
+// table is the same cells for the terminal and for the page.
+type table struct {
+	Head []string
+	Rows [][]string
+}
+
+func (t table) write(out io.Writer) error {
+	aligned := NewTable(out)
+	for _, row := range append([][]string{t.Head}, t.Rows...) {
+		fmt.Fprintln(aligned, strings.Join(row, "\t"))
+	}
+	return aligned.Flush()
+}
+
 // WriteRuns prints a row for each run. The gap is that of its validation loss to the
 // baseline's, for the same seed.
-func WriteRuns(out io.Writer, runs []Run) error {
-	table := NewTable(out)
-	fmt.Fprintf(table, "recipe\toptimizer\tseed\tsteps\tfirst loss\tlast loss\tval loss\tvs %s\tms/step\tpeak GiB\tstatus\n", Baseline)
+func WriteRuns(out io.Writer, runs []Run) error { return runTable(runs).write(out) }
+
+func runTable(runs []Run) table {
+	t := table{Head: []string{"recipe", "optimizer", "seed", "steps", "first loss", "last loss", "val loss", "vs " + Baseline, "ms/step", "peak GiB", "status"}}
 	for _, r := range runs {
-		gap := Missing()
-		if baseline, ok := baselineOf(runs, r); ok {
-			gap = 100 * (r.ValLoss/baseline.ValLoss - 1)
-		}
 		status := string(r.Status)
 		if r.Skipped > 0 {
 			status += fmt.Sprintf(", %d skipped", r.Skipped)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Recipe, r.Optimizer, r.Seed, r.Steps,
-			r.FirstLoss.text("%.4f"), r.Loss.text("%.4f"), r.ValLoss.text("%.4f"), gap.text("%+.2f%%"),
-			r.MsPerStep.text("%.2f"), r.PeakGiB.text("%.3f"), status)
+		t.Rows = append(t.Rows, []string{
+			r.Recipe, r.Optimizer, fmt.Sprint(r.Seed), fmt.Sprint(r.Steps),
+			r.FirstLoss.text("%.4f"), r.Loss.text("%.4f"), r.ValLoss.text("%.4f"), gapOf(runs, r).text("%+.2f%%"),
+			r.MsPerStep.text("%.2f"), r.PeakGiB.text("%.3f"), status,
+		})
 	}
-	return table.Flush()
+	return t
+}
+
+// WriteSummaries prints a row for each recipe, and then what each row means, after blank lines.
+func WriteSummaries(out io.Writer, summaries []Summary) error {
+	fmt.Fprintln(out)
+	if err := summaryTable(summaries).write(out); err != nil {
+		return err
+	}
+	findings := "\n"
+	for _, s := range summaries {
+		findings += fmt.Sprintf("%s: %s\n", s.Recipe, s.Finding)
+	}
+	_, err := io.WriteString(out, findings)
+	return err
+}
+
+func summaryTable(summaries []Summary) table {
+	t := table{Head: []string{"recipe", "finished", "val loss", "seed spread", "gap", "gap spread", intervalName, "ms/step", "speedup", "peak GiB"}}
+	for _, s := range summaries {
+		t.Rows = append(t.Rows, []string{
+			s.Recipe, fmt.Sprintf("%d of %d", s.Finished, s.Seeds), s.ValLoss.text("%.4f"), s.SeedSpread.text("%.3f%%"),
+			s.Gap.text("%+.3f%%"), s.GapSpread.text("%.3f%%"), s.interval(),
+			s.MsPerStep.text("%.2f"), s.Speedup.text("%.2fx"), s.PeakGiB.text("%.3f"),
+		})
+	}
+	return t
 }
 
 // LedgerLine is one purpose's share of a device's memory.

@@ -1,0 +1,43 @@
+package command
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+)
+
+// facts says what ran where, with the defaults that the command line leaves out.
+func (s *study) facts() (facts []report.Fact) {
+	add := func(name, format string, args ...any) {
+		facts = append(facts, report.Fact{Name: name, Value: fmt.Sprintf(format, args...)})
+	}
+	c, t := s.source.Config, s.settings
+	add("Device", "%s (%s)", s.device.Name(), s.device.Model())
+	add("Host", "%s/%s, %d threads", runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
+	add("Build", "%s", describeBuild())
+	add("Model", "%s: %.2fM parameters; layers %d, width %d, heads %d, context %d, vocabulary %d",
+		s.source.Name, float64(c.Parameters())/1e6, c.Layers, c.Width, c.Heads, c.Context, c.Vocabulary)
+	add("Data", "%s", s.describeData())
+	if s.validation != nil {
+		add("Validation data", "%s", s.validation.Name)
+	}
+	add("Training", "steps %d, batch %d, accumulate %d, peak rate %g, warm-up %d, weight decay %g, clip %g",
+		t.Steps, t.Batch, t.Accumulate, t.Rate, t.Warmup, t.WeightDecay, t.Clip)
+	for _, plan := range s.plans {
+		add("GEMMs of "+plan.String(), "%s", describeGEMMs(s.device, plan, c.Linears(), t.Steps))
+	}
+	for _, notice := range s.notices {
+		add("Notice", "%s", notice)
+	}
+	return facts
+}
+
+// describeBuild has the commit too, where go build recorded it.
+func describeBuild() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return fmt.Sprintf("Octocoral %s, %s", info.Main.Version, runtime.Version())
+	}
+	return runtime.Version()
+}

@@ -1,0 +1,84 @@
+#!/usr/bin/env python3
+"""Check the gpt command's event files against its metrics.jsonl, with TensorBoard's own reader.
+
+    scripts/check-tensorboard.py
+
+It needs Go, and Python's tensorboard. The exit status is 1 if any check fails.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
+
+ROOT = Path(__file__).resolve().parent.parent
+TAGS = ("loss", "val_loss", "lr", "grad_norm")
+SMALL = "--device cpu --model tiny --layers 1 --width 16 --heads 2 --context 16 --batch 2 --val-rows 2 --eval-every 4"
+
+# For each run and tag, the steps and their values. Values are text, so that NaN equals NaN.
+Curves = dict[tuple[str, str], list[tuple[int, str]]]
+
+
+def as_float32(value: float | None) -> str:
+    with np.errstate(over="ignore"):
+        return float(np.float32("nan" if value is None else value)).hex()
+
+
+def from_metrics(folder: Path) -> Curves:
+    curves: Curves = defaultdict(list)
+    for line in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()):
+        run = f"{line['recipe'].replace(':', ',')},seed={line['seed']}"
+        for tag in line.keys() & TAGS:
+            curves[run, tag].append((line["step"], as_float32(line[tag])))
+    return curves
+
+
+def from_events(reader: EventMultiplexer, folder: Path) -> Curves:
+    reader.AddRunsFromDirectory(str(folder / "tensorboard")).Reload()
+    return {
+        (run, tag): [(event.step, as_float32(event.value)) for event in reader.Scalars(run, tag)]
+        for run, tags in reader.Runs().items()
+        for tag in tags["scalars"]
+    }
+
+
+def check(name: str, folder: Path, reader: EventMultiplexer | None = None) -> bool:
+    want, got = from_metrics(folder), from_events(reader or EventMultiplexer(), folder)
+    passed = got == want and {tag for _, tag in got} == set(TAGS)
+    print("ok  " if passed else "FAIL", f"{name}: {len(got)} curves, {sum(map(len, got.values()))} points")
+    return passed
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        binary, text, out = scratch / ("gpt.exe" if os.name == "nt" else "gpt"), scratch / "text.txt", scratch / "out"
+        subprocess.run(["go", "build", "-o", binary, "./examples/gpt"], cwd=ROOT, check=True)
+        text.write_text("".join(f"polyp {i} has eight arms. " for i in range(100)))
+
+        def gpt(line: str, status: int = 0) -> None:
+            words = [str(binary), *line.split(), *SMALL.split(), "--data", str(text), "--out", str(out)]
+            done = subprocess.run(words, capture_output=True, text=True, check=False)
+            if done.returncode != status:
+                sys.exit(f"gpt {line} ended with status {done.returncode}:\n{done.stderr}")
+
+        gpt("compare --recipes bf16,fp4:k=2 --seeds 2 --steps 150")
+        passed = [check("compare", out)]
+        gpt("train --steps 20 --stop-after 10 --overwrite")
+        watching = EventMultiplexer()
+        passed.append(check("train, stopped, in place of compare", out, watching))
+        gpt("train --steps 20 --resume")
+        passed += [check("resumed", out), check("resumed, under a reader that was already open", out, watching)]
+        gpt("compare --recipes bf16,fp8 --steps 30 --lr 1e30 --overwrite", status=1)
+        passed.append(check("diverged", out))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
