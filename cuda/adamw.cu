@@ -64,9 +64,13 @@ struct State {
       if constexpr (kScaled) scale_run(v, factor);
       const Run<F> run = Run<F>::of(v);
       matrix.store(row, col, run);
-      run.unpack(v);
-      if constexpr (kScaled) scale_run(v, inverse);
+      unpack_new(run, v);
     }
+  }
+
+  __device__ void unpack_new(const Run<F>& run, Values& v) const {
+    run.unpack(v);
+    if constexpr (kScaled) scale_run(v, inverse);
   }
 
   __device__ void finish(bool first) const {
@@ -79,66 +83,96 @@ struct State {
   }
 };
 
+// Asks L2 for a whole tile at once. A row at a time, narrow state would reach memory as scattered 64-byte requests.
+template <int F>
+__device__ inline void prefetch_tile(const Matrix<F>& matrix, const Place<false>& at) {
+  constexpr int kLine = 128 * 8 / Layout<F>::bits, kLines = kTile / kLine;
+  const Size row = at.row / kTile * kTile + threadIdx.x / kLines;
+  const Size col = at.col / kTile * kTile + threadIdx.x % kLines * kLine;
+  if (threadIdx.x < kTile * kLines && row < at.rows && col < at.cols) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix.at(row, col)));
+  }
+}
+
+struct Row {
+  Run<WEIGHT> weight;
+  Run<GRAD> grad;
+  Run<FIRST> first;
+  Run<SECOND> second;
+};
+
+// With KEEP_PATCH, the measuring launch holds the whole patch, for copies whose amaxes are not the tensor's. Otherwise
+// rows pass through one at a time, in a loop short enough for the instruction cache.
 extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
     adamw(const Tensor* __restrict__ tensors, const Tile* __restrict__ tiles, float beta1, float beta2, float epsilon,
           Seed seed, const Control* control) {
-  // Narrow state needs more rows in flight to fill the memory system.
-  constexpr int kBatch = FIRST == kFP32 ? 1 : 2;
+  constexpr int kUnroll = KEEP_PATCH ? kRun : 1;
+  constexpr bool kReadAhead = FIRST != kFP32;  // one row of narrow state does not fill the memory system
   const Control step = *control;
-  if (step.non_finite) return;
   const Tile tile = tiles[MEASURE ? gridDim.x - 1 - blockIdx.x : blockIdx.x];
   const Tensor& t = tensors[tile.tensor];
   const Place<false> at = place_in(tile.number, t.rows, t.cols);
   State<WEIGHT, 0> weight(t.weight, t);
   State<FIRST, 1> first(t.first, t);
   State<SECOND, 2> second(t.second, t);
-  const Matrix<GRAD> grad{t.grad.codes, t.rows, t.cols};
+  const Matrix<GRAD> grad{t.grad.codes, at.rows, at.cols};
   const float grad_scale = GRAD == kFP32 ? 1.0f : *t.grad.scale;
   const float rate = step.rate * t.rate_scale, shrink = 1.0f - rate * t.decay, stride = rate * step.correct1;
+  const unsigned stream = t.stream;
+  void* const dense = MEASURE ? nullptr : t.dense;
+  const bool dense_bf16 = t.dense_format == kBF16;
+  const auto load = [&](int i) {
+    const Size row = i < kRun ? at.row + i : at.rows;
+    return Row{weight.matrix.load(row, at.col), grad.load(row, at.col), first.matrix.load(row, at.col),
+               second.matrix.load(row, at.col)};
+  };
 
-  Patch patch;
+  if constexpr (kReadAhead) {
+    prefetch_tile(weight.matrix, at), prefetch_tile(grad, at);
+    prefetch_tile(first.matrix, at), prefetch_tile(second.matrix, at);
+  }
+  Patch<kFP32> patch;
+  Row next = load(kReadAhead ? 0 : kRun);
+  if (step.non_finite) return;  // tested late, so that no other read waits for it
+#pragma unroll kUnroll
+  for (int i = 0; i < kRun; ++i) {
+    const Row old = kReadAhead ? next : load(i);
+    if constexpr (kReadAhead) next = load(i + 1);
+    const Size row = at.row + i;
+    Values w, g, m, v;
+    weight.unpack(old.weight, w), first.unpack(old.first, m), second.unpack(old.second, v);
+    old.grad.unpack(g);
+    if constexpr (GRAD != kFP32) scale_run(g, grad_scale);
+    scale_run(g, step.grad_factor);
+    const RandomBits random(seed, stream, step.draw, row, at.col);
 #pragma unroll
-  for (int top = 0; top < kRun; top += kBatch) {
-    Run<WEIGHT> ws[kBatch];
-    Run<GRAD> gs[kBatch];
-    Run<FIRST> ms[kBatch];
-    Run<SECOND> vs[kBatch];
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      const Size row = at.row + top + b;
-      ws[b] = weight.matrix.load(row, at.col), gs[b] = grad.load(row, at.col);
-      ms[b] = first.matrix.load(row, at.col), vs[b] = second.matrix.load(row, at.col);
+    for (int j = 0; j < kRun; ++j) {
+      m[j] = beta1 * m[j] + (1.0f - beta1) * g[j];
+      v[j] = beta2 * v[j] + (1.0f - beta2) * (g[j] * g[j]);
+      w[j] = w[j] * shrink - stride * (m[j] / (sqrtf(v[j]) * step.correct2 + epsilon));
+      if constexpr (WEIGHT == kFP16) w[j] = round_to_fp16_precision(w[j], random[j]);
     }
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      const Size row = at.row + top + b;
-      Values& w = patch[top + b];
-      Values g, m, v;
-      weight.unpack(ws[b], w), first.unpack(ms[b], m), second.unpack(vs[b], v);
-      gs[b].unpack(g);
-      if constexpr (GRAD != kFP32) scale_run(g, grad_scale);
-      scale_run(g, step.grad_factor);
-      const RandomBits random(seed, t.stream, step.draw, row, at.col);
-#pragma unroll
-      for (int j = 0; j < kRun; ++j) {
-        m[j] = beta1 * m[j] + (1.0f - beta1) * g[j];
-        v[j] = beta2 * v[j] + (1.0f - beta2) * (g[j] * g[j]);
-        w[j] = w[j] * shrink - stride * (m[j] / (sqrtf(v[j]) * step.correct2 + epsilon));
-        if constexpr (WEIGHT == kFP16) w[j] = round_to_fp16_precision(w[j], random[j]);
-      }
-      weight.keep(row, at.col, w), first.keep(row, at.col, m), second.keep(row, at.col, v);
-      if (MEASURE || !t.dense) continue;
-      if (t.dense_format == kBF16) {
-        Matrix<kBF16>{t.dense, t.rows, t.cols}.write(row, at.col, w);
-      } else {
-        Matrix<kFP32>{t.dense, t.rows, t.cols}.write(row, at.col, w);
-      }
-    }
+    weight.keep(row, at.col, w), first.keep(row, at.col, m), second.keep(row, at.col, v);
+    if constexpr (KEEP_PATCH) patch.rows[i] = Run<kFP32>::of(w);
+    if (dense && dense_bf16) Matrix<kBF16>{dense, at.rows, at.cols}.write(row, at.col, w);
+    if (dense && !dense_bf16) Matrix<kFP32>{dense, at.rows, at.cols}.write(row, at.col, w);
   }
   weight.finish(at.first()), first.finish(at.first()), second.finish(at.first());
-  if constexpr (MEASURE) {
+
+  if constexpr (KEEP_PATCH) {
     t.targets.measure(patch, at);
-  } else {
-    t.targets.write(patch, at, step.draw);
+  } else if constexpr (MEASURE && Targets::present) {
+    const Target& target = t.targets.rows.measure ? t.targets.rows : t.targets.cols;
+    if (target.measure) block_raise_to<0>(target.amax, weight.amax);
+  } else if constexpr (Targets::present) {
+    // The thread reads back what it has just written, from cache.
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      Values w;
+      weight.unpack_new(weight.matrix.load(at.row + i, at.col), w);
+      patch.rows[i] = Run<kFP32>::of(w);
+    }
+    const Targets own = t.targets;
+    own.write(patch, at, step.draw);
   }
 }

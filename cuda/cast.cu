@@ -10,22 +10,20 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, BLOCKS)
          int accumulate, float* partials, unsigned* arrivals, Control* control) {
   // Measuring runs backward: it starts on what the producer left in L2, and leaves there what the cast reads first.
   const Place<false> at = place_in(MEASURE ? gridDim.x - 1 - blockIdx.x : blockIdx.x, rows, cols);
-  Patch patch;
-  Source{x, y, scale, gamma, beta, stats, zero_centered != 0}.read(at, patch);
-  // What outlasts the casts is taken first, so that the patch's registers are free as soon as they are encoded.
+  const Patch<ROUND> patch = Source{x, y, scale, gamma, beta, stats, zero_centered != 0}.read(at);
   Values column_sums = {};
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) add_run(column_sums, patch[i]);
-  if constexpr (DENSE != kAbsent) {
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) Matrix<DENSE>{dense, rows, cols}.write(at.row + i, at.col, patch[i]);
+  for (int i = 0; i < kRun; ++i) {
+    Values v;
+    patch.rows[i].unpack(v);
+    add_run(column_sums, v);
+    if constexpr (DENSE != kAbsent && DENSE != ROUND) Matrix<DENSE>{dense, rows, cols}.write(at.row + i, at.col, v);
   }
+  if constexpr (DENSE == ROUND) store_patch(dense, at, patch);
   if constexpr (MEASURE) {
     targets->measure(patch, at);
   } else if constexpr (Targets::present) {
-    float probed = 0.0f;
-#pragma unroll
-    for (int i = 0; i < kRun * kRun; ++i) probed = probe(probed, patch[i / kRun][i % kRun]);
+    const float probed = patch.probed();
     const Targets own = *targets;
     own.write(patch, at, control->draw);
     report(probed, control);

@@ -65,9 +65,9 @@ func (p *plan) castPass(pass castPass) {
 		arrivals = p.zeroed(backend.Int32, 1, blocksFor(s.X.Cols, tileSide))
 	}
 	whole := aligned(s.X, s.Y, s.Norm.Gamma, s.Norm.Beta, pass.dense, t.rows.Codes, t.cols.Codes)
-	// A patch that streams through in BF16 leaves registers for a third block.
+	// One packed BF16 patch leaves registers for a third block.
 	blocks := 2
-	if whole && s.X.Format == quant.BF16 && (s.Op == backend.Identity || s.Op == backend.GELU) && t.rows.streams() && t.cols.streams() {
+	if whole && s.X.Format == quant.BF16 && s.Format == quant.BF16 && !s.Y.Present() && !t.rows.Spec.Hadamard && !t.cols.Spec.Hadamard {
 		blocks = 3
 	}
 	settings := slices.Concat(t.defines(), defines(
@@ -78,9 +78,4 @@ func (p *plan) castPass(pass castPass) {
 	p.launchSized(variant{"cast.cu", "cast", settings}, tiled(s.X),
 		s.X.Rows, s.X.Cols, s.X, s.Y, s.Scale, s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered,
 		pass.dense, table, pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals, p.control)
-}
-
-// streams reports whether the target can cast each run without seeing the others.
-func (t target) streams() bool {
-	return t.Spec.Block == quant.Block{} && !t.Spec.Hadamard && !t.selects()
 }

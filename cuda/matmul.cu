@@ -1,4 +1,4 @@
-// What cuBLASLt cannot do for a MatMul: take unaligned matrices and row-major block scales, and apply every epilogue.
+// What cuBLASLt cannot do for a MatMul: take unaligned matrices, and apply every epilogue.
 // In the kernels over a matrix, blockIdx.x is the row, and blockIdx.y and the threads stride along it.
 
 typedef long long Index;
@@ -6,35 +6,33 @@ typedef long long Index;
 __device__ inline Index first_in_row() { return Index(blockIdx.y) * blockDim.x + threadIdx.x; }
 __device__ inline Index stride_in_row() { return Index(gridDim.y) * blockDim.x; }
 
-// dst[r][c] = src[r * row_step + c * col_step] within rows x cols, and 0 beyond. dst's rows are multiples of 16 bytes.
+// dst[r][c] = src[r][c] within rows x cols, and 0 beyond. dst's rows are multiples of 16 bytes.
 template <typename T>
-__device__ void relay(const void* __restrict__ src, Index rows, Index cols, Index row_step, Index col_step,
-                      void* __restrict__ dst, Index dst_cols) {
+__device__ void pad(const void* __restrict__ src, Index rows, Index cols, void* __restrict__ dst, Index dst_cols) {
   constexpr int kRun = 16 / sizeof(T);
   struct alignas(16) Run {
     T elements[kRun];
   };
   const Index row = blockIdx.x;
-  const T* src_row = static_cast<const T*>(src) + row * row_step;
+  const T* src_row = static_cast<const T*>(src) + row * cols;
   T* dst_row = static_cast<T*>(dst) + row * dst_cols;
   for (Index col = first_in_row() * kRun; col < dst_cols; col += stride_in_row() * kRun) {
     Run run;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
-      run.elements[i] = row < rows && col + i < cols ? src_row[(col + i) * col_step] : T(0);
+      run.elements[i] = row < rows && col + i < cols ? src_row[col + i] : T(0);
     }
     *reinterpret_cast<Run*>(dst_row + col) = run;
   }
 }
 
-extern "C" __global__ void matmul_relay(const void* src, Index rows, Index cols, Index row_step, Index col_step,
-                                        void* dst, Index dst_cols, int bits) {
+extern "C" __global__ void matmul_pad(const void* src, Index rows, Index cols, void* dst, Index dst_cols, int bits) {
   if (bits == 8) {
-    relay<char>(src, rows, cols, row_step, col_step, dst, dst_cols);
+    pad<char>(src, rows, cols, dst, dst_cols);
   } else if (bits == 16) {
-    relay<short>(src, rows, cols, row_step, col_step, dst, dst_cols);
+    pad<short>(src, rows, cols, dst, dst_cols);
   } else {
-    relay<int>(src, rows, cols, row_step, col_step, dst, dst_cols);
+    pad<int>(src, rows, cols, dst, dst_cols);
   }
 }
 

@@ -143,10 +143,12 @@ func suitsCuBLASLt(t backend.Tensor) bool { return address(t)%cublaslt.Alignment
 // multiply gives call, whose output is set, k's factors in the shape of its problem, and adds it.
 func (p *plan) multiply(k *backend.MatMul, call *product) {
 	call.a, call.b = p.factorCodes(k.A, call.M, call.K), p.factorCodes(k.B, call.N, call.K)
-	if call.A.Format.Bits() == 8 {
-		call.aScales = p.factorScales(k.A, call.A.Scaling, call.M, call.K)
-		call.bScales = p.factorScales(k.B, call.B.Scaling, call.N, call.K)
-	} else {
+	switch {
+	case call.A.Scaling != cublaslt.ByTensor:
+		call.aScales, call.bScales = p.blockScales(k, call.Problem)
+	case call.A.Format.Bits() == 8:
+		call.aScales, call.bScales = p.scalar(k.A.Scale), p.scalar(k.B.Scale)
+	default:
 		call.alpha = p.jointScale(k.A.Scale, k.B.Scale)
 	}
 	if call.DeviceScalars {

@@ -73,7 +73,7 @@ func TestModelProductsTakeNoExtraPass(t *testing.T) {
 				require.NoError(t, p.addAll([]backend.Kernel{k.MatMul}))
 				last := p.steps[len(p.steps)-1].product
 				if assert.True(t, last != nil && last.a == k.A.Codes && last.b == k.B.Codes && last.out == k.Out, "%s %v", k.name, layer) {
-					assert.True(t, len(p.steps) == 1 || last.A.Scaling == cublaslt.ByStrip, "only block scales are laid out anew")
+					assert.True(t, len(p.steps) == 1 || last.A.Scaling != cublaslt.ByTensor, "only row and block scales are laid out anew")
 				}
 			}
 		}

@@ -110,7 +110,8 @@ func (p *plan) adamW(k *backend.AdamW) {
 		tensorTable := tableOf(p, len(b.members), func(i int) adamArgs { return b.members[i].args() })
 		tileTable := tableOf(p, len(tiles), func(i int) [2]uint32 { return tiles[i] })
 		launch := func(measure bool) {
-			p.launch(variant{"adamw.cu", "adamw", slices.Concat(b.settings, defines("MEASURE", measure))}, line(len(tiles), tileThreads),
+			pass := defines("MEASURE", measure, "KEEP_PATCH", measure && b.members[0].targets.measureBlocks())
+			p.launch(variant{"adamw.cu", "adamw", slices.Concat(b.settings, pass)}, line(len(tiles), tileThreads),
 				tensorTable, tileTable, k.Beta1, k.Beta2, k.Epsilon, k.Seed, p.control)
 		}
 		if t := b.members[0]; t.scaled() || t.targets.measure() {

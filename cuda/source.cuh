@@ -34,7 +34,7 @@ struct Source {
   bool zero_centered;
 
   // Gives zeros outside the matrix.
-  __device__ void read(const Place<false>& at, Patch& patch) const {
+  __device__ Patch<ROUND> read(const Place<false>& at) const {
     constexpr bool kBinary = OP == kAdd || OP == kGELUGrad;
     Run<X_FORMAT> xs[kRun];
     Run<Y_FORMAT> ys[kRun];
@@ -43,11 +43,11 @@ struct Source {
       xs[i] = Matrix<X_FORMAT>{x, at.rows, at.cols}.load(at.row + i, at.col);
       if constexpr (kBinary) ys[i] = Matrix<Y_FORMAT>{y, at.rows, at.cols}.load(at.row + i, at.col);
     }
+    Patch<ROUND> patch;
     const Affine affine(gamma, beta, zero_centered, at.col, OP == kNormalize ? at.cols : 0);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
-      Values& v = patch[i];
-      Values other;
+      Values v, other;
       xs[i].unpack(v);
       if constexpr (kBinary) ys[i].unpack(other);
       if constexpr (SCALED) scale_run(v, *scale);
@@ -58,8 +58,13 @@ struct Source {
         if constexpr (OP == kGELU) v[j] = GELU(v[j]).value();
         if constexpr (OP == kGELUGrad) v[j] = GELU(v[j]).slope() * other[j];
       }
-      if constexpr (OP != kIdentity || SCALED || X_FORMAT != ROUND) round_run<ROUND>(v);
+      patch.rows[i] = Run<ROUND>::of(v);
+      if constexpr (OP == kIdentity && !SCALED && X_FORMAT == ROUND) memcpy(&patch.rows[i], &xs[i], sizeof(xs[i]));
+      if ((OP == kNormalize || SCALED) && !at.holds(i, kRun - 1)) {
+        trim(v, i, at);
+        patch.rows[i] = Run<ROUND>::of(v);
+      }
     }
-    if constexpr (OP == kNormalize || SCALED) trim(patch, at);
+    return patch;
   }
 };

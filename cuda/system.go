@@ -142,7 +142,7 @@ func (h hardware) arch() int {
 func (d *startedDriver) inspect(ordinal int) (hardware, error) {
 	h := hardware{ordinal: ordinal}
 	if ordinal < 0 || ordinal >= d.devices {
-		return h, fmt.Errorf("there is no %s; choose an ordinal from 0 to %d", h.name(), d.devices-1)
+		return h, fmt.Errorf("there is no %s; choose a GPU from 0 to %d", h.name(), d.devices-1)
 	}
 	var major, minor, multiprocessors int32
 	model := make([]byte, 256)

@@ -8,34 +8,30 @@ struct TargetPair {
   static constexpr bool present = Rows::present || Cols::present;
   Target rows, cols;
 
-  __device__ void measure(const Patch& patch, const Place<false>& at) const {
+  template <int F>
+  __device__ void measure(const Patch<F>& patch, const Place<false>& at) const {
     if constexpr (Rows::present) {
-      if (rows.measure) Quantizer<Rows, false>(rows, patch, at).measure();
+      if (rows.measure) Quantizer<Rows, false, F>(rows, patch, at).measure();
     }
     if constexpr (Cols::present && !Mirror) {
-      if (cols.measure) Quantizer<Cols, true>(cols, patch, at.turn()).measure();
+      if (cols.measure) Quantizer<Cols, true, F>(cols, patch, at.turn()).measure();
     }
   }
 
-  __device__ void write(const Patch& patch, const Place<false>& at, unsigned draw) const {
+  template <int F>
+  __device__ void write(const Patch<F>& patch, const Place<false>& at, unsigned draw) const {
     if constexpr (Rows::present) {
-      Run<Rows::format> codes[kRun], turned[kRun];
-      Quantizer<Rows, false> quantizer(rows, patch, at);
-      quantizer.write(draw, codes);
+      Quantizer<Rows, false, F> quantizer(rows, patch, at);
+      const auto codes = quantizer.write(draw);
       if constexpr (Mirror) {
-        transpose_codes(codes, turned);
-#pragma unroll
-        for (int j = 0; j < kRun; ++j) {
-          Matrix<Rows::format>{cols.codes, at.cols, at.rows}.store(at.col + j, at.row, turned[j]);
-        }
+        store_patch(cols.codes, at.turn(), codes.transposed());
         if (at.first()) cols.scale[0] = rows.scale[0], cols.scale[1] = rows.scale[1];
       }
       quantizer.observe();
     }
     if constexpr (Cols::present && !Mirror) {
-      Run<Cols::format> codes[kRun];
-      Quantizer<Cols, true> quantizer(cols, patch, at.turn());
-      quantizer.write(draw, codes);
+      Quantizer<Cols, true, F> quantizer(cols, patch, at.turn());
+      quantizer.write(draw);
       quantizer.observe();
     }
   }

@@ -62,6 +62,11 @@ func (t target) selects() bool {
 func (t *targets) present() bool { return t.rows.Present() || t.cols.Present() }
 func (t *targets) measure() bool { return t.rows.measure || t.cols.measure }
 
+// measureBlocks reports whether more than the matrix's own amax has to be measured.
+func (t *targets) measureBlocks() bool {
+	return t.rows.measure && !t.rows.wantsPlainAmax() || t.cols.measure && !t.cols.wantsPlainAmax()
+}
+
 func (t *targets) defines() []string {
 	rows, cols := t.rows, t.cols
 	mirror := rows.Present() && rows.Spec == cols.Spec && rows.Spec.Format.Bits() == 8 && rows.Spec.Block == quant.Block{} &&

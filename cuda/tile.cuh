@@ -2,10 +2,9 @@
 // read along either axis. A warp is 4 patches down and 8 across: its runs make whole 32-byte sectors of FP8 in both the
 // matrix and its transpose, so a transpose needs no shared memory.
 #pragma once
-#include "matrix.cuh"
+#include "patch.cuh"
 
 constexpr int kTile = 128, kTileThreads = 256;
-typedef Values Patch[kRun];
 
 // Where a thread's patch lies in a rows x cols matrix, or, if Turned, in the transpose of the one being read.
 template <bool Turned>
@@ -29,46 +28,15 @@ __device__ inline Place<false> place_in(unsigned tile, Size rows, Size cols) {
           tile % across * kTile + (warp % 2 * 8 + lane % 8) * kRun};
 }
 
+template <int F, bool Turned>
+__device__ inline void store_patch(void* data, const Place<Turned>& at, const Patch<F>& patch) {
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) Matrix<F>{data, at.rows, at.cols}.store(at.row + i, at.col, patch.rows[i]);
+}
+
+// Zeroes what lies outside the matrix in row i of a patch, so that it changes no amax and no sum.
 template <bool Turned>
-__device__ inline void orient(const Patch& from, Patch& to) {
+__device__ inline void trim(Values& v, int i, const Place<Turned>& at) {
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-#pragma unroll
-    for (int j = 0; j < kRun; ++j) to[i][j] = Turned ? from[j][i] : from[i][j];
-  }
-}
-
-// Zeroes what lies outside the matrix, so that it changes no amax and no sum.
-template <bool Turned>
-__device__ inline void trim(Patch& patch, const Place<Turned>& at) {
-  if (at.holds(kRun - 1, kRun - 1)) return;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-#pragma unroll
-    for (int j = 0; j < kRun; ++j) patch[i][j] = at.holds(i, j) ? patch[i][j] : 0.0f;
-  }
-}
-
-__device__ inline float patch_amax(const Patch& patch) {
-  float amax = 0.0f;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) amax = run_amax(patch[i], amax);
-  return amax;
-}
-
-// Transposes 8 x 8 bytes, as four blocks of 4 x 4.
-template <int F>
-__device__ inline void transpose_codes(const Run<F> (&from)[kRun], Run<F> (&to)[kRun]) {
-#pragma unroll
-  for (int block = 0; block < 4; ++block) {
-    const int down = block / 2, across = block % 2;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const unsigned pick = half ? 0x7362 : 0x5140;
-      const unsigned upper = __byte_perm(from[4 * down].words[across], from[4 * down + 1].words[across], pick);
-      const unsigned lower = __byte_perm(from[4 * down + 2].words[across], from[4 * down + 3].words[across], pick);
-      to[4 * across + 2 * half].words[down] = __byte_perm(upper, lower, 0x5410);
-      to[4 * across + 2 * half + 1].words[down] = __byte_perm(upper, lower, 0x7632);
-    }
-  }
+  for (int j = 0; j < kRun; ++j) v[j] = at.holds(i, j) ? v[j] : 0.0f;
 }

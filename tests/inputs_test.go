@@ -88,12 +88,7 @@ func reaching(amax float64, seed uint64, count int) []float32 {
 func TestExtremeMagnitudes(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
-			top := 3e38
-			if e.kind == onGPU && autograd.Native(e.device, r)[0] && r.Forward.A.Spec.Block != (quant.Block{}) {
-				// cuBLASLt applies two blocks' scales in turn, so one side's values times the
-				// other's bare codes must be finite too.
-				top /= side * 448
-			}
+			const top = 3e38
 			// In each case, the exact products are finite.
 			for _, amax := range [][3]float64{{top, 1e-30, 1e-30}, {1e-44, top, 1e-6}, {1e-38, 1e-38, top / 32}, {1e-44, 1e-44, 1e-44}} {
 				linear := e.linear("layer", r)
@@ -196,5 +191,5 @@ func TestLargeIndices(t *testing.T) {
 		}
 		// Sums in another order may move values by an E5M2 step; another row would be off by over 1.
 		assert.Less(e, relativeError(lastGradient(2), lastGradient(many)), 0.25)
-	}, onGPU)
+	}, onCPU, onGPU)
 }

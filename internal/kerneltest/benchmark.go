@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/roofline"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -13,7 +14,7 @@ import (
 type Model struct{ Batch, Context, Width, Heads, Vocabulary int }
 
 // Benchmark times a model's main kernels. Products report GFLOP/s. The rest report
-// GB/s, counting each of their tensors once however many passes they take.
+// GB/s, counting the passes that they must make.
 func Benchmark(b *testing.B, engine backend.Engine, m Model) {
 	b.Helper()
 	for _, c := range slices.Concat(m.castCases(), m.matMulCases(engine.Info()), m.layerCases(), m.optimizerCases()) {
@@ -68,18 +69,10 @@ func (c Case) Benchmark(b *testing.B, engine backend.Engine) {
 
 // work returns the operations or the bytes of one kernel, and the unit of their rate.
 func work(kernel backend.Kernel) (amount float64, unit string) {
-	// Causal attention is half of two products; its backward is half of five.
-	switch k := kernel.(type) {
-	case *backend.MatMul:
-		_, inner := k.A.Shape()
-		return 2 * float64(k.Out.Len()) * float64(inner), "GFLOP/s"
-	case *backend.Attention:
-		return 2 * float64(k.Out.Len()) * float64(k.LogSumExp.Cols), "GFLOP/s"
-	case *backend.AttentionBackward:
-		return 5 * float64(k.DOut.Len()) * float64(k.Forward.LogSumExp.Cols), "GFLOP/s"
+	if operations := roofline.Operations(kernel); operations > 0 {
+		return operations, "GFLOP/s"
 	}
-	backend.Visit(kernel, func(t *backend.Tensor) { amount += float64(t.Size()) })
-	return amount, "GB/s"
+	return float64(roofline.Bytes(kernel)), "GB/s"
 }
 
 func (m Model) narrow() shape { return shape{m.Batch * m.Context, m.Width} }

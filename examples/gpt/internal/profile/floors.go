@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/quant"
+	"github.com/octocoral-ml/octocoral/internal/roofline"
 )
 
 // ceilings are a card's best measured rates. The defaults are an H200's.
@@ -23,51 +23,11 @@ type ceilings struct {
 
 // floor is the larger of the times that a kernel's arithmetic and its bytes need.
 func (c ceilings) floor(kernel backend.Kernel) time.Duration {
-	operations, rate := 0.0, c.BF16
-	switch k := kernel.(type) {
-	case *backend.MatMul:
-		_, inner := k.A.Shape()
-		operations = 2 * float64(k.Out.Len()) * float64(inner)
-		if k.A.Codes.Format.Bits() == 8 {
-			rate = c.FP8
-		}
-	case *backend.Attention: // half of two products
-		operations = 2 * float64(k.Out.Len()) * float64(k.LogSumExp.Cols)
-	case *backend.AttentionBackward: // half of five
-		operations = 5 * float64(k.DOut.Len()) * float64(k.Forward.LogSumExp.Cols)
+	rate := c.BF16
+	if k, ok := kernel.(*backend.MatMul); ok && k.A.Codes.Format.Bits() == 8 {
+		rate = c.FP8
 	}
-	return time.Duration(max(operations/rate/1000, float64(bytesMoved(kernel))/c.Bandwidth))
-}
-
-// bytesMoved counts each tensor once, and again for each further pass that the
-// kernel must make: to write what it has read, or to find an amax first.
-func bytesMoved(kernel backend.Kernel) (bytes int) {
-	backend.Visit(kernel, func(t *backend.Tensor) { bytes += t.Size() })
-	switch k := kernel.(type) {
-	case *backend.Cast:
-		if measures(k.Rows) || measures(k.Cols) {
-			bytes += k.Source.X.Size() + k.Source.Y.Size()
-		}
-	case *backend.CrossEntropy:
-		bytes += k.Logits.Size()
-	case *backend.AddFP8:
-		bytes += 2*k.Sum.Codes.Size() + k.Addend.Size()
-	case *backend.AdamW:
-		for _, t := range k.Tensors {
-			state := t.Weight.Codes.Size() + t.M.Codes.Size() + t.V.Codes.Size()
-			bytes += state
-			if t.Weight.Scale.Present() || measures(t.Rows) || measures(t.Cols) {
-				bytes += state + t.Grad.Codes.Size()
-			}
-		}
-	}
-	return bytes
-}
-
-// measures reports whether a target's scale needs a pass of its own.
-func measures(t backend.Target) bool {
-	whole := t.Spec.Block.Rows == 0 || t.Spec.Block.Cols == 0 || t.Spec.Scale == quant.ScaleTwoLevel
-	return t.Present() && whole && t.Spec.History.Length == 0
+	return time.Duration(max(roofline.Operations(kernel)/rate/1000, float64(roofline.Bytes(kernel))/c.Bandwidth))
 }
 
 // describe gives kernels that do the same work the same name.

@@ -68,7 +68,7 @@ func (f flags) profile(source model.Source, text string, engine *watcher) error 
 		}
 	}
 	device := backend.NewDevice(engine)
-	defer device.Close() //nolint:errcheck // The watcher's Close does nothing.
+	defer device.Close()
 	m, err := source.Build(device, 0)
 	if err != nil {
 		return err

@@ -1,0 +1,53 @@
+// Package roofline counts the least work that a kernel has to do.
+package roofline
+
+import (
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// Operations counts the arithmetic of a kernel's matrix products: 0 if it has none.
+func Operations(kernel backend.Kernel) float64 {
+	switch k := kernel.(type) {
+	case *backend.MatMul:
+		_, inner := k.A.Shape()
+		return 2 * float64(k.Out.Len()) * float64(inner)
+	case *backend.Attention: // being causal, half of two products
+		return 2 * float64(k.Out.Len()) * float64(k.LogSumExp.Cols)
+	case *backend.AttentionBackward: // half of five
+		return 5 * float64(k.DOut.Len()) * float64(k.Forward.LogSumExp.Cols)
+	default:
+		return 0
+	}
+}
+
+// Bytes counts each tensor once, and again for each further pass that the
+// kernel must make: to write what it has read, or to find an amax first.
+func Bytes(kernel backend.Kernel) (bytes int) {
+	backend.Visit(kernel, func(t *backend.Tensor) { bytes += t.Size() })
+	switch k := kernel.(type) {
+	case *backend.Cast:
+		if measures(k.Rows) || measures(k.Cols) {
+			bytes += k.Source.X.Size() + k.Source.Y.Size()
+		}
+	case *backend.CrossEntropy:
+		bytes += k.Logits.Size()
+	case *backend.AddFP8:
+		bytes += 2*k.Sum.Codes.Size() + k.Addend.Size()
+	case *backend.AdamW:
+		for _, t := range k.Tensors {
+			state := t.Weight.Codes.Size() + t.M.Codes.Size() + t.V.Codes.Size()
+			bytes += state
+			if t.Weight.Scale.Present() || measures(t.Rows) || measures(t.Cols) {
+				bytes += state + t.Grad.Codes.Size()
+			}
+		}
+	}
+	return bytes
+}
+
+// measures reports whether a target's scale needs a pass of its own.
+func measures(t backend.Target) bool {
+	whole := t.Spec.Block.Rows == 0 || t.Spec.Block.Cols == 0 || t.Spec.Scale == quant.ScaleTwoLevel
+	return t.Present() && whole && t.Spec.History.Length == 0
+}
