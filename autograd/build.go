@@ -21,8 +21,7 @@ type build struct {
 	inputs    map[*gorgonia.Node]*input
 	// passes has the step's first micro-batch, a middle one and the last, as far as
 	// there are any. They differ in accumulating and in ending the step.
-	passes   []*pass
-	programs []*program.Program
+	passes []*pass
 	// refresh casts all the weight copies that the passes read.
 	refresh *program.Program
 	// recast has the copies that the end of each step rewrites.
@@ -88,11 +87,11 @@ func (b *build) record(options VMOptions, solver weights.Solver) {
 		refresh.Site = "parameter " + c.Of.Name
 		c.Record(refresh, c.Of.Source(), backend.Gradient{})
 	}
-	b.programs = b.scope.Link(!options.NoCapture, append(builders, refresh)...)
+	programs := b.scope.Link(!options.NoCapture, append(builders, refresh)...)
 	for i, p := range b.passes {
-		p.program = b.programs[i]
+		p.program = programs[i]
 	}
-	b.refresh = b.programs[len(b.passes)]
+	b.refresh = programs[len(b.passes)]
 	if b.scope.Err() == nil {
 		b.bindGradients()
 	}

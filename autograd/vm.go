@@ -31,15 +31,12 @@ type VMOptions struct {
 	NoCapture bool
 }
 
-type programsLink = weights.Link[func() []*program.Program]
-
 // VM is a gorgonia.VM that runs a graph of this package's ops, and of
 // gorgonia.Add, on the device of its parameters.
 //
 // Give the variables their values with gorgonia.Let, then call RunAll. After it,
 // a scalar node's Value is a *gorgonia.F32, and another kept node's a [*Value].
 type VM struct {
-	programsLink
 	layout  *layout
 	options VMOptions
 	solver  weights.Solver
@@ -58,7 +55,6 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 	}
 	options.MicroBatches = max(options.MicroBatches, 1)
 	vm := &VM{options: options}
-	vm.programsLink = weights.NewLink(vm.programs)
 	if options.Solver != nil {
 		var ours bool
 		if vm.solver, ours = weights.Follow[weights.Solver](options.Solver); !ours || vm.solver == nil {
@@ -73,13 +69,6 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 		return nil, fmt.Errorf("autograd: %w", err)
 	}
 	return vm, nil
-}
-
-func (vm *VM) programs() []*program.Program {
-	if vm.built == nil {
-		return nil
-	}
-	return vm.built.programs
 }
 
 // RunAll runs one micro-batch and waits for it. A step's last one also runs the

@@ -1,5 +1,5 @@
 // Embed trains an ordinary Gorgonia classifier on the stock TapeMachine: first as it
-// is, and then with Octocoral's layers swapped in. Read classifier/models.go first.
+// is, and then with Octocoral's layers swapped in. Read internal/classifier/models.go first.
 package main
 
 import (
@@ -11,7 +11,7 @@ import (
 	"os/signal"
 
 	"github.com/octocoral-ml/octocoral/autograd"
-	"github.com/octocoral-ml/octocoral/examples/embed/classifier"
+	"github.com/octocoral-ml/octocoral/examples/embed/internal/classifier"
 )
 
 func main() {

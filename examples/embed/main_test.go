@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/autograd"
-	"github.com/octocoral-ml/octocoral/examples/embed/classifier"
+	"github.com/octocoral-ml/octocoral/examples/embed/internal/classifier"
 	"github.com/octocoral-ml/octocoral/internal/gputest"
 )
 
@@ -47,7 +47,7 @@ func TestCompareStops(t *testing.T) {
 	require.ErrorContains(t, err, "at least 2")
 }
 
-//go:embed classifier/models.go
+//go:embed internal/classifier/models.go
 var source string
 
 func TestTheSwapTakesFiveLines(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/octocoral-ml/octocoral/examples/quantize/survey"
+	"github.com/octocoral-ml/octocoral/examples/quantize/internal/survey"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 

@@ -10,8 +10,8 @@ import (
 
 // Program is a compiled list of kernels, with the layer that each belongs to.
 type Program struct {
-	Kernels  []backend.Kernel
-	Sites    []string
+	kernels  []backend.Kernel
+	sites    []string
 	heap     *backend.Heap
 	control  backend.Tensor
 	compiled backend.Program
@@ -44,7 +44,7 @@ func RunOnce(heap *backend.Heap, b *Builder, control *backend.Control) error {
 // Trace has the effect of Run, slowly: it runs one kernel at a time, and
 // returns the site of the first that meets a NaN or an Inf, or "" if none does.
 func (p *Program) Trace(control *backend.Control) (site string, err error) {
-	for i, k := range p.Kernels {
+	for i, k := range p.kernels {
 		flagged := control.NonFinite
 		var single Builder
 		single.Emit(k)
@@ -66,7 +66,7 @@ func (p *Program) Trace(control *backend.Control) (site string, err error) {
 			return "", err
 		}
 		if found {
-			site = p.Sites[i]
+			site = p.sites[i]
 		}
 	}
 	return site, nil

@@ -110,7 +110,7 @@ func (s *Scope) LinkIn(provide func(size int) *backend.Buffer, capture bool, bui
 			break
 		}
 		s.Defer(func() error { compiled.Close(); return nil })
-		programs[i] = &Program{heap: s.Heap, control: s.control, compiled: compiled, Kernels: b.kernels, Sites: b.sites}
+		programs[i] = &Program{heap: s.Heap, control: s.control, compiled: compiled, kernels: b.kernels, sites: b.sites}
 	}
 	return programs
 }
