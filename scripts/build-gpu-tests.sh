@@ -8,8 +8,8 @@ usage() {
 usage: scripts/build-gpu-tests.sh [-b BUILDS] [-o ARCHIVE] [PACKAGE...]
   -b BUILDS   any of default, cu and race, with commas (default: default,cu)
   -o ARCHIVE  (default: build/gpu-tests.tar.xz)
-  PACKAGE     a folder: a main package gives its program, any other its tests
-              (default: cuda tests examples/gpt examples/quantize)
+  PACKAGE     a folder: its tests, and its program if it is one
+              (default: all that use a GPU)
 TEXT
   exit 2
 }
@@ -25,13 +25,13 @@ while getopts hb:o: option; do
   esac
 done
 shift $((OPTIND - 1))
-(($#)) || set -- cuda tests examples/gpt examples/quantize
+(($#)) || set -- cuda tests examples/{embed,quantize,gpt,gpt/internal/model,gpt/internal/profile}
 
 cd "$root"
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
-# The archive holds BUILD/PACKAGE.test and BUILD/PROGRAM, such as cu/examples/gpt.
+# The archive holds BUILD/PACKAGE.test and BUILD/bin/PROGRAM, such as cu/bin/gpt.
 for build in ${builds//,/ }; do
   (
     flags=(-trimpath '-ldflags=-s -w')
@@ -50,10 +50,9 @@ for build in ${builds//,/ }; do
       echo "building $build/$package" >&2
       name=$(go list -f '{{.Name}}' "./$package")
       if [[ $name == main ]]; then
-        go build "${flags[@]}" -o "$stage/$build/$package" "./$package"
-      else
-        go test -c -vet=off "${flags[@]}" -o "$stage/$build/$package.test" "./$package"
+        go build "${flags[@]}" -o "$stage/$build/bin/${package##*/}" "./$package"
       fi
+      go test -c -vet=off "${flags[@]}" -o "$stage/$build/$package.test" "./$package" >/dev/null
     done
   )
 done
