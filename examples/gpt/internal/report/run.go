@@ -66,6 +66,8 @@ type Run struct {
 	PeakGiB   Number `json:"peak_gib"`
 	// History has a line for each step.
 	History []Metrics `json:"-"`
+	// Casts are in order of step, and within a step, of the layers. Without telemetry there are none.
+	Casts []Cast `json:"-"`
 }
 
 // baselineOf returns the baseline that started from the same weights as run, and saw
