@@ -11,6 +11,7 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // build is a VM's memory and programs.
@@ -22,6 +23,8 @@ type build struct {
 	// passes has the step's first micro-batch, a middle one and the last, as far as
 	// there are any. They differ in accumulating and in ending the step.
 	passes []*pass
+	// sampling is the last pass again, with telemetry's kernels. It is nil without them.
+	sampling *pass
 	// refresh casts all the weight copies that the passes read.
 	refresh *program.Program
 	// recast has the copies that the end of each step rewrites.
@@ -75,23 +78,30 @@ func (b *build) place(solver weights.Solver) {
 }
 
 func (b *build) record(options VMOptions, solver weights.Solver) {
-	var builders []*program.Builder
 	for micro := range min(options.MicroBatches, 3) {
-		p := b.recordPass(micro > 0)
-		b.passes, builders = append(b.passes, p), append(builders, p.Builder)
+		b.passes = append(b.passes, b.recordPass(micro > 0, nil))
 	}
 	last := b.passes[len(b.passes)-1]
 	b.recordStepEnd(last, solver, options.MicroBatches)
+	if options.Telemetry.Report != nil {
+		out := backend.NewTensor(quant.FP32, 3*len(last.calls), backend.MeasuresLength)
+		b.sampling = b.recordPass(last.accumulate, &probes{out: b.scope.Place(out, backend.ForActivations)})
+		b.recordStepEnd(b.sampling, solver, options.MicroBatches)
+	}
+	var builders []*program.Builder
+	for _, p := range b.allPasses() {
+		builders = append(builders, p.Builder)
+	}
 	refresh := new(program.Builder)
 	for _, c := range last.copies {
 		refresh.Site = "parameter " + c.Of.Name
 		c.Record(refresh, c.Of.Source(), backend.Gradient{})
 	}
 	programs := b.scope.Link(!options.NoCapture, append(builders, refresh)...)
-	for i, p := range b.passes {
+	for i, p := range b.allPasses() {
 		p.program = programs[i]
 	}
-	b.refresh = programs[len(b.passes)]
+	b.refresh = programs[len(builders)]
 	if b.scope.Err() == nil {
 		b.bindGradients()
 	}
@@ -120,6 +130,13 @@ func (b *build) recordStepEnd(last *pass, solver weights.Solver, microBatches in
 	for _, c := range rescaled {
 		c.Record(last.Builder, c.Of.Source(), backend.Gradient{})
 	}
+}
+
+func (b *build) allPasses() []*pass {
+	if b.sampling == nil {
+		return b.passes
+	}
+	return append(slices.Clip(b.passes), b.sampling)
 }
 
 func (b *build) pass(micro int, last bool) *pass {
@@ -256,7 +273,7 @@ func (b *build) bindGradients() {
 		}
 		value := newValue(b.layout.device, resident.Scope(), resident.Grad, param.Shape(), tensor.Float32)
 		b.scope.Fail(gorgonia.UnsafeLet(deriv, value))
-		for _, p := range b.passes {
+		for _, p := range b.allPasses() {
 			delete(p.results, deriv)
 		}
 		b.gradients = append(b.gradients, value)

@@ -43,6 +43,27 @@ func ExampleNewVM() {
 	// dW = [448 16]
 }
 
+// One outlier sets the scale of a whole FP8 tensor, and the other values vanish.
+func ExampleTelemetry() {
+	g := gorgonia.NewGraph()
+	x := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithName("x"), gorgonia.WithValue(tensor.New(tensor.WithShape(1, 4), tensor.WithBacking([]float32{1, 2, 1e6, -1}))))
+	weight := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithName("weight"), gorgonia.WithShape(3, 4), gorgonia.WithInit(gorgonia.Ones()))
+	must(autograd.Linear(x, weight, autograd.LinearOptions{Name: "up", Recipe: must(recipe.Named("fp8"))}))
+
+	vm := must(autograd.NewVM(g, autograd.VMOptions{Telemetry: autograd.Telemetry{Report: func(stats []autograd.CastStats) {
+		for _, s := range stats {
+			fmt.Printf("%s %s: amax %g, %.0f%% flushed\n", s.Layer, s.Tensor, s.Amax, 100*s.Flushed)
+		}
+	}}}))
+	defer vm.Close()
+	if err := vm.RunAll(); err != nil {
+		panic(err)
+	}
+	// Output:
+	// up input: amax 1e+06, 75% flushed
+	// up weight: amax 1, 0% flushed
+}
+
 // The sum stays in E4M3 on its device. Around 100 its values are 8 apart.
 func ExampleQuantized_Add() {
 	upload := func(values ...float32) *autograd.Value {

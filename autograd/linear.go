@@ -92,6 +92,9 @@ func (l linear) record(r *recorder, c call) (*operand, recordBackward) {
 	}
 	input := r.prepare(z, uses[weights.Input], how(weights.Input), backend.Gradient{})
 	w := r.prepare(weight, uses[weights.Weight], how(weights.Weight), backend.Gradient{})
+	probes := r.probeLayer()
+	probes.measure(r, weights.Input, z, input)
+	probes.measure(r, weights.Weight, weight, w)
 	fprop := &backend.MatMul{Out: backend.NewTensor(format, rows, outer)}
 	if l.bias >= 0 {
 		fprop.Bias = r.dense(c.inputs[l.bias], format)
@@ -100,6 +103,7 @@ func (l linear) record(r *recorder, c call) (*operand, recordBackward) {
 
 	return y, func(r *recorder, grad *operand) []*operand {
 		g := r.prepare(grad, uses[weights.Gradient], how(weights.Gradient), r.gradient(c, l.bias))
+		probes.measure(r, weights.Gradient, grad, g)
 		wide := widened{}
 		if needDW {
 			l.recordWeightGrad(r, c, w, func(k *backend.MatMul) {

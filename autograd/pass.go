@@ -28,12 +28,12 @@ type recordedCall struct {
 	grads    []*operand
 }
 
-func (b *build) recordPass(accumulate bool) *pass {
+func (b *build) recordPass(accumulate bool, probes *probes) *pass {
 	p := &pass{
 		recorder: newRecorder(b.scope), layout: b.layout, results: map[*gorgonia.Node]backend.Packed{},
 		operands: map[*gorgonia.Node]*operand{}, calls: map[*application]*recordedCall{},
 	}
-	p.accumulate = accumulate
+	p.accumulate, p.probes = accumulate, probes
 	backward := -1
 	var boundaries []int
 	for _, node := range b.layout.nodes {

@@ -75,6 +75,8 @@ type recorder struct {
 	info  backend.Info
 	// accumulate says that the parameters' gradients hold earlier micro-batches.
 	accumulate bool
+	// probes is set in a pass that samples telemetry.
+	probes *probes
 
 	trained   []*weights.Resident
 	copies    []*weights.Copy

@@ -29,6 +29,8 @@ type VMOptions struct {
 	// NoCapture launches a GPU's kernels one by one instead of as one CUDA graph.
 	// The results are the same.
 	NoCapture bool
+	// Telemetry measures each linear layer's casts at an interval.
+	Telemetry Telemetry
 }
 
 // VM is a gorgonia.VM that runs a graph of this package's ops, and of
@@ -43,7 +45,7 @@ type VM struct {
 	built   *build // nil once closed
 	control backend.Control
 	// micro is the next run's place in its step.
-	micro, runs int
+	micro, runs, steps int
 	// firstAffected is the layer where a traced step met its first non-finite value.
 	firstAffected string
 }
@@ -52,6 +54,9 @@ type VM struct {
 func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 	if options.MicroBatches < 0 {
 		return nil, fmt.Errorf("autograd: %d micro-batches: give at least 1", options.MicroBatches)
+	}
+	if options.Telemetry.Every < 0 {
+		return nil, fmt.Errorf("autograd: telemetry every %d steps: give at least 1", options.Telemetry.Every)
 	}
 	options.MicroBatches = max(options.MicroBatches, 1)
 	vm := &VM{options: options}
@@ -91,7 +96,10 @@ func (vm *VM) run() error {
 	if err := vm.refreshCopies(); err != nil {
 		return err
 	}
-	pass := vm.built.pass(vm.micro, last)
+	pass, step := vm.built.pass(vm.micro, last), vm.step()
+	if last && vm.options.Telemetry.samples(step) {
+		pass = vm.built.sampling
+	}
 	if err := vm.execute(pass.program); err != nil {
 		return err
 	}
@@ -101,6 +109,29 @@ func (vm *VM) run() error {
 	if err := vm.built.publish(pass, skipped); err != nil || !last {
 		return err
 	}
+	// The step that ends training is the one most worth a report.
+	ended := vm.endStep(skipped)
+	if pass.probes == nil {
+		return ended
+	}
+	stats, err := pass.probes.read(vm.built.scope.Heap, step)
+	if err == nil {
+		vm.options.Telemetry.Report(stats)
+	}
+	return errors.Join(ended, err)
+}
+
+// step returns the number, from 1, of the step under way.
+func (vm *VM) step() int {
+	if vm.solver == nil {
+		return vm.steps + 1
+	}
+	taken, skipped := vm.solver.Steps()
+	return taken + skipped + 1
+}
+
+func (vm *VM) endStep(skipped bool) error {
+	vm.steps++
 	if !skipped {
 		vm.built.noteStep(vm.solver != nil, vm.control.Draw)
 	}
@@ -148,7 +179,8 @@ func (vm *VM) prepareControl() error {
 		vm.control.Draw = uint32(vm.runs)
 		return nil
 	}
-	vm.control.Draw = uint32(vm.solver.Steps()*vm.options.MicroBatches + vm.micro)
+	taken, _ := vm.solver.Steps()
+	vm.control.Draw = uint32(taken*vm.options.MicroBatches + vm.micro)
 	return vm.solver.Prepare(&vm.control)
 }
 

@@ -23,6 +23,8 @@ func (p *plan) add(k backend.Kernel) {
 		p.addFP8(k)
 	case *backend.UpdateHistories:
 		p.updateHistories(k)
+	case *backend.Measure:
+		p.measure(k)
 	case *backend.NormBackward:
 		p.normBackward(k)
 	case *backend.Embed:

@@ -51,9 +51,9 @@ func newMoments(heap *backend.Heap, level Level, rows, cols int) *moments {
 	return m
 }
 
-func (c *core) Storage() weights.Storage { return c.options.Level.storage() }
-func (c *core) Steps() int               { return c.stats.Steps }
-func (c *core) LastChance() bool         { return c.skipRun > 0 && c.skipRun+1 >= c.options.MaxSkips }
+func (c *core) Storage() weights.Storage    { return c.options.Level.storage() }
+func (c *core) Steps() (taken, skipped int) { return c.stats.Steps, c.stats.Skipped }
+func (c *core) LastChance() bool            { return c.skipRun > 0 && c.skipRun+1 >= c.options.MaxSkips }
 
 func (c *core) Prepare(control *backend.Control) error {
 	rate := c.options.Rate

@@ -61,6 +61,8 @@ func (p *program) plan(kernel backend.Kernel) error {
 		p.addFP8(k)
 	case *backend.UpdateHistories:
 		p.serial(func() { reference.Run(k, p.control()) })
+	case *backend.Measure:
+		p.measure(k)
 	case *backend.MatMul:
 		return p.matMul(k)
 	case *backend.NormBackward:

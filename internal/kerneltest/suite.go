@@ -28,7 +28,7 @@ type Case struct {
 func Cases(info backend.Info) []Case {
 	return slices.Concat(
 		schemeCases(), pairCases(), delayedCases(), denseCases(), sourceCases(),
-		widenCases(), addCases(), historyCases(),
+		widenCases(), addCases(), historyCases(), measureCases(),
 		estimateCases(), gradNormCases(), adamCases(),
 		matMulCases(), fp8MatMulCases(info),
 		normBackwardCases(), attentionCases(), embedCases(), lossCases(),

@@ -74,6 +74,8 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		addFP8(k, control)
 	case *backend.UpdateHistories:
 		updateHistories(k, control)
+	case *backend.Measure:
+		measure(k)
 	case *backend.MatMul:
 		matMul(k)
 	case *backend.NormBackward:

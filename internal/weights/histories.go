@@ -25,6 +25,10 @@ const (
 	Gradient
 )
 
+func (r Role) String() string {
+	return [...]string{Input: "input", Weight: "weight", Gradient: "gradient"}[r]
+}
+
 // Histories is a layer's state of delayed scaling. Each history is on the
 // device while some scope holds it, and on the host between times.
 type Histories struct {
@@ -37,8 +41,7 @@ type Histories struct {
 // Snapshots store it, so it must not change.
 func historyName(role Role, spec quant.Spec) string {
 	return fmt.Sprintf("%s,%v,length=%d,margin=%d,recent=%t,warmup=%t,pow2=%t,epsilon=%g,hadamard=%t",
-		[...]string{Input: "input", Weight: "weight", Gradient: "gradient"}[role], spec.Format,
-		spec.History.Length, spec.History.Margin, spec.History.MostRecent, spec.History.WarmUp,
+		role, spec.Format, spec.History.Length, spec.History.Margin, spec.History.MostRecent, spec.History.WarmUp,
 		spec.Scale == quant.ScalePowerOfTwo, spec.Epsilon, spec.Hadamard)
 }
 

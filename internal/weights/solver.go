@@ -23,8 +23,8 @@ type Solver interface {
 	Storage() Storage
 	// Record emits the step. The solver is the machine's until scope closes.
 	Record(scope *program.Scope, b *program.Builder, step Step)
-	// Steps returns how many steps were taken, skipped ones apart.
-	Steps() int
+	// Steps returns how many steps were taken, and how many skipped.
+	Steps() (taken, skipped int)
 	// Prepare sets the step's rates.
 	Prepare(control *backend.Control) error
 	// LastChance reports whether steps are being skipped, and one more would stop training.

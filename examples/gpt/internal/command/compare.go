@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,11 +18,15 @@ type Compare struct {
 	Recipes string `help:"Recipes, each NAME[:key=value...], between commas. Names: ${recipes}." default:"bf16,fp8,fp4"`
 	Seeds   int    `help:"How many seeds to run, counting up from --seed." default:"1"`
 	RunFlags
+	TelemetryEvery *int `help:"Measure every layer's casts at step 1 and every N steps; 0 for never. Default: 50 on a CPU, never on a GPU." placeholder:"N"`
 }
+
+// cpuTelemetryInterval is the library's default.
+const cpuTelemetryInterval = 50
 
 // Run runs the command.
 func (c *Compare) Run(ctx context.Context, console *Console, parsed *kong.Context) (err error) {
-	if err := within("--seeds", c.Seeds, 1, 1000); err != nil {
+	if err := cmp.Or(within("--seeds", c.Seeds, 1, 1000), within("--telemetry-every", or(c.TelemetryEvery, 0), 0, mostSteps)); err != nil {
 		return err
 	}
 	s, err := newStudy(ctx, console, c.RunFlags, strings.Split(c.Recipes, ","))
@@ -29,7 +34,10 @@ func (c *Compare) Run(ctx context.Context, console *Console, parsed *kong.Contex
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
-	if err := s.createFolder("compare", c.RunFlags, report.PageFile); err != nil {
+	if s.onCPU() || c.TelemetryEvery != nil {
+		s.settings.Telemetry.Every = or(c.TelemetryEvery, cpuTelemetryInterval)
+	}
+	if err := s.createFolder("compare", c.RunFlags, report.PageFile, report.TelemetryFile); err != nil {
 		return err
 	}
 	s.announce()
@@ -44,7 +52,7 @@ func (c *Compare) Run(ctx context.Context, console *Console, parsed *kong.Contex
 		studySubject
 		Runs    []report.Run     `json:"runs"`
 		Summary []report.Summary `json:"summary"`
-	}{s.subject(), runs, summaries}, runs, extras{summaries, func() error { return s.folder.WritePage(page) }})
+	}{s.subject(), runs, summaries}, runs, extras{summaries, func() error { return cmp.Or(s.folder.WritePage(page), s.folder.WriteTelemetry(runs)) }})
 	if err != nil {
 		return err
 	}

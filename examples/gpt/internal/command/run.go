@@ -44,6 +44,9 @@ func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m
 		return nil, result, err
 	}
 	r := runner{study: s, leg: part, steps: settings.Steps}
+	if settings.Telemetry.Every > 0 {
+		settings.Telemetry.Report = func(stats []autograd.CastStats) { r.log.addCasts(stats) }
+	}
 	if r.from == nil {
 		r.trainer, err = trainer.New(m, s.training, settings)
 	} else if r.trainer, err = trainer.Resume(m, s.training, settings, r.from.File, len(r.from.History)); err != nil {

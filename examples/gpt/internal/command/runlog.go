@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 )
@@ -63,6 +64,15 @@ func (l *runLog) add(line report.Metrics) report.Metrics {
 		r.Skipped++
 	}
 	return line
+}
+
+func (l *runLog) addCasts(stats []autograd.CastStats) {
+	for _, s := range stats {
+		l.result.Casts = append(l.result.Casts, report.Cast{
+			Step: s.Step, Layer: s.Layer, Tensor: s.Tensor, Format: s.Format.String(), Amax: report.Number(s.Amax), Scale: report.Number(s.Scale),
+			Flushed: report.Number(s.Flushed), Saturated: report.Number(s.Saturated), SNR: report.Number(s.SNR),
+		})
+	}
 }
 
 func (l *runLog) finish(peakBytes int64) report.Run {

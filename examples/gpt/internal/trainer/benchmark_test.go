@@ -2,33 +2,66 @@ package trainer
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/internal/gputest"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
+func timedTrainer(b *testing.B, device *autograd.Device, size string, settings Settings, name string) *Trainer {
+	source, err := model.Find(size, b.Logf)
+	require.NoError(b, err)
+	settings.Plan, err = recipe.Parse(name)
+	require.NoError(b, err)
+	m, err := source.Build(device, 1)
+	require.NoError(b, err)
+	settings.Steps, settings.Accumulate, settings.Rate, settings.Clip = 1<<20, 1, 1e-4, 1
+	trainer, err := New(m, data.Cut(data.Random(1<<16, m.Config.Vocabulary, 1), m.Config.Context), settings)
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, trainer.Close()) })
+	return trainer
+}
+
 // BenchmarkStep shows what a step of tiny allocates on the heap, on the CPU.
 func BenchmarkStep(b *testing.B) {
-	tiny, err := model.Find("tiny", b.Logf)
-	require.NoError(b, err)
-	text := data.Cut(data.Random(1<<16, tiny.Config.Vocabulary, 1), tiny.Config.Context)
 	for _, name := range []string{"fp32", "bf16", "fp8", "fp4"} {
 		b.Run(name, func(b *testing.B) {
-			plan, err := recipe.Parse(name)
-			require.NoError(b, err)
-			m, err := tiny.Build(nil, 1)
-			require.NoError(b, err)
-			trainer, err := New(m, text, Settings{Plan: plan, Steps: 1 << 20, Batch: 16, Accumulate: 1, Rate: 1e-4, Clip: 1})
-			require.NoError(b, err)
+			trainer := timedTrainer(b, nil, "tiny", Settings{Batch: 16}, name)
 			b.ReportAllocs()
 			for b.Loop() {
 				_, err := trainer.Step()
 				require.NoError(b, err)
 			}
-			require.NoError(b, trainer.Close())
 		})
+	}
+}
+
+// BenchmarkTelemetry samples every other step, so that both kinds see the same machine.
+func BenchmarkTelemetry(b *testing.B) {
+	const defaultInterval = 50
+	for size, batch := range map[string]int{"tiny": 16, "10m": 64, "124m": 32} {
+		for _, name := range []string{"fp8-delayed", "fp4"} {
+			b.Run(size+"/"+name, func(b *testing.B) {
+				var device *autograd.Device
+				if size != "tiny" {
+					device = gputest.Open(b)
+				}
+				telemetry := autograd.Telemetry{Every: 2, Report: func([]autograd.CastStats) {}}
+				trainer := timedTrainer(b, device, size, Settings{Batch: batch, Telemetry: telemetry}, name)
+				var times [2][]time.Duration
+				for b.Loop() {
+					step, err := trainer.Step()
+					require.NoError(b, err)
+					times[step.Number%2] = append(times[step.Number%2], step.Took)
+				}
+				b.ReportMetric(float64(100*(report.MedianMs(times[0])/report.MedianMs(times[1])-1)/defaultInterval), "%-at-default-interval")
+			})
+		}
 	}
 }

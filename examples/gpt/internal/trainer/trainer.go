@@ -32,6 +32,8 @@ type Settings struct {
 	WeightDecay, Clip float64
 	// Recompute saves only each block's input for backward. It changes no result.
 	Recompute bool
+	// Telemetry changes no result either.
+	Telemetry autograd.Telemetry
 }
 
 // Trainer takes a model through the steps of one run.
@@ -104,7 +106,8 @@ func (t *Trainer) compile(step int) (err error) {
 	}
 	s := t.settings
 	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, step, s.Steps) })
-	t.training, err = newMachine(t.model, s.Batch, t.model.Config.Context, autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate}, s.Recompute)
+	options := autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate, Telemetry: s.Telemetry}
+	t.training, err = newMachine(t.model, s.Batch, t.model.Config.Context, options, s.Recompute)
 	return err
 }
 
