@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check the gpt command's event files against its metrics.jsonl, with TensorBoard's own reader.
+"""Check the gpt command's event files against metrics.jsonl and telemetry.jsonl, with TensorBoard's own reader.
 
     scripts/check-tensorboard.py
 
@@ -19,6 +19,7 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 ROOT = Path(__file__).resolve().parent.parent
 TAGS = ("loss", "val_loss", "lr", "grad_norm")
+CAST_TAGS = ("amax", "scale", "flushed", "saturated", "snr_db")
 SMALL = "--device cpu --model tiny --layers 1 --width 16 --heads 2 --context 16 --batch 2 --val-rows 2 --eval-every 4"
 
 # For each run and tag, the steps and their values. Values are text, so that NaN equals NaN.
@@ -30,12 +31,13 @@ def as_float32(value: float | None) -> str:
         return float(np.float32("nan" if value is None else value)).hex()
 
 
-def from_metrics(folder: Path) -> Curves:
+def from_lines(path: Path, names: tuple[str, ...]) -> Curves:
     curves: Curves = defaultdict(list)
-    for line in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()):
+    for line in map(json.loads, path.read_text().splitlines() if path.exists() else []):
         run = f"{line['recipe'].replace(':', ',')},seed={line['seed']}"
-        for tag in line.keys() & TAGS:
-            curves[run, tag].append((line["step"], as_float32(line[tag])))
+        place = f"/{line['tensor']}/{line['layer']}" if "layer" in line else ""
+        for name in line.keys() & names:
+            curves[run, name + place].append((line["step"], as_float32(line[name])))
     return curves
 
 
@@ -48,9 +50,10 @@ def from_events(reader: EventMultiplexer, folder: Path) -> Curves:
     }
 
 
-def check(name: str, folder: Path, reader: EventMultiplexer | None = None) -> bool:
-    want, got = from_metrics(folder), from_events(reader or EventMultiplexer(), folder)
-    passed = got == want and {tag for _, tag in got} == set(TAGS)
+def check(name: str, folder: Path, reader: EventMultiplexer | None = None, telemetry: bool = False) -> bool:
+    want = from_lines(folder / "metrics.jsonl", TAGS) | from_lines(folder / "telemetry.jsonl", CAST_TAGS)
+    got = from_events(reader or EventMultiplexer(), folder)
+    passed = got == want and {tag.split("/")[0] for _, tag in got} == set(TAGS + CAST_TAGS if telemetry else TAGS)
     print("ok  " if passed else "FAIL", f"{name}: {len(got)} curves, {sum(map(len, got.values()))} points")
     return passed
 
@@ -68,15 +71,17 @@ def main() -> int:
             if done.returncode != status:
                 sys.exit(f"gpt {line} ended with status {done.returncode}:\n{done.stderr}")
 
-        gpt("compare --recipes bf16,fp4:k=2 --seeds 2 --steps 150")
-        passed = [check("compare", out)]
+        gpt("compare --recipes bf16,fp4:k=2 --seeds 2 --steps 150 --telemetry-every 20")
+        passed = [check("compare", out, telemetry=True)]
         gpt("train --steps 20 --stop-after 10 --overwrite")
         watching = EventMultiplexer()
         passed.append(check("train, stopped, in place of compare", out, watching))
         gpt("train --steps 20 --resume")
         passed += [check("resumed", out), check("resumed, under a reader that was already open", out, watching)]
-        gpt("compare --recipes bf16,fp8 --steps 30 --lr 1e30 --overwrite", status=1)
-        passed.append(check("diverged", out))
+        gpt("compare --recipes bf16,fp8 --steps 30 --lr 1e30 --telemetry-every 2 --overwrite", status=1)
+        passed.append(check("diverged", out, telemetry=True))
+        gpt("compare --recipes fp8 --steps 8 --telemetry-every 0 --overwrite")
+        passed.append(check("without telemetry, in place of a run with it", out))
     return 0 if all(passed) else 1
 
 

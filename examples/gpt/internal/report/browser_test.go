@@ -28,7 +28,11 @@ type view struct {
 	Dark                                                      bool
 	Overflow, HiddenLabels, Foreign                           int
 	TextContrast, LineContrast, SmallestLabel, NarrowestCurve float64
-	Dashes, Texts                                             []string
+	NarrowestMap, RowDrift                                    float64
+	CutLayers                                                 int
+	// Shades has the contrast of each with the paper.
+	Shades        []float64
+	Dashes, Texts []string
 }
 
 func findChromium(t *testing.T) string {
@@ -82,6 +86,11 @@ func TestPageInChromium(t *testing.T) {
 		gap := Number(i) / 1e4
 		runs = append(runs, withHistory(1800, seeds(recipe, 2+gap, 2.001+2*gap, 2.002-gap)...)...)
 	}
+	layers := slices.Concat(layerNames(24)[88:], []string{markup})
+	for i := range runs[3:] {
+		runs[3+i].Casts = soundCasts(layers, 100_000, 2000)
+	}
+	castAt(runs[len(runs)-1], 2000, markup, "input").Amax = 1e6
 	views := browse(t, render(t, Page{Title: markup, Command: []string{"gpt", markup}, Facts: []Fact{{markup, markup}}, Runs: runs}))
 	require.Len(t, views, 4)
 	for _, v := range views {
@@ -94,6 +103,14 @@ func TestPageInChromium(t *testing.T) {
 		assert.Greater(t, v.NarrowestCurve, 0.6, v.Name)
 		assert.Len(t, slices.Compact(slices.Sorted(slices.Values(v.Dashes))), 6, "%s tells recipes apart by colour alone", v.Name)
 		assert.Zero(t, v.Foreign, v.Name)
-		assert.Equal(t, []string{markup, "gpt '" + markup + "'", markup, markup, markup, markup}, v.Texts, v.Name)
+		assert.Equal(t, []string{markup, "gpt '" + markup + "'", markup, markup, markup, markup, markup, markup, markup}, v.Texts, v.Name)
+		assert.Greater(t, v.NarrowestMap, 48.0, v.Name)
+		assert.Less(t, v.RowDrift, 1.0, "%s has rows that are not beside their labels", v.Name)
+		assert.Zero(t, v.CutLayers, v.Name)
+		require.Len(t, v.Shades, shadeCount)
+		assert.Greater(t, v.Shades[0], 1.1, "%s shows a good cell as a blank", v.Name)
+		for i := 1; i < shadeCount; i++ {
+			assert.Greater(t, v.Shades[i]/v.Shades[i-1], 1.2, "%s tells shades %d and %d apart by hue alone", v.Name, i, i+1)
+		}
 	}
 }

@@ -32,7 +32,7 @@ func (f *Folder) WriteEvents(run Run) error {
 		}
 		f.hasEvents = true
 	}
-	file := tfevents.Header()
+	file, casts := tfevents.Header(), run.Casts
 	for _, line := range run.History {
 		scalars := []tfevents.Scalar{
 			{Tag: "loss", Value: float32(line.Loss)}, {Tag: "lr", Value: float32(line.Rate)}, {Tag: "grad_norm", Value: float32(line.GradNorm)},
@@ -41,8 +41,24 @@ func (f *Folder) WriteEvents(run Run) error {
 			scalars = append(scalars, tfevents.Scalar{Tag: "val_loss", Value: float32(*line.ValLoss)})
 		}
 		file = tfevents.AppendStep(file, line.Step, scalars...)
+		for ; len(casts) > 0 && casts[0].Step <= line.Step; casts = casts[1:] {
+			file = tfevents.AppendStep(file, casts[0].Step, casts[0].scalars()...)
+		}
 	}
 	return f.save(name, file)
+}
+
+// scalars have tags such as "snr_db/input/h.0.mlp.c_fc", and NaN where the JSON has null.
+func (c Cast) scalars() []tfevents.Scalar {
+	scalar := func(name string, figure Number) tfevents.Scalar {
+		if !figure.known() {
+			figure = Missing()
+		}
+		return tfevents.Scalar{Tag: name + "/" + c.Tensor + "/" + c.Layer, Value: float32(figure)}
+	}
+	return []tfevents.Scalar{
+		scalar("amax", c.Amax), scalar("scale", c.Scale), scalar("flushed", c.Flushed), scalar("saturated", c.Saturated), scalar("snr_db", c.SNR),
+	}
 }
 
 func (f *Folder) removeEventsBut(kept string) error {

@@ -66,11 +66,19 @@ func OpenFolder(path string, overwrite bool, others ...string) (*Folder, error) 
 	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
 	if !overwrite {
 		flags |= os.O_EXCL // of two commands that start together, one loses
-		if name := firstHeld(path, slices.Concat([]string{metricsFile, pngFile, svgFile}, others, heldEvents(path))...); name != "" {
+		if name := firstHeld(path, slices.Concat([]string{metricsFile, pngFile, svgFile}, others, []string{TelemetryFile}, heldEvents(path))...); name != "" {
 			return nil, fmt.Errorf("%q already holds %s: %w", path, name, ErrOccupied)
 		}
 	}
-	return openFolder(path, flags)
+	f, err := openFolder(path, flags)
+	if err != nil {
+		return nil, err
+	}
+	// An earlier run's telemetry goes with its metrics, whether or not this command has any.
+	if err := f.WriteTelemetry(nil); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 // ReopenFolder opens the folder of a run that goes on. It changes nothing until Rewind.

@@ -14,7 +14,7 @@ import (
 // PageFile is the name of a comparison's report.
 const PageFile = "report.html"
 
-//go:embed page.html page.css
+//go:embed page.html page.css layers.html layers.css
 var pageSources embed.FS
 
 // Fact is a line of a page's account of what ran where.
@@ -37,11 +37,12 @@ type pageView struct {
 	SummaryTable, RunTable              table
 	Gaps                                *gapChart
 	Curves                              []*lineChart
+	Layers                              *layersView
 }
 
 // WritePage writes report.html, which needs no other file, no network and no script.
 func (f *Folder) WritePage(page Page) error {
-	layout, err := template.ParseFS(pageSources, "page.html", "page.css")
+	layout, err := template.ParseFS(pageSources, "page.html", "page.css", "layers.html", "layers.css")
 	if err != nil {
 		return err
 	}
@@ -50,7 +51,7 @@ func (f *Folder) WritePage(page Page) error {
 	err = layout.Execute(&html, pageView{
 		Page: page, CommandLine: shellLine(page.Command), Baseline: Baseline, IntervalName: intervalName,
 		Summaries: summaries, SummaryTable: summaryTable(summaries), RunTable: runTable(page.Runs),
-		Gaps: newGapChart(summaries, recipesOf(page.Runs)), Curves: curveCharts(page.Runs),
+		Gaps: newGapChart(summaries, recipesOf(page.Runs)), Curves: curveCharts(page.Runs), Layers: newLayersView(page.Runs),
 	})
 	if err != nil {
 		return err
