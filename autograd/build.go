@@ -11,7 +11,6 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/weights"
-	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // build is a VM's memory and programs.
@@ -19,13 +18,18 @@ type build struct {
 	layout    *layout
 	scope     *program.Scope
 	residents map[*Param]*weights.Resident
-	inputs    map[*gorgonia.Node]*input
+	// moves has each resident's Moves when it was recorded.
+	moves  map[*weights.Resident]int
+	inputs map[*gorgonia.Node]*input
+	// link is nil for a process that trains alone. sharded are the weights that one rank updates for all.
+	link    *backend.Link
+	sharded []*weights.Resident
 	// passes has the step's first micro-batch, a middle one and the last, as far as
 	// there are any. They differ in accumulating and in ending the step.
 	passes []*pass
 	// sampling is the last pass again, with telemetry's kernels. It is nil without them.
 	sampling *pass
-	// refresh casts all the weight copies that the passes read.
+	// refresh casts all the weight copies that the passes read. It is nil if any are sharded.
 	refresh *program.Program
 	// recast has the copies that the end of each step rewrites.
 	recast []*weights.Copy
@@ -42,14 +46,23 @@ type input struct {
 	fixed, sent bool
 }
 
-func newBuild(l *layout, options VMOptions, solver weights.Solver) (*build, error) {
+func newBuild(l *layout, options VMOptions, solver weights.Solver, link *backend.Link) (*build, error) {
 	b := &build{
-		layout: l, scope: program.NewScope(backend.HeapOf(l.device)),
+		layout: l, scope: program.NewScope(backend.HeapOf(l.device)), link: link, moves: map[*weights.Resident]int{},
 		residents: map[*Param]*weights.Resident{}, inputs: map[*gorgonia.Node]*input{}, results: map[*gorgonia.Node]*Value{},
 	}
 	b.place(solver)
 	if b.scope.Err() == nil {
 		b.record(options, solver)
+	}
+	if link != nil {
+		b.scope.Fail(b.agree(options, solver))
+	}
+	if b.scope.Err() == nil {
+		b.compile(!options.NoCapture)
+	}
+	if b.scope.Err() == nil {
+		b.bindGradients()
 	}
 	if err := b.scope.Err(); err != nil {
 		return nil, errors.Join(err, b.scope.Close())
@@ -73,62 +86,9 @@ func (b *build) place(solver weights.Solver) {
 		if solver != nil && node.Deriv() != nil {
 			storage = new(solver.Storage())
 		}
-		b.residents[param] = param.hold(b.scope, storage)
-	}
-}
-
-func (b *build) record(options VMOptions, solver weights.Solver) {
-	for micro := range min(options.MicroBatches, 3) {
-		b.passes = append(b.passes, b.recordPass(micro > 0, nil))
-	}
-	last := b.passes[len(b.passes)-1]
-	b.recordStepEnd(last, solver, options.MicroBatches)
-	if options.Telemetry.Report != nil {
-		out := backend.NewTensor(quant.FP32, 3*len(last.calls), backend.MeasuresLength)
-		b.sampling = b.recordPass(last.accumulate, &probes{out: b.scope.Place(out, backend.ForActivations)})
-		b.recordStepEnd(b.sampling, solver, options.MicroBatches)
-	}
-	var builders []*program.Builder
-	for _, p := range b.allPasses() {
-		builders = append(builders, p.Builder)
-	}
-	refresh := new(program.Builder)
-	for _, c := range last.copies {
-		refresh.Site = "parameter " + c.Of.Name
-		c.Record(refresh, c.Of.Source(), backend.Gradient{})
-	}
-	programs := b.scope.Link(!options.NoCapture, append(builders, refresh)...)
-	for i, p := range b.allPasses() {
-		p.program = programs[i]
-	}
-	b.refresh = programs[len(builders)]
-	if b.scope.Err() == nil {
-		b.bindGradients()
-	}
-}
-
-// recordStepEnd emits the solver's step, and recasts each copy whose weight or
-// whose delayed scale moves with it.
-func (b *build) recordStepEnd(last *pass, solver weights.Solver, microBatches int) {
-	var updated, rescaled []*weights.Copy
-	for _, c := range last.copies {
-		if solver != nil && slices.Contains(last.trained, c.Of) {
-			updated = append(updated, c)
-		} else if b.layout.trains && c.Want.Delayed() {
-			rescaled = append(rescaled, c)
+		if b.residents[param] = param.hold(b.scope, storage); b.residents[param] != nil {
+			b.moves[param.resident] = param.resident.Moves
 		}
-	}
-	b.recast, last.Site = slices.Concat(updated, rescaled), "optimizer"
-	switch {
-	case solver == nil:
-		last.updateHistories()
-	case len(last.trained) == 0:
-		b.scope.Fail(errors.New("the solver has nothing to update: call gorgonia.Grad with the parameters' nodes first"))
-	case b.scope.Err() == nil:
-		solver.Record(b.scope, last.Builder, weights.Step{Params: last.trained, Copies: updated, Histories: last.histories, MicroBatches: microBatches})
-	}
-	for _, c := range rescaled {
-		c.Record(last.Builder, c.Of.Source(), backend.Gradient{})
 	}
 }
 
@@ -149,7 +109,7 @@ func (b *build) pass(micro int, last bool) *pass {
 // outdated reports whether a parameter has moved since the programs were recorded.
 func (b *build) outdated() bool {
 	for param, resident := range b.residents {
-		if param.resident != resident {
+		if param.resident != resident || resident.Moves != b.moves[resident] && !slices.Contains(b.sharded, resident) {
 			return true
 		}
 	}

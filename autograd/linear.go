@@ -74,8 +74,10 @@ func (l linear) record(r *recorder, c call) (*operand, recordBackward) {
 	format := x.format()
 	needDW, needDZ := c.wanted[1], c.wanted[0] || l.norm.wanted(c)
 	uses := planUses(l.recipe, r.info, needDZ, needDW)
+	r.recipes = append(r.recipes, l.recipe)
 	how := func(role weights.Role) scaling {
 		s := scaling{role: role, histories: c.histories, observe: c.observe}
+		s.reduce = l.recipe.ReduceAmax && r.link != nil && role != weights.Weight
 		if weight.param != nil {
 			s.histories = &weight.param.lasting.Histories
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"weak"
 
@@ -207,7 +208,9 @@ func (p *Param) Grad() (gorgonia.Value, error) {
 // hold keeps the parameter on its device until scope closes. A machine with a
 // solver gives the storage that it needs; the others take what they find.
 func (p *Param) hold(scope *program.Scope, storage *weights.Storage) *weights.Resident {
-	scope.Fail(p.adoptLet())
+	if scope.Fail(p.adoptLet()); p.resident != nil {
+		scope.Fail(p.resident.CheckWhole())
+	}
 	if scope.Err() == nil && p.resident != nil && storage != nil && p.resident.Storage != *storage {
 		if p.resident.Trainers > 0 {
 			scope.Fail(fmt.Errorf("another machine trains parameter %s at another optimizer level: close it first", p.name))
@@ -244,12 +247,18 @@ func (p *Param) moveToDevice(storage weights.Storage) (err error) {
 	}
 	p.resident.Owner = p
 	p.handle = newValue(p.device, p.resident.Scope(), p.resident.Master, p.Shape(), tensor.Float32)
+	p.handle.weight = p.resident
 	return p.rebind()
 }
 
 func (p *Param) moveToHost() error {
-	// Version 1 is the upload itself, and the host still has that.
-	if p.resident.Version > 1 {
+	switch {
+	case p.resident.CheckWhole() != nil:
+		// It went with the other ranks, as Close reports. Old values would hide that.
+		if err := p.host.Memset(float32(math.NaN())); err != nil {
+			return err
+		}
+	case p.resident.Version > 1: // 1 is the upload itself, and the host still has that
 		if err := p.resident.ReadInto(p.host.Float32s()); err != nil {
 			return fmt.Errorf("parameter %s: %w", p.name, err)
 		}

@@ -77,6 +77,11 @@ type recorder struct {
 	accumulate bool
 	// probes is set in a pass that samples telemetry.
 	probes *probes
+	// link is set where ranks train together. They compare their recipes, and
+	// share the amaxes of reducedHistories.
+	link             *backend.Link
+	recipes          []quant.Recipe
+	reducedHistories []backend.Tensor
 
 	trained   []*weights.Resident
 	copies    []*weights.Copy
@@ -130,6 +135,8 @@ type scaling struct {
 	histories *weights.Histories
 	// observe says that this cast counts toward the history.
 	observe bool
+	// reduce is quant.Recipe.ReduceAmax, where that applies.
+	reduce bool
 }
 
 // cast returns the wanted forms of o, and fills sums if it is present. A weight
@@ -167,6 +174,9 @@ func (r *recorder) cast(o *operand, want weights.Want, how scaling, sums backend
 		known := func(s backend.HistoryState) bool { return s.History == target.History }
 		if how.observe && target.History.Present() && !slices.ContainsFunc(r.histories, known) {
 			r.histories = append(r.histories, backend.HistoryState{Spec: target.Spec, History: target.History, Lasting: o.resident != nil})
+			if how.reduce {
+				r.reducedHistories = append(r.reducedHistories, target.History)
+			}
 		}
 	}
 	return forms
@@ -177,6 +187,12 @@ func (r *recorder) layOut(scope *program.Scope, want weights.Want, how scaling, 
 	for i, target := range forms.Targets() {
 		if target.Spec.Rounding == quant.RoundStochastic {
 			target.Stream = weights.Stream(r.Site, 16*r.streams[r.Site]+4*int(how.role)+i)
+			if r.link != nil && how.role != weights.Weight {
+				target.Stream += uint32(r.link.Rank) << 16 // so that the ranks' rounding errors average out
+			}
+		}
+		if s := target.Spec; how.reduce && target.Present() && s.Block == (quant.Block{}) && s.Scale <= quant.ScalePowerOfTwo && s.History.Length == 0 {
+			target.Ranks = r.link
 		}
 		if target.Spec.History.Length > 0 {
 			target.History = how.histories.Hold(scope, how.role, target.Spec)

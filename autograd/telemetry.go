@@ -98,6 +98,12 @@ func (l layerProbes) measure(r *recorder, role weights.Role, o *operand, cast pr
 		format = cast.simulated.Spec.Format
 	}
 	l.all = append(l.all, probe{CastStats{Layer: l.name, Tensor: role.String(), Format: format}, 3*l.number + int(role)})
+	if p := o.resident; p != nil && p.Shard != nil {
+		defer r.Emit(&backend.Exchange{Link: p.Shard.Link, Op: backend.Broadcast, Root: p.Shard.Home, Tensors: []backend.Tensor{k.Out}})
+		if p.Away() {
+			return
+		}
+	}
 	if k.Original = o.source.X; !o.stored(o.format()) {
 		k.Original = o.like()
 		source := o.source

@@ -10,6 +10,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/weights"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -31,6 +32,8 @@ type Value struct {
 	// scope holds the memory, unless the caller allocated it; owned says that Free closes it.
 	scope *program.Scope
 	owned bool
+	// weight is the parameter whose master this is, if any.
+	weight *weights.Resident
 	// tape keeps a tape op's memory from being collected.
 	tape *tapeState
 	// sums holds the stock tape's additions in which this is the left operand.
@@ -85,6 +88,8 @@ func (v *Value) check() error {
 		return errors.New("the value is nil")
 	case v.scope != nil && v.scope.Closed():
 		return errors.New("the value was freed, or its machine closed")
+	case v.weight != nil && v.weight.CheckWhole() != nil:
+		return v.weight.CheckWhole()
 	}
 	return v.heap().Err()
 }

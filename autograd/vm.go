@@ -29,6 +29,11 @@ type VMOptions struct {
 	// NoCapture launches a GPU's kernels one by one instead of as one CUDA graph.
 	// The results are the same.
 	NoCapture bool
+	// Group, from dist.Join, has each step use the mean gradient of all its ranks.
+	// Every rank then makes the same calls of NewVM, RunAll, Gather and Close.
+	// NewVM gives them all the weights of rank 0, and refuses ranks that differ in
+	// their layers or their solvers.
+	Group Group
 	// Telemetry measures each linear layer's casts at an interval.
 	Telemetry Telemetry
 }
@@ -66,15 +71,30 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 			return nil, fmt.Errorf("autograd: solver %T cannot update device values: use optim.NewAdamW, or the stock TapeMachine", options.Solver)
 		}
 	}
-	var err error
-	if vm.layout, err = newLayout(g, options); err == nil {
-		vm.built, err = newBuild(vm.layout, options, vm.solver)
-	}
-	if err != nil {
+	if err := vm.start(g); err != nil {
 		return nil, fmt.Errorf("autograd: %w", err)
 	}
 	return vm, nil
 }
+
+func (vm *VM) start(g *gorgonia.ExprGraph) (err error) {
+	if vm.layout, err = newLayout(g, vm.options); err != nil {
+		return err
+	}
+	link, err := linkOf(vm.options, vm.layout.device)
+	if err != nil {
+		return err
+	}
+	if vm.built, err = newBuild(vm.layout, vm.options, vm.solver, link); err != nil || link == nil {
+		return err
+	}
+	if err := vm.built.adoptFirstRanksWeights(); err != nil {
+		return errors.Join(err, vm.built.scope.Close())
+	}
+	return nil
+}
+
+var errClosed = errors.New("the machine is closed")
 
 // RunAll runs one micro-batch and waits for it. A step's last one also runs the
 // solver. It does not need Reset in between.
@@ -95,6 +115,9 @@ func (vm *VM) run() error {
 	}
 	if err := vm.refreshCopies(); err != nil {
 		return err
+	}
+	if len(vm.built.sharded) > 0 && !vm.built.stale() {
+		weights.Scatter(vm.built.sharded)
 	}
 	pass, step := vm.built.pass(vm.micro, last), vm.step()
 	if last && vm.options.Telemetry.samples(step) {
@@ -151,7 +174,15 @@ func (vm *VM) refreshCopies() error {
 	if !vm.built.stale() {
 		return nil
 	}
-	if err := vm.execute(vm.built.refresh); err != nil {
+	refresh := vm.built.refresh
+	if refresh == nil {
+		scope := program.NewScope(vm.built.scope.Heap)
+		defer scope.Close()
+		if refresh = scope.Link(false, vm.built.recordRefresh())[0]; scope.Err() != nil {
+			return scope.Err()
+		}
+	}
+	if err := vm.execute(refresh); err != nil {
 		return err
 	}
 	// Copies of a non-finite weight stay stale, so that every run reports it.
@@ -186,10 +217,13 @@ func (vm *VM) prepareControl() error {
 
 func (vm *VM) gatherInputs() error {
 	if vm.built == nil {
-		return errors.New("the machine is closed")
+		return errClosed
+	}
+	if err := vm.built.checkWhole(); err != nil {
+		return err
 	}
 	if vm.built.outdated() {
-		rebuilt, err := newBuild(vm.layout, vm.options, vm.solver)
+		rebuilt, err := newBuild(vm.layout, vm.options, vm.solver, vm.built.link)
 		if err != nil {
 			return err
 		}
@@ -221,7 +255,8 @@ func (vm *VM) execute(p *program.Program) (err error) {
 func (vm *VM) Reset() {}
 
 // Close frees the machine's memory, and brings back to the host each parameter
-// that no other machine holds.
+// that no other machine holds. It first gathers sharded weights; if the group is
+// lost, so are they, and they read as NaN.
 func (vm *VM) Close() error {
 	if vm.built == nil {
 		return nil

@@ -6,8 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
-	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/dylib"
 )
 
 const tensorMapBytes, tensorMapAlignment = 128, 64

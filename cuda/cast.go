@@ -52,6 +52,7 @@ func (p *plan) cast(k *backend.Cast) {
 		}
 		p.castPass(first)
 	}
+	p.shareAmaxes(t)
 	if t.present() || pass.dense.Present() || pass.sums.Present() {
 		p.castPass(pass)
 	}

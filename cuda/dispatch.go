@@ -41,6 +41,16 @@ func (p *plan) add(k backend.Kernel) {
 		p.gradNorm(k)
 	case *backend.AdamW:
 		p.adamW(k)
+	case *backend.Exchange:
+		p.exchange(k)
+	case *backend.Aside:
+		p.aside(k)
+	case *backend.Join:
+		p.join(p.kernels)
+	case *backend.Recode:
+		p.recode(k)
+	case *backend.SumShards:
+		p.sumShards(k)
 	default:
 		p.fail(errors.New("it has no CUDA implementation"))
 	}

@@ -7,7 +7,7 @@ struct Tally {
   double flushed, saturated, signal, noise;
 
   __device__ Tally of_block() const {
-    return {block_reduce<0>(amax, 0.0f, Max()),  block_reduce<1>(step, 0.0f, Max()),
+    return {block_reduce<0>(amax, 0.0f, Max()),   block_reduce<1>(step, 0.0f, Max()),
             block_reduce<2>(flushed, 0.0, Sum()), block_reduce<3>(saturated, 0.0, Sum()),
             block_reduce<4>(signal, 0.0, Sum()),  block_reduce<5>(noise, 0.0, Sum())};
   }
@@ -25,7 +25,8 @@ __device__ inline Place<Turned> oriented(const Place<false>& at) {
 // ceiling is the magnitude beyond which a value saturates, at a step of 1.
 extern "C" __global__ void __launch_bounds__(kTileThreads)
     measure_tiles(Size rows, Size cols, const void* original, const void* rounded, const float* rounded_scale,
-                  const void* factors, int row_shift, int col_shift, const float* scale, float ceiling, Tally* tallies) {
+                  const void* factors, int row_shift, int col_shift, const float* scale, float ceiling,
+                  Tally* tallies) {
   const Place<false> place = place_in(blockIdx.x, rows, cols);
   Patch<ORIGINAL> patch;
 #pragma unroll
@@ -33,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
   // A quantizer starts by turning and transforming its patch, which is all that is wanted of it here.
   const Target none = {};
   const Quantizer<Spec<kE4M3, 0, 0, kExact, kNearestEven, HADAMARD>, TURNED, ORIGINAL> cast(none, patch,
-                                                                                           oriented<TURNED>(place));
+                                                                                            oriented<TURNED>(place));
   const auto& at = cast.at;
   const BlockScales<FACTORS> blocks{factors, row_shift, col_shift, at.cols};
   const float factor = rounded_scale ? *rounded_scale : 1.0f, tensor = scale ? *scale : 1.0f;

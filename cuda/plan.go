@@ -114,11 +114,14 @@ func (r *region) place(base uintptr) {
 	}
 }
 
-// step is a launch or a product, and the index of the kernel that it serves.
+// step is a launch, a product, an exchange or a join, and the index of the kernel that it serves.
 type step struct {
-	kernel  int
-	launch  *launch
-	product *product
+	kernel   int
+	launch   *launch
+	product  *product
+	exchange *backend.Exchange
+	// aside puts the step on the second stream, and join waits for that stream.
+	aside, join bool
 }
 
 // plan turns backend kernels into steps. It needs no GPU.
@@ -133,6 +136,7 @@ type plan struct {
 	steps                         []step
 	kernels                       int // how many have been planned
 	scratches, zeros, tableMemory region
+	forked                        bool // whether the second stream has work that nothing waits for
 	err                           error
 }
 
@@ -145,6 +149,7 @@ func (p *plan) addAll(kernels []backend.Kernel) error {
 		}
 		p.kernels++
 	}
+	p.join(p.kernels - 1)
 	return nil
 }
 

@@ -19,6 +19,8 @@ type program struct {
 	kernels  [][]func(stream uintptr) error
 	products []*cublaslt.Product
 	graph    uintptr // 0 unless captured
+	side     sideStream
+	host     []byte // for exchanges that pass through the host
 }
 
 var errProgramClosed = errors.New("the program is closed")
@@ -62,7 +64,7 @@ func (e *engine) link(p *plan, capture bool) (backend.Program, error) {
 	err := e.do(func() error {
 		e.programs[linked] = true
 		err := linked.prepare(p)
-		if err == nil && capture {
+		if err == nil && capture && !p.waitsForHost() {
 			linked.graph, err = e.capture(linked.enqueue)
 		}
 		if err != nil {
@@ -89,8 +91,15 @@ func (p *program) prepare(from *plan) (err error) {
 	if err := cmp.Or(from.err, e.upload(p.memory+uintptr(p.zeroed), tables)); err != nil {
 		return err
 	}
+	oneStream := from.waitsForHost()
 	for _, s := range from.steps {
+		if oneStream && s.join {
+			continue
+		}
 		start, err := p.bind(s)
+		if err == nil && s.aside && !oneStream {
+			start, err = p.side.fork(start), p.side.open(e.driver)
+		}
 		if err != nil {
 			return fmt.Errorf("kernel %d: %w", s.kernel, err)
 		}
@@ -100,8 +109,13 @@ func (p *program) prepare(from *plan) (err error) {
 }
 
 func (p *program) bind(s step) (func(stream uintptr) error, error) {
-	if s.launch != nil {
+	switch {
+	case s.launch != nil:
 		return p.engine.bind(s.launch)
+	case s.exchange != nil:
+		return p.bindExchange(s.exchange), nil
+	case s.join:
+		return p.side.join, nil
 	}
 	prepared, err := p.engine.products.Prepare(s.product.Problem, s.product.addresses())
 	if err != nil {
@@ -161,5 +175,5 @@ func (p *program) release() error {
 	for _, prepared := range p.products {
 		prepared.Close()
 	}
-	return cmp.Or(e.destroyGraph(p.graph), e.free(p.memory))
+	return cmp.Or(e.destroyGraph(p.graph), p.side.close(), e.free(p.memory))
 }

@@ -4,6 +4,7 @@
 // launch, over every tile.
 #pragma once
 #include "blocks.cuh"
+#include "fit.cuh"
 #include "rounding.cuh"
 #include "scales.cuh"
 
@@ -12,11 +13,11 @@ enum Delay { kCurrent, kDelayed, kDelayedAfterWarmUp };
 
 // What a quant.Spec fixes at compile time. A block side of 0 is the whole axis.
 template <int F, int Rows = 0, int Cols = 0, int Rule = 0, int Round = 0, bool Hadamard = false, int Clamp = 0,
-          int Timing = 0>
+          int Timing = 0, bool Fit = false>
 struct Spec {
   static constexpr int format = F, rows = Rows, cols = Cols, rule = Rule, rounding = Round, clamp = Clamp;
   static constexpr int delay = Timing;
-  static constexpr bool present = F != kAbsent, hadamard = Hadamard;
+  static constexpr bool present = F != kAbsent, hadamard = Hadamard, fit = Fit;
   static constexpr bool per_tensor = Rows == 0 && Cols == 0, fits_tile = Rows != 0 && Cols != 0;
   // The blocks that cross a patch.
   static constexpr int down = Rows == 1 ? kRun : 1, across = Cols == 1 ? kRun : 1;
@@ -71,6 +72,8 @@ struct Quantizer {
     PerBlock scales;
     if constexpr (S::per_tensor) {
       scales[0] = tensor_scale();
+    } else if constexpr (S::fit) {
+      fit_scales<S::format, S::cols>(x, at, global_scale(), static_cast<unsigned char*>(target.block_scales), scales);
     } else {
       block_scales(scales);
     }
@@ -162,16 +165,22 @@ struct Quantizer {
     return scale;
   }
 
-  __device__ void block_scales(PerBlock& scales) const {
-    typedef typename Unit<S::rule <= kPowerOfTwo ? 32 : 8>::Type Stored;
-    const TileBlocks<S, Turned> blocks(at);
-    if constexpr (S::fits_tile) blocks.gather(x);
+  // The upper of two levels, or 1.
+  __device__ float global_scale() const {
     float global = 1.0f;
     if constexpr (S::rule == kTwoLevel) {
       const float amax = *target.amax;
       global = scale_for(amax, Layout<S::format>::max * Layout<kE4M3>::max, 0.0f, false);
       if (at.first()) target.scale[0] = 1.0f / global, target.scale[1] = amax;
     }
+    return global;
+  }
+
+  __device__ void block_scales(PerBlock& scales) const {
+    typedef typename Unit<S::rule <= kPowerOfTwo ? 32 : 8>::Type Stored;
+    const TileBlocks<S, Turned> blocks(at);
+    if constexpr (S::fits_tile) blocks.gather(x);
+    const float global = global_scale();
     blocks.each([&](int entry, Index number, bool starts) {
       const float amax = S::fits_tile ? blocks.amax(entry) : target.amax[number];
       unsigned stored;

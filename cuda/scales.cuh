@@ -17,6 +17,11 @@ __device__ inline float scale_for(float amax, float limit, float epsilon, bool p
   return fmaxf(scale, 0x1p-127f);
 }
 
+// numeric.TwoLevelFactor.
+__device__ inline float two_level_factor(float stored, float global) {
+  return fminf(1.0f / (stored * (1.0f / global)), kFloatMax);
+}
+
 // Returns what a block's values are multiplied by, and sets the code of the factor that undoes it.
 template <int F, int Rule>
 __device__ inline float block_scale(float amax, float global, float epsilon, unsigned& stored) {
@@ -31,7 +36,7 @@ __device__ inline float block_scale(float amax, float global, float epsilon, uns
     return decode<kE8M0>(254 - stored);  // 0xFF, NaN, wraps to itself
   } else if constexpr (Rule == kTwoLevel) {
     stored = encode_pair<kE4M3>(amax * (global * kInverse), 0.0f);
-    return fminf(1.0f / (decode<kE4M3>(stored) * (1.0f / global)), kFloatMax);
+    return two_level_factor(decode<kE4M3>(stored), global);
   } else if constexpr (Rule == kPowerOfTwo) {
     // scale_for with no division: subtracting the bits subtracts the exponents, and borrows if amax's mantissa is
     // larger.

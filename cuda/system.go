@@ -10,8 +10,8 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
-	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
 	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
+	"github.com/octocoral-ml/octocoral/internal/dylib"
 )
 
 // ErrNoGPU reports that there is no NVIDIA driver, or that it finds no device.

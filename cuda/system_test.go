@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
-	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/dylib"
 )
 
 func TestMissingPieces(t *testing.T) {

@@ -94,8 +94,8 @@ func (t target) specType() string {
 	case spec.History.WarmUp:
 		delay = "kDelayedAfterWarmUp"
 	}
-	return fmt.Sprintf("Spec<%d,%d,%d,%d,%d,%t,%s,%s>",
-		spec.Format, spec.Block.Rows, spec.Block.Cols, spec.Scale, spec.Rounding, spec.Hadamard, clamp, delay)
+	return fmt.Sprintf("Spec<%d,%d,%d,%d,%d,%t,%s,%s,%t>",
+		spec.Format, spec.Block.Rows, spec.Block.Cols, spec.Scale, spec.Rounding, spec.Hadamard, clamp, delay, spec.FitScales)
 }
 
 func (t *targets) args() [2]targetArgs { return [2]targetArgs{t.rows.args(), t.cols.args()} }

@@ -23,8 +23,9 @@ type core struct {
 	skipRun  int
 	machines int
 	// midStep says that a machine has run some of a step's micro-batches.
-	midStep bool
-	moments momentsByOwner // nil once closed
+	midStep  bool
+	moments  momentsByOwner // nil once closed
+	sharding sharding
 }
 
 // momentsByOwner is keyed by parameter, or by a node that stands for none.
@@ -54,6 +55,12 @@ func newMoments(heap *backend.Heap, level Level, rows, cols int) *moments {
 func (c *core) Storage() weights.Storage    { return c.options.Level.storage() }
 func (c *core) Steps() (taken, skipped int) { return c.stats.Steps, c.stats.Skipped }
 func (c *core) LastChance() bool            { return c.skipRun > 0 && c.skipRun+1 >= c.options.MaxSkips }
+
+func (c *core) Describe() string {
+	o := c.options
+	return fmt.Sprintf("AdamW at level %v, rate %g, betas %g and %g, epsilon %g, decay %g, clip %g, %d skips, seed %d",
+		o.Level, o.Rate, o.Beta1, o.Beta2, o.Epsilon, o.WeightDecay, o.Clip, o.MaxSkips, o.Seed)
+}
 
 func (c *core) Prepare(control *backend.Control) error {
 	rate := c.options.Rate
@@ -106,15 +113,20 @@ func (c *core) record(heap *backend.Heap, b *program.Builder, step weights.Step)
 		Beta1: float32(c.options.Beta1), Beta2: float32(c.options.Beta2), Epsilon: float32(c.options.Epsilon), Seed: c.options.Seed,
 	}
 	named := map[string]int{}
+	var updated []*weights.Resident
 	for _, p := range step.Params {
+		stream := weights.Stream(p.Name, named[p.Name])
+		named[p.Name]++
+		if norm.Grads = append(norm.Grads, p.Grad); p.Away() {
+			continue
+		}
 		m, err := c.momentsOf(heap, p)
 		if err != nil {
 			return fmt.Errorf("moments of %s: %w", p.Name, err)
 		}
-		t := backend.AdamTensor{Weight: p.Master, Grad: p.Grad, M: m.first, V: m.second, Stream: weights.Stream(p.Name, named[p.Name])}
-		named[p.Name]++
+		t := backend.AdamTensor{Weight: p.Master, Grad: p.Grad, M: m.first, V: m.second, Stream: stream}
 		t.RateScale, t.Decay = c.options.settingsOf(p.Name, p.Owner.(interface{ Shape() tensor.Shape }).Shape())
-		norm.Grads, update.Tensors = append(norm.Grads, p.Grad), append(update.Tensors, t)
+		updated, update.Tensors = append(updated, p), append(update.Tensors, t)
 	}
 	b.Emit(norm)
 	if len(step.Histories) > 0 {
@@ -122,7 +134,7 @@ func (c *core) record(heap *backend.Heap, b *program.Builder, step weights.Step)
 	}
 	b.Emit(update)
 	for _, cast := range step.Copies {
-		if !fuse(&update.Tensors[slices.Index(step.Params, cast.Of)], cast) {
+		if at := slices.Index(updated, cast.Of); at >= 0 && !fuse(&update.Tensors[at], cast) {
 			cast.Record(b, cast.Of.Source(), backend.Gradient{})
 		}
 	}

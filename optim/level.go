@@ -23,6 +23,8 @@ const (
 	O2
 	// O3 keeps an FP16 master beside the recipe's own FP8 weight: 7 bytes. In one
 	// process that is O2's storage, as every level casts the weight for its layers.
+	// In a group of ranks, each matrix has its master and moments on one rank,
+	// which sends the others its casts.
 	O3
 )
 

@@ -200,7 +200,7 @@ func (r *restoration) readBytes(name string, dtype checkpoint.DType, shape []int
 
 // apply fails only if a device does.
 func (r *restoration) apply(c *core) (err error) {
-	c.stats, c.skipRun = r.stats, r.skipRun
+	c.stats, c.skipRun, c.sharding = r.stats, r.skipRun, sharding{}
 	c.moments.free()
 	maps.Copy(c.moments, r.moments) // the solver's cleanup holds this very map
 	clear(r.moments)

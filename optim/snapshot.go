@@ -56,6 +56,9 @@ var dtypes = map[quant.Format]checkpoint.DType{quant.FP32: checkpoint.F32, quant
 //
 // The metadata's keys start with "adamw.". The caller may add tensors and
 // metadata of its own.
+//
+// In a group of ranks, every rank calls Snapshot, and rank 0 writes it. Under [O3]
+// the others get nothing, and rank 0 holds their moments in host memory meanwhile.
 func (a *AdamW) Snapshot(params []*autograd.Param) ([]checkpoint.Tensor, map[string]string, error) {
 	s := snapshot{core: a.state(), taken: a.Stats().Steps + a.Stats().Skipped}
 	metadata, err := s.take(params)
@@ -69,6 +72,8 @@ type snapshot struct {
 	*core
 	taken   int // after how many steps, skipped ones included
 	tensors []checkpoint.Tensor
+	// fetched has the moments that other ranks hold.
+	fetched map[*autograd.Param][2]*quant.Tensor
 }
 
 func (s *snapshot) take(params []*autograd.Param) (map[string]string, error) {
@@ -84,12 +89,17 @@ func (s *snapshot) take(params []*autograd.Param) (map[string]string, error) {
 			return nil, fmt.Errorf("the solver also trains %v: pass it too, as an autograd.Param", owner)
 		}
 	}
+	if link := s.sharding.link; link != nil {
+		if s.fetched, err = s.collect(params); err != nil || link.Rank > 0 {
+			return nil, err
+		}
+	}
 	trained := map[string]uint32{}
 	for _, p := range params {
 		if err := s.addParam(p); err != nil {
 			return nil, fmt.Errorf("parameter %s: %w", p.Name(), err)
 		}
-		if s.moments[p] != nil {
+		if s.trains(p) {
 			trained[p.Name()] = lastingOf(p).Draw
 		}
 	}
@@ -113,12 +123,20 @@ func (s *snapshot) check() error {
 	return nil
 }
 
+func (s *snapshot) trains(p *autograd.Param) bool {
+	return s.moments[p] != nil || s.fetched[p][0] != nil
+}
+
 func (s *snapshot) addParam(p *autograd.Param) error {
-	m := s.moments[p]
-	if err := s.addWeight(p, m != nil); err != nil {
+	if err := s.addWeight(p, s.trains(p)); err != nil {
 		return err
 	}
-	if m != nil {
+	for i, suffix := range []string{firstSuffix, secondSuffix} {
+		if moment := s.fetched[p][i]; moment != nil {
+			s.add(p.Name()+suffix, p.Shape(), moment.Spec.Format, moment.Scale, func() ([]byte, error) { return moment.Codes, nil })
+		}
+	}
+	if m := s.moments[p]; m != nil {
 		err := errors.Join(s.addStored(p.Name()+firstSuffix, p.Shape(), m.scope, m.first), s.addStored(p.Name()+secondSuffix, p.Shape(), m.scope, m.second))
 		if err != nil {
 			return err

@@ -15,6 +15,10 @@ type Recipe struct {
 	WeightGrad GEMM // dW = Gᵀ X: A is Gᵀ and B is Xᵀ
 	// Estimator, if set, corrects dW for the rounding of FP4 weights.
 	Estimator Estimator
+	// ReduceAmax has ranks that train together scale X and G by the largest of their
+	// amaxes, wherever a whole tensor shares one exact or power-of-two scale. That
+	// takes an exchange for each cast, or one a step under delayed scaling.
+	ReduceAmax bool
 }
 
 // GEMM is one product A Bᵀ. The rows of both operands run along the contracted

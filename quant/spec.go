@@ -21,6 +21,9 @@ type Spec struct {
 	Epsilon float32
 	// Quantile is ScaleQuantile's share of a column that stays unclipped, in (0, 1].
 	Quantile float64
+	// FitScales tries eight values around each block's usual scale, and keeps the
+	// one of least squared error. It needs FP4 with ScaleTwoLevel in blocks of 1x8 or 1x16.
+	FitScales bool
 	// History, if it has a length, delays scaling: s comes from earlier steps.
 	History History
 	// Outliers, if it has a quantile, clamps the extremes before scaling.
@@ -33,7 +36,7 @@ type Spec struct {
 	Seed uint64
 }
 
-// Block is a block's shape. Each side is 1, 16, 32, 64, 128, or 0 for the whole
+// Block is a block's shape. Each side is 1, 8, 16, 32, 64, 128, or 0 for the whole
 // axis: the zero Block is the tensor, {1, 0} a row, and {0, 1} a column. Blocks
 // at the edges may be partial.
 type Block struct{ Rows, Cols int }
@@ -137,9 +140,9 @@ func (s Spec) Validate() error {
 func (s Spec) checkBlock() error {
 	for _, side := range []int{s.Block.Rows, s.Block.Cols} {
 		switch side {
-		case 0, 1, 16, 32, 64, 128:
+		case 0, 1, 8, 16, 32, 64, 128:
 		default:
-			return fmt.Errorf("block side %d: use 1, 16, 32, 64, 128, or 0 for the whole axis", side)
+			return fmt.Errorf("block side %d: use 1, 8, 16, 32, 64, 128, or 0 for the whole axis", side)
 		}
 	}
 	if s.Block == (Block{1, 1}) {
@@ -159,6 +162,8 @@ func (s Spec) checkScale() error {
 		return errors.New("an amax epsilon needs exact or power-of-two scales")
 	case s.ScaleFormat() != FP32 && (s.Block.Rows == 0 || s.Block.Cols == 0):
 		return errors.New("MX and two-level scales need blocks of a fixed size, such as 1x32")
+	case s.FitScales && (s.Scale != ScaleTwoLevel || s.Block.Rows != 1 || s.Block.Cols > 16 || s.Format.Bits() != 4 || s.Rounding != RoundNearestEven):
+		return errors.New("fitted scales need FP4 with two-level scales, blocks of 1x8 or 1x16, and ties to even")
 	case s.Scale != ScaleQuantile && s.Quantile != 0:
 		return errors.New("a scale quantile needs quantile scaling")
 	case s.Scale != ScaleQuantile:

@@ -31,6 +31,9 @@ type design struct {
 	keepForward bool
 	// hadamard rotates both operands of wgrad.
 	hadamard bool
+	// backward, if set, casts the unquantized X and W again for the backward pass.
+	backward   quant.Spec
+	reduceAmax bool
 }
 
 func (d *design) recipe() quant.Recipe {
@@ -39,6 +42,7 @@ func (d *design) recipe() quant.Recipe {
 		InputGrad:  quant.GEMM{A: d.first(gradient), B: d.second(weight), FastAccumulation: d.fast[1]},
 		WeightGrad: quant.GEMM{A: d.second(gradient), B: d.second(input), FastAccumulation: d.fast[2]},
 		Estimator:  d.estimator,
+		ReduceAmax: d.reduceAmax,
 	}
 }
 
@@ -62,6 +66,8 @@ func (d *design) first(r role) quant.Operand {
 func (d *design) second(r role) quant.Operand {
 	spec := d.specs[r]
 	switch {
+	case d.backward != quant.Spec{} && r != gradient:
+		return quant.Operand{Spec: d.backward}
 	case d.keepForward && r != gradient:
 		return quant.Operand{Reuse: true}
 	case spec.Scale == quant.ScaleQuantile:

@@ -20,10 +20,14 @@ var keys = slices.Concat(
 	tensorKeys("quantile", quantileScaled, setQuantile),
 	tensorKeys("granularity", vectorScaledFP4, setGranularity),
 	tensorKeys("ties", vectorScaledFP4, setTies),
+	tensorKeys("block", fittable, setBlock),
+	tensorKeys("fit", fittable, setFit),
 	accumulationKeys(),
 	[]key{
 		specKey("occ", fourBit, setClamp, input),
 		specKey("compensate", fourBit, setCompensate, input),
+		{name: "reduce-amax", applies: scalesByTensor, set: setReduceAmax},
+		{name: "backward", applies: reusesFP4, set: setBackward},
 		specKey("stochastic", fourBit, setStochastic, gradient),
 		{name: "hadamard", applies: fourBitGradients, set: setHadamard},
 		{name: "dge", applies: fourBitWeights, set: setEstimator},
@@ -43,9 +47,18 @@ func amaxScaled(d *design, s quant.Spec) bool {
 
 func vectorScaledFP4(d *design, s quant.Spec) bool { return fourBit(d, s) && amaxScaled(d, s) }
 
+func fittable(d *design, s quant.Spec) bool {
+	return fourBit(d, s) && s.Scale == quant.ScaleTwoLevel && s.Block.Rows == 1 && s.Rounding == quant.RoundNearestEven
+}
+
 func fourBitWeights(d *design) bool   { return fourBit(d, d.specs[weight]) }
 func fourBitGradients(d *design) bool { return fourBit(d, d.specs[gradient]) }
+func reusesFP4(d *design) bool        { return d.keepForward && d.carriers == [2]quant.Spec{} }
 func estimates(d *design) bool        { return d.estimator != quant.Estimator{} }
+
+func scalesByTensor(d *design) bool {
+	return slices.ContainsFunc(d.specs[:], func(s quant.Spec) bool { return amaxScaled(d, s) && s.Block == quant.Block{} })
+}
 
 // formatKeys leave the FP8 gradient of an FP4 recipe to gradient-format alone.
 func formatKeys() []key {
@@ -139,6 +152,20 @@ func setClamp(s *quant.Spec, _ role, value string) error {
 
 func setCompensate(s *quant.Spec, _ role, value string) error {
 	return toggle(&s.Outliers.Compensate, value, true, false)
+}
+
+func setBlock(s *quant.Spec, _ role, value string) error {
+	return choose(&s.Block.Cols, value, catalog[int]{{"8", 8}, {"16", 16}})
+}
+
+func setBackward(d *design, value string) error {
+	return choose(&d.backward, value, catalog[quant.Spec]{{"reuse", quant.Spec{}}, {"e4m3", quant.Spec{Format: quant.E4M3}}})
+}
+
+func setReduceAmax(d *design, value string) error { return toggle(&d.reduceAmax, value, true, false) }
+
+func setFit(s *quant.Spec, _ role, value string) error {
+	return toggle(&s.FitScales, value, true, false)
 }
 
 func setStochastic(s *quant.Spec, _ role, value string) error {

@@ -19,13 +19,14 @@ var designs = catalog[design]{
 	{"fp32", design{}},
 	{"bf16", design{specs: alike(quant.Spec{Format: quant.BF16})}},
 	{"fp8", design{specs: hybrid(quant.History{}), fast: fastForward}},
-	{"fp8-delayed", design{specs: hybrid(quant.History{Length: delayedHistory}), fast: fastForward}},
+	{"fp8-delayed", design{specs: hybrid(quant.History{Length: delayedHistory}), fast: fastForward, reduceAmax: true}},
 	{"fp8-rowwise", design{specs: alike(e4m3Row), fast: fastForward}},
 	{"fp8-blockwise", design{specs: [3]quant.Spec{e4m3Strip, e4m3Tile, e4m3Strip}}},
 	{"mxfp8", design{specs: alike(mxfp8), fast: fastForward}},
 	{"fp8-quantile", design{specs: [3]quant.Spec{e4m3Quantile, e4m3Quantile, e5m2}, fast: fastForward}},
 	{"fp4", vectorFP4(paperEstimator)},
 	{"fp4-ste", vectorFP4(quant.Estimator{})},
+	{"fp4-tuned", design{specs: [3]quant.Spec{e2m1Fitted, e2m1Fitted, e5m2}, keepForward: true}},
 	{"fp4-msamp", msampFP4()},
 	{"nvfp4", blockFP4(nvfp4, nvfp4Tile)},
 	{"mxfp4", blockFP4(mxfp4, mxfp4)},
@@ -73,6 +74,7 @@ func msampFP4() design {
 		fast:        fastForward,
 		estimator:   paperEstimator,
 		keepForward: true,
+		reduceAmax:  true,
 	}
 	d.carriers[input].History = window
 	return d

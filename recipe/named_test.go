@@ -20,7 +20,7 @@ func named(t *testing.T, name string) quant.Recipe {
 func TestEveryRecipeIsValidAndDistinct(t *testing.T) {
 	assert.Subset(t, recipe.Names(), []string{
 		"fp32", "bf16", "fp8", "fp8-delayed", "fp8-rowwise", "fp8-blockwise", "mxfp8", "fp8-quantile",
-		"fp4", "fp4-ste", "fp4-msamp", "nvfp4", "mxfp4",
+		"fp4", "fp4-ste", "fp4-tuned", "fp4-msamp", "nvfp4", "mxfp4",
 	})
 	seen := map[quant.Recipe]string{}
 	for _, name := range recipe.Names() {
@@ -61,6 +61,7 @@ func TestRecipesAsPublished(t *testing.T) {
 		clipped    = with(cast(quant.E4M3, 0, 0, quant.ScaleQuantile), func(s *quant.Spec) { s.Quantile = 0.999 })
 		vector     = cast(quant.E2M1, 1, 0, quant.ScaleExact)
 		nv         = cast(quant.E2M1, 1, 16, quant.ScaleTwoLevel)
+		fitted     = with(cast(quant.E2M1, 1, 8, quant.ScaleTwoLevel), func(s *quant.Spec) { s.FitScales = true })
 		carrier    = cast(quant.E4M3, 0, 0, quant.ScalePowerOfTwo)
 		msampX     = quant.Operand{Spec: with(carrier, window).Spec, Simulate: with(cast(quant.E2M1, 1, 0, quant.ScalePowerOfTwo), tiesUp, clamp).Spec}
 		msampW     = quant.Operand{Spec: carrier.Spec, Simulate: with(cast(quant.E2M1, 0, 1, quant.ScalePowerOfTwo), tiesUp).Spec}
@@ -81,6 +82,7 @@ func TestRecipesAsPublished(t *testing.T) {
 		"mxfp8":         {operands: operands{mx8, mx8, mx8, mx8, mx8, mx8}, fast: true},
 		"fp8-quantile":  {operands: operands{clipped, clipped, e5m2, e4m3, reuse, e4m3}, fast: true},
 		"fp4":           {operands: paper, estimator: dge},
+		"fp4-tuned":     {operands: operands{fitted, fitted, e5m2, reuse, reuse, reuse}},
 		"fp4-ste":       {operands: paper},
 		"fp4-msamp":     {operands{msampX, msampW, with(cast(quant.E5M2, 0, 0, quant.ScalePowerOfTwo), window), reuse, reuse, reuse}, true, dge},
 		"nvfp4": {operands: operands{
@@ -94,6 +96,7 @@ func TestRecipesAsPublished(t *testing.T) {
 			InputGrad:  quant.GEMM{A: o[2], B: o[3]},
 			WeightGrad: quant.GEMM{A: o[4], B: o[5]},
 			Estimator:  c.estimator,
+			ReduceAmax: o[2].Spec.History.Length > 0,
 		}, named(t, name), name)
 	}
 }

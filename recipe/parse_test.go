@@ -57,7 +57,15 @@ var adjustments = map[string]func(r *quant.Recipe, x, w, g *quant.Spec){
 	"fp4:dge=off":                          func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Estimator = quant.Estimator{} },
 	"fp4:cap=2":                            func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Estimator.Cap = 2 },
 	"fp4-ste:k=1.25:dge=on":                func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Estimator = quant.Estimator{K: 1.25, Cap: 3} },
-	"nvfp4:occ=0.99":                       func(_ *quant.Recipe, x, _, _ *quant.Spec) { x.Outliers.Quantile = 0.99 },
+	"fp4-tuned:block=16":                   func(_ *quant.Recipe, x, w, _ *quant.Spec) { x.Block.Cols, w.Block.Cols = 16, 16 },
+	"fp4-tuned:weight-fit=off":             func(_ *quant.Recipe, _, w, _ *quant.Spec) { w.FitScales = false },
+	"fp4-tuned:backward=e4m3": func(r *quant.Recipe, _, _, _ *quant.Spec) {
+		r.InputGrad.B = quant.Operand{Spec: quant.Spec{Format: quant.E4M3}}
+		r.WeightGrad.B = r.InputGrad.B
+	},
+	"fp8:reduce-amax=on":          func(r *quant.Recipe, _, _, _ *quant.Spec) { r.ReduceAmax = true },
+	"fp8-delayed:reduce-amax=off": func(r *quant.Recipe, _, _, _ *quant.Spec) { r.ReduceAmax = false },
+	"nvfp4:occ=0.99":              func(_ *quant.Recipe, x, _, _ *quant.Spec) { x.Outliers.Quantile = 0.99 },
 	"nvfp4:hadamard=off:stochastic=off": func(r *quant.Recipe, x, _, g *quant.Spec) {
 		*g, r.WeightGrad.A.Spec, r.WeightGrad.B.Spec = *x, *x, *x
 	},
@@ -89,7 +97,7 @@ var refusals = map[string]string{
 	"bf16:format=e4m3":                    `key "format" does not apply`,
 	"mxfp8:pow2=off":                      `key "pow2" does not apply`,
 	"fp4:accumulation=fast":               `key "accumulation" does not apply`,
-	"fp4:gradient-ties=up":                "[input-|weight-]ties, occ, compensate, dge, k, cap,",
+	"fp4:gradient-ties=up":                "[input-|weight-]ties, occ, compensate, reduce-amax, backward, dge, k, cap,",
 	"fp4:k=2:dge=off":                     `key "k" does not apply`,
 	"fp8:format=e2m1":                     "use e4m3 or e5m2",
 	"fp4:format=e4m3":                     "use e2m1 or e1m2",

@@ -239,7 +239,7 @@ func TestNative(t *testing.T) {
 	on(t, func(e *env) {
 		for _, name := range recipe.Names() {
 			want := all
-			if slices.Contains([]string{"mxfp8", "fp4", "fp4-ste", "nvfp4", "mxfp4"}, name) {
+			if slices.Contains([]string{"mxfp8", "fp4", "fp4-ste", "fp4-tuned", "nvfp4", "mxfp4"}, name) {
 				want = none
 			}
 			assert.Equal(e, want, autograd.Native(e.device, parse(name)), name)

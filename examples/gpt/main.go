@@ -19,6 +19,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/command"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
@@ -76,7 +77,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err = chosen.Run(); err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "gpt:", strings.ReplaceAll(err.Error(), "\n", "; "))
+	message := strings.ReplaceAll(err.Error(), "\n", "; ")
+	if launch, _ := dist.Launched(); launch.Rank > 0 {
+		message = fmt.Sprintf("rank %d: %s", launch.Rank, message)
+	}
+	if !errors.Is(err, dist.ErrPeer) {
+		fmt.Fprintln(stderr, "gpt:", message)
+	}
 	if errors.Is(err, command.ErrInterrupted) {
 		return exitInterrupted
 	}

@@ -63,6 +63,9 @@ type Target struct {
 	Observe bool
 	// Stream picks the random bits, with Spec.Seed and Control.Draw.
 	Stream uint32
+	// Ranks, if set, makes the amax of a tensor that is one block, with no history,
+	// the largest of all ranks'.
+	Ranks *Link
 }
 
 // Cast computes Source and writes whichever of its outputs are present. With a

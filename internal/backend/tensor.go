@@ -113,6 +113,8 @@ func walk(v reflect.Value, visit func(*Tensor)) {
 		if t := v.Addr().Interface().(*Tensor); t.Present() {
 			visit(t)
 		}
+	case v.Type() == reflect.TypeFor[Kernel]():
+		walk(v.Elem().Elem(), visit)
 	case v.Kind() == reflect.Struct:
 		for i := range v.NumField() {
 			walk(v.Field(i), visit)

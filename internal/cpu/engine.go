@@ -59,7 +59,7 @@ func (p *program) plan(kernel backend.Kernel) error {
 		p.widen(k)
 	case *backend.AddFP8:
 		p.addFP8(k)
-	case *backend.UpdateHistories:
+	case *backend.UpdateHistories, *backend.Mean, *backend.Exchange:
 		p.serial(func() { reference.Run(k, p.control()) })
 	case *backend.Measure:
 		p.measure(k)
@@ -77,14 +77,19 @@ func (p *program) plan(kernel backend.Kernel) error {
 		p.embedBackward(k)
 	case *backend.CrossEntropy:
 		p.crossEntropy(k)
-	case *backend.Mean:
-		p.serial(func() { reference.Run(k, p.control()) })
 	case *backend.Estimate:
 		p.estimate(k)
 	case *backend.GradNorm:
 		p.gradNorm(k)
 	case *backend.AdamW:
 		p.adamW(k)
+	case *backend.Aside: // every core is at work already
+		return p.plan(k.Kernel)
+	case *backend.Join:
+	case *backend.Recode:
+		p.recode(k)
+	case *backend.SumShards:
+		p.sumShards(k)
 	default:
 		return fmt.Errorf("there is no kernel for %T", kernel)
 	}

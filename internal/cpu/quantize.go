@@ -4,6 +4,7 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
+	"github.com/octocoral-ml/octocoral/internal/reference"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -21,6 +22,7 @@ type quantizer struct {
 	columnFactors backend.Tensor
 	// factor is the tensor's: the only one, the upper of two, or a quantile's divisor.
 	factor float32
+	fitter *fitter // under Spec.FitScales
 
 	values, vector, factors, random span
 }
@@ -49,10 +51,13 @@ func (p *program) quantize(target backend.Target, in view, amaxes backend.Tensor
 			amaxes = p.scratch.temporary(quant.FP32, b.count(), 1)
 			p.eachBand(b, func(w worker, r band) { floats(amaxes)[r.index], _ = simd.Amax(q.load(w, r).Data) })
 		}
-		p.serial(func() { q.chooseTensorScale(numeric.Amax(floats(amaxes))) })
+		p.serial(func() { q.chooseTensorScale(reference.SharedAmax(target.Ranks, numeric.Amax(floats(amaxes)))) })
 	}
 	if columnBlocks {
 		p.chooseColumnScales(q, b)
+	}
+	if spec.FitScales {
+		q.fitter = p.newFitter(q, b)
 	}
 	p.eachBand(b, q.encodeBand)
 }
@@ -123,12 +128,18 @@ func (q *quantizer) chooseBlockScales(amaxes []float32, blockRow int) {
 func (q *quantizer) encodeBand(w worker, r band) {
 	m, spec := q.load(w, r), &q.Spec
 	codes, rowSize := backend.Elements[byte](r.of(q.Codes)), q.Codes.RowSize()
+	var fitted []float32
+	if q.fitter != nil {
+		fitted = q.fitter.fit(w, r, m)
+	}
 	// Rows that pass through the same blocks are scaled together.
 	for first := 0; first < r.rows; first += q.height {
 		rows := min(q.height, r.rows-first)
 		x, scaled := m.From(first, 0), w.matrix(q.values, q.cols).From(first, 0)
 		factors := w.floats(q.factors)
 		switch {
+		case fitted != nil:
+			factors = fitted[first*q.across:][:q.across]
 		case q.columnFactors.Present():
 			factors = floats(q.columnFactors)
 		case q.BlockScales.Present():

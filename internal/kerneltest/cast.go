@@ -45,7 +45,7 @@ func castCases(o outputs, format quant.Format, samples []sample, short bool) (ca
 
 // schemeCases puts every scheme through every shape and every kind of data.
 func schemeCases() (cases []Case) {
-	short := []string{"e4m3", "row", "128x128", "quantile", "nvfp4-random", "clamp-row-residual", "clamp-tensor-residual"}
+	short := []string{"e4m3", "row", "128x128", "quantile", "nvfp4-random", "fitted", "clamp-row-residual", "clamp-tensor-residual"}
 	shapes := randomSamples(shape{1, 1}, small, shape{1, 300}, shape{48, 80}, ragged, aligned, shape{3, 5003}, shape{2100, 8})
 	for _, name := range slices.Sorted(maps.Keys(schemes)) {
 		hard := hardSamples(schemes[name].Format)

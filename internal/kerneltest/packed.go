@@ -24,7 +24,7 @@ func widenCases() (cases []Case) {
 		{"nvfp4", quant.BF16, true}, {"nvfp4-16x16", quant.FP32, false},
 		{"e2m1-row", quant.BF16, true}, {"ties-up", quant.BF16, false}, {"e1m2", quant.BF16, false},
 		{"clamp-row-residual", quant.BF16, false}, {"clamp-column-residual", quant.FP32, false},
-		{"clamp-tensor-residual", quant.BF16, false},
+		{"clamp-tensor-residual", quant.BF16, false}, {"fitted", quant.BF16, true}, {"fitted-residual", quant.BF16, false},
 	} {
 		name := fmt.Sprintf("Widen/%s to %v unscaled=%t", c.scheme, c.out, c.unscaled)
 		widen := func(s *Setup, in backend.Packed) {

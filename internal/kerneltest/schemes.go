@@ -4,6 +4,7 @@ import "github.com/octocoral-ml/octocoral/quant"
 
 var (
 	byRow, byColumn = quant.Block{Rows: 1}, quant.Block{Cols: 1}
+	strip8          = quant.Block{Rows: 1, Cols: 8}
 	strip16         = quant.Block{Rows: 1, Cols: 16}
 	strip32         = quant.Block{Rows: 1, Cols: 32}
 	strip128        = quant.Block{Rows: 1, Cols: 128}
@@ -45,6 +46,11 @@ var schemes = map[string]quant.Spec{
 	"nvfp4-hadamard":   {Format: quant.E2M1, Block: strip16, Scale: quant.ScaleTwoLevel, Hadamard: true},
 	"nvfp4-stochastic": {Format: quant.E2M1, Block: strip16, Scale: quant.ScaleTwoLevel, Rounding: stochastic, Seed: seed},
 	"nvfp4-random":     {Format: quant.E2M1, Block: strip16, Scale: quant.ScaleTwoLevel, Hadamard: true, Rounding: stochastic, Seed: seed},
+
+	"fitted":          {Format: quant.E2M1, Block: strip8, Scale: quant.ScaleTwoLevel, FitScales: true},
+	"1x8":             {Format: quant.E2M1, Block: strip8, Scale: quant.ScaleTwoLevel},
+	"fitted-hadamard": {Format: quant.E1M2, Block: strip16, Scale: quant.ScaleTwoLevel, FitScales: true, Hadamard: true},
+	"fitted-residual": {Format: quant.E2M1, Block: strip16, Scale: quant.ScaleTwoLevel, FitScales: true, Outliers: compensated},
 
 	"e2m1":     {Format: quant.E2M1},
 	"e2m1-row": {Format: quant.E2M1, Block: byRow},

@@ -29,7 +29,7 @@ func Cases(info backend.Info) []Case {
 	return slices.Concat(
 		schemeCases(), pairCases(), delayedCases(), denseCases(), sourceCases(),
 		widenCases(), addCases(), historyCases(), measureCases(),
-		estimateCases(), gradNormCases(), adamCases(),
+		estimateCases(), gradNormCases(), adamCases(), wireCases(),
 		matMulCases(), fp8MatMulCases(info),
 		normBackwardCases(), attentionCases(), embedCases(), lossCases(),
 	)

@@ -17,6 +17,9 @@ const (
 	historyPending
 )
 
+// PendingAmax is the index in a History of this step's amax.
+const PendingAmax = historyPending
+
 // NewHistory returns the state before the first step.
 func NewHistory(spec quant.Spec) History {
 	h := make(History, historyPending+spec.History.Length)

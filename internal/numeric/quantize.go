@@ -23,6 +23,8 @@ type State struct {
 	Observe bool
 	// Stream tells apart the tensors that share a seed, and Draw the passes.
 	Stream, Draw uint32
+	// Share, if set, replaces the amax of a tensor that is one block.
+	Share func(amax float32) float32
 }
 
 // CheckMatrix reports whether count values fill a rows x cols matrix.
@@ -72,7 +74,10 @@ func chooseScales(t *quant.Tensor, x []float32, state State) func(value float32,
 		return func(value float32, _, _ int) float32 { return value / t.Scale }
 	case spec.Block == quant.Block{}:
 		var scale float32
-		scale, t.Amax = TensorScale(spec, Amax(x), state)
+		if t.Amax = Amax(x); state.Share != nil {
+			t.Amax = state.Share(t.Amax)
+		}
+		scale, t.Amax = TensorScale(spec, t.Amax, state)
 		t.Scale = 1 / scale
 		return func(value float32, _, _ int) float32 { return value * scale }
 	}
@@ -98,6 +103,11 @@ func chooseScales(t *quant.Tensor, x []float32, state State) func(value float32,
 	t.BlockScales = make([]float32, len(scales))
 	for i, amax := range scales {
 		scales[i], t.BlockScales[i] = BlockScale(spec, amax, global)
+		if spec.FitScales {
+			rest := x[i/across*t.Cols:][i%across*spec.Block.Cols : t.Cols]
+			t.BlockScales[i] = FitScale(spec.Format, rest[:min(len(rest), spec.Block.Cols)], t.BlockScales[i], global)
+			scales[i] = TwoLevelFactor(t.BlockScales[i], global)
+		}
 	}
 	return func(value float32, row, col int) float32 { return value * scales[block(row, col)] }
 }

@@ -60,7 +60,7 @@ func BlockScale(spec quant.Spec, amax, global float32) (encode, decode float32) 
 		decode = quant.E8M0.Decode(code)
 	case quant.ScaleTwoLevel:
 		decode = quant.E4M3.Round(amax * (global * (1 / limit)))
-		return min(1/(decode*(1/global)), math.MaxFloat32), decode
+		return TwoLevelFactor(decode, global), decode
 	default:
 		encode = Scale(amax, limit, spec.Epsilon, spec.Scale == quant.ScalePowerOfTwo)
 		return encode, 1 / encode

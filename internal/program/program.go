@@ -15,11 +15,22 @@ type Program struct {
 	heap     *backend.Heap
 	control  backend.Tensor
 	compiled backend.Program
+	// link is set if the kernels exchange with other ranks, and sends is the bytes of a run.
+	link  *backend.Link
+	sends int64
 }
 
 // Run sends control to the device, runs the kernels, waits for them, and reads
 // control back.
 func (p *Program) Run(control *backend.Control) error {
+	if p.link == nil {
+		return p.run(control)
+	}
+	p.link.Sent.Add(p.sends)
+	return p.link.Guard(func() error { return p.run(control) })
+}
+
+func (p *Program) run(control *backend.Control) error {
 	bytes := backend.Bytes(unsafe.Slice(control, 1))
 	if err := p.heap.Write(p.control, bytes); err != nil {
 		return err
@@ -32,10 +43,13 @@ func (p *Program) Run(control *backend.Control) error {
 
 // RunOnce links, runs and releases b, whose outputs must have lasting places.
 func RunOnce(heap *backend.Heap, b *Builder, control *backend.Control) error {
-	scope := NewScope(heap)
-	defer scope.Close()
-	linked := scope.Link(false, b)
-	if err := scope.Err(); err != nil {
+	return NewScope(heap).runOnce(b, control)
+}
+
+func (s *Scope) runOnce(b *Builder, control *backend.Control) error {
+	defer s.Close()
+	linked := s.Link(false, b)
+	if err := s.Err(); err != nil {
 		return err
 	}
 	return linked[0].Run(control)
@@ -48,7 +62,8 @@ func (p *Program) Trace(control *backend.Control) (site string, err error) {
 		flagged := control.NonFinite
 		var single Builder
 		single.Emit(k)
-		if err := RunOnce(p.heap, &single, control); err != nil {
+		// A kernel may name the program's own control block.
+		if err := (&Scope{Heap: p.heap, control: p.control}).runOnce(&single, control); err != nil {
 			return "", err
 		}
 		if site != "" {

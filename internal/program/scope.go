@@ -70,8 +70,16 @@ func (s *Scope) PlacePacked(p backend.Packed, use backend.Use) backend.Packed {
 	return p
 }
 
+// Control returns the backend.Control that all the scope's programs share.
+func (s *Scope) Control() backend.Tensor {
+	if !s.control.Present() {
+		s.control = s.Place(backend.NewControl(), backend.ForActivations)
+	}
+	return s.control
+}
+
 // Link compiles programs that never run at the same time, so that their
-// temporaries share one arena. All of a scope's programs share one Control.
+// temporaries share one arena.
 func (s *Scope) Link(capture bool, builders ...*Builder) []*Program {
 	return s.LinkIn(func(size int) *backend.Buffer {
 		arena := &backend.Buffer{Size: size}
@@ -85,9 +93,7 @@ func (s *Scope) Link(capture bool, builders ...*Builder) []*Program {
 // LinkIn is Link with the caller's arena: provide returns at least size bytes, or
 // fails the scope.
 func (s *Scope) LinkIn(provide func(size int) *backend.Buffer, capture bool, builders ...*Builder) []*Program {
-	if !s.control.Present() {
-		s.control = s.Place(backend.NewControl(), backend.ForActivations)
-	}
+	control := s.Control()
 	var all []*temporary
 	size := 0
 	for _, b := range builders {
@@ -104,13 +110,17 @@ func (s *Scope) LinkIn(provide func(size int) *backend.Buffer, capture bool, bui
 		t.placeIn(arena)
 	}
 	for i, b := range builders {
-		compiled, err := s.Heap.Compile(b.kernels, backend.Options{Control: s.control, Capture: capture})
+		compiled, err := s.Heap.Compile(b.kernels, backend.Options{Control: control, Capture: capture})
 		if err != nil {
 			s.err = err
 			break
 		}
 		s.Defer(func() error { compiled.Close(); return nil })
-		programs[i] = &Program{heap: s.Heap, control: s.control, compiled: compiled, kernels: b.kernels, sites: b.sites}
+		programs[i] = &Program{heap: s.Heap, control: control, compiled: compiled, kernels: b.kernels, sites: b.sites}
+		for _, k := range b.Exchanges() {
+			programs[i].link = k.Link
+			programs[i].sends += k.Sent()
+		}
 	}
 	return programs
 }

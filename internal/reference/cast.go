@@ -38,6 +38,7 @@ func Quantize(target backend.Target, x []float32, rows, cols int, control *backe
 		Observe: target.Observe,
 		Stream:  target.Stream,
 		Draw:    control.Draw,
+		Share:   func(amax float32) float32 { return SharedAmax(target.Ranks, amax) },
 	}))
 }
 

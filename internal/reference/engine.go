@@ -98,6 +98,15 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		gradNorm(k, control)
 	case *backend.AdamW:
 		adamW(k, control)
+	case *backend.Exchange:
+		_ = k.Link.Exchange(k.Op, k.Root, k.Spans(), 0) // Link.Guard reports a failure
+	case *backend.Aside:
+		Run(k.Kernel, control)
+	case *backend.Join:
+	case *backend.Recode:
+		recode(k)
+	case *backend.SumShards:
+		sumShards(k)
 	default:
 		panic(fmt.Sprintf("reference: no definition of %T", kernel))
 	}

@@ -24,6 +24,9 @@ func ToHalves(values []float32, spec quant.Spec) *quant.Tensor {
 
 // ReadInto copies the master weight to the host.
 func (r *Resident) ReadInto(values []float32) error {
+	if err := r.CheckWhole(); err != nil {
+		return err
+	}
 	if r.Master.Codes.Format == quant.FP32 {
 		return r.Heap().Read(backend.Bytes(values), r.Master.Codes)
 	}

@@ -32,6 +32,10 @@ type Resident struct {
 	Trainers int
 	// Version counts the changes that make copies stale: to Master, or to its delayed scale.
 	Version int
+	// Shard is set while one rank updates the weight for all, and Moves counts the
+	// times that Master has then been given a new place.
+	Shard *Shard
+	Moves int
 
 	scope  *program.Scope
 	copies []*Copy
@@ -62,6 +66,9 @@ func (r *Resident) Close() { _ = r.scope.Close() }
 
 // Write replaces the master weight, which makes every copy stale.
 func (r *Resident) Write(values []float32) error {
+	if err := r.CheckWhole(); err != nil {
+		return err
+	}
 	r.Version++
 	codes := r.Master.Codes
 	if codes.Format == quant.FP32 {

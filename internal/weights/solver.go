@@ -14,14 +14,20 @@ type Step struct {
 	Copies []*Copy
 	// Histories must be updated once the step is known to be taken or skipped,
 	// and before the copies are cast.
-	Histories    []backend.HistoryState
+	Histories []backend.HistoryState
+	// MicroBatches counts all those whose gradients were summed, on every rank.
 	MicroBatches int
 }
 
 // Solver is an optimizer whose step runs inside a machine's program.
 type Solver interface {
 	Storage() Storage
-	// Record emits the step. The solver is the machine's until scope closes.
+	// Describe spells the settings that ranks must share.
+	Describe() string
+	// Shard sets the Shard of each parameter that one rank is to update. link may be nil.
+	Shard(link *backend.Link, params []*Resident) error
+	// Record emits the step, but for the weights that are Away. The solver is the
+	// machine's until scope closes.
 	Record(scope *program.Scope, b *program.Builder, step Step)
 	// Steps returns how many steps were taken, and how many skipped.
 	Steps() (taken, skipped int)

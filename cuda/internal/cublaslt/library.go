@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
+	"github.com/octocoral-ml/octocoral/internal/dylib"
 )
 
 // Version is cuBLASLt's: 10000*major + 100*minor + patch.

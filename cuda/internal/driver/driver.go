@@ -8,7 +8,7 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
+	"github.com/octocoral-ml/octocoral/internal/dylib"
 )
 
 // Result is a CUresult.
@@ -55,6 +55,7 @@ type Calls struct {
 	Device          func(device *int32, ordinal int32) Result          `c:"cuDeviceGet"`
 	DeviceName      func(name []byte, size, device int32) Result       `c:"cuDeviceGetName"`
 	DeviceAttribute func(value *int32, attribute, device int32) Result `c:"cuDeviceGetAttribute"`
+	DeviceUUID      func(id []byte, device int32) Result               `c:"cuDeviceGetUuid_v2"`
 	DeviceMemory    func(bytes *int64, device int32) Result            `c:"cuDeviceTotalMem_v2"`
 
 	RetainContext  func(context *uintptr, device int32) Result `c:"cuDevicePrimaryCtxRetain"`
@@ -74,6 +75,8 @@ type Calls struct {
 	CreateStream  func(stream *uintptr, flags uint32) Result `c:"cuStreamCreate"`
 	DestroyStream func(stream uintptr) Result                `c:"cuStreamDestroy_v2"`
 	AwaitStream   func(stream uintptr) Result                `c:"cuStreamSynchronize"`
+
+	StreamAwaitEvent func(stream, event uintptr, flags uint32) Result `c:"cuStreamWaitEvent"`
 
 	CreateEvent     func(event *uintptr, flags uint32) Result              `c:"cuEventCreate"`
 	DestroyEvent    func(event uintptr) Result                             `c:"cuEventDestroy_v2"`

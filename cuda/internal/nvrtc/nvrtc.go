@@ -8,7 +8,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/octocoral-ml/octocoral/cuda/internal/dylib"
+	"github.com/octocoral-ml/octocoral/internal/dylib"
 )
 
 // File is a named source text.

@@ -1,4 +1,4 @@
-// Package gate decides whether a test that lacks a part of CUDA skips or fails.
+// Package gate decides whether a test that lacks MPI or a part of CUDA skips or fails.
 // It stands apart from gputest so that the tests inside package cuda can use it.
 package gate
 
@@ -11,9 +11,10 @@ import (
 const (
 	GPU   = "OCTOCORAL_REQUIRE_GPU"
 	NVRTC = "OCTOCORAL_REQUIRE_NVRTC"
+	MPI   = "OCTOCORAL_REQUIRE_MPI"
 )
 
-// Required reports whether GPU or NVRTC is set.
+// Required reports whether one of those is set.
 func Required(variable string) bool { return os.Getenv(variable) == "1" }
 
 // Check ends the test if err, the reason why a part is missing, is not nil.

@@ -3,11 +3,11 @@ package command
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"time"
 
+	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
@@ -17,18 +17,20 @@ import (
 type Bench struct {
 	RecipeFlag
 	StepFlags
-	Steps  int `help:"Steps to time." default:"20"`
-	Warmup int `help:"Steps to run before the timed ones." default:"4"`
+	Steps  int    `help:"Steps to time." default:"20"`
+	Warmup int    `help:"Steps to run before the timed ones." default:"4"`
+	Out    string `group:"Under a launcher" help:"Folder in which ranks that mpirun did not start find each other." placeholder:"FOLDER"`
 }
 
 type benchResult struct {
 	subject
-	Recipe     string        `json:"recipe"`
-	Optimizer  string        `json:"optimizer"`
-	Steps      int           `json:"steps"`
-	MsPerStep  report.Number `json:"ms_per_step"`
-	TokensPerS report.Number `json:"tokens_per_s"`
-	PeakGiB    report.Number `json:"peak_gib"`
+	Recipe      string        `json:"recipe"`
+	Optimizer   string        `json:"optimizer"`
+	Steps       int           `json:"steps"`
+	MsPerStep   report.Number `json:"ms_per_step"`
+	TokensPerS  report.Number `json:"tokens_per_s"`
+	PeakGiB     report.Number `json:"peak_gib"`
+	SentPerStep int64         `json:"sent_bytes_per_step"`
 	// Utilisation is a share of the peak BF16 rate: null for an unknown device.
 	Utilisation report.Number `json:"utilisation"`
 	// FirstStepS runs from the program's start to the end of its first step.
@@ -42,15 +44,18 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 	if err := cmp.Or(within("--steps", c.Steps, 1, mostSteps/2), within("--warmup", c.Warmup, 0, mostSteps/2)); err != nil {
 		return err
 	}
-	s, err := newSetup(c.StepFlags, []string{c.Recipe})
+	s, err := newSetup(ctx, console, c.StepFlags, c.Out, []string{c.Recipe})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.close()) }()
+	defer func() { err = s.close(err) }()
 	// Random tokens teach nothing, so a small rate keeps the values in their usual range.
 	s.settings.Steps, s.settings.Warmup, s.settings.Rate = c.Warmup+c.Steps, 0, 1e-4
 	settings, err := s.settingsFor(s.plans[0])
 	if err != nil {
+		return err
+	}
+	if err := s.start(s.stepIdentity(settings)); err != nil {
 		return err
 	}
 	s.announce(console)
@@ -64,22 +69,23 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, t.Close()) }()
+	defer func() { err = s.closeTrainer(t, err) }()
 	result := benchResult{subject: s.subject(), Recipe: settings.Plan.String(), Optimizer: settings.Level.String(), Steps: c.Steps}
-	if err := c.measure(ctx, t, console.Started, &result); err != nil {
+	if err := c.measure(ctx, s.group, t, console.Started, &result); err != nil {
 		return err
 	}
 	memory := s.device.Memory()
-	result.Utilisation = utilisation(m.Config, result.TokensPerS, s.device.Model())
+	result.Utilisation = utilisation(m.Config, result.TokensPerS/report.Number(result.Ranks), s.device.Model())
 	result.PeakGiB, result.Ledger = report.GiB(memory.Peak), report.Ledger(memory, result.Parameters)
 	return console.result(result, result.write)
 }
 
-func (c *Bench) measure(ctx context.Context, t *trainer.Trainer, started time.Time, result *benchResult) error {
+func (c *Bench) measure(ctx context.Context, group *dist.Group, t *trainer.Trainer, started time.Time, result *benchResult) error {
 	var times []time.Duration
+	sent := group.Sent()
 	for i := range c.Warmup + c.Steps {
-		if ctx.Err() != nil {
-			return ErrInterrupted
+		if err := group.Check(ctx.Err()); err != nil {
+			return interrupted(err)
 		}
 		step, err := t.Step()
 		if err != nil {
@@ -94,13 +100,17 @@ func (c *Bench) measure(ctx context.Context, t *trainer.Trainer, started time.Ti
 		times, result.Loss = append(times, step.Took), step.Loss
 	}
 	result.MsPerStep = report.MedianMs(times[c.Warmup:])
-	result.TokensPerS = report.Number(result.Batch*result.Accumulate*result.Context) * 1000 / result.MsPerStep
+	result.TokensPerS = report.Number(result.Ranks*result.Batch*result.Accumulate*result.Context) * 1000 / result.MsPerStep
+	result.SentPerStep = (group.Sent() - sent) / int64(len(times))
 	return nil
 }
 
 func (r benchResult) write(out io.Writer) error {
 	fmt.Fprintf(out, "%s under %s with the %s optimizer, on %s\n", r.Model, r.Recipe, r.Optimizer, r.DeviceModel)
 	fmt.Fprintf(out, "%.2f ms a step (median of %d), %.0f tokens/s, peak %.3f GiB\n", r.MsPerStep, r.Steps, r.TokensPerS, r.PeakGiB)
+	if r.Ranks > 1 {
+		fmt.Fprintf(out, "%d ranks over %s, each sending %d bytes a step\n", r.Ranks, r.Transport, r.SentPerStep)
+	}
 	fmt.Fprintf(out, "utilisation: %s\n", describeUtilisation(r.Utilisation))
 	fmt.Fprintf(out, "%.2f s from the start to the end of the first step\n\n", r.FirstStepS)
 	return report.WriteLedger(out, r.Ledger)

@@ -3,7 +3,6 @@ package command
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -33,16 +32,22 @@ func (c *Compare) Run(ctx context.Context, console *Console, parsed *kong.Contex
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.close()) }()
+	defer func() { err = s.close(err) }()
 	if s.onCPU() || c.TelemetryEvery != nil {
 		s.settings.Telemetry.Every = or(c.TelemetryEvery, cpuTelemetryInterval)
 	}
-	if err := s.createFolder("compare", c.RunFlags, report.PageFile, report.TelemetryFile); err != nil {
+	if err := s.start(s.settings, setting("recipes", s.plans), setting("seeds", c.Seeds), setting("telemetry-every", s.settings.Telemetry.Every)); err != nil {
+		return err
+	}
+	if err := s.onFirstRank(func() error { return s.createFolder("compare", c.RunFlags, report.PageFile, report.TelemetryFile) }); err != nil {
 		return err
 	}
 	s.announce()
 	runs, err := c.runAll(ctx, s)
-	if len(runs) == 0 {
+	if err == nil {
+		s.phase = done
+	}
+	if len(runs) == 0 || s.group.Rank() > 0 {
 		return err
 	}
 	// Runs that ended before a failure are still worth their report.
@@ -75,7 +80,7 @@ func (c *Compare) runAll(ctx context.Context, s *study) (runs []report.Run, err 
 				return runs, fmt.Errorf("%s: %w", plan, err)
 			}
 			runs = append(runs, run)
-			if err := s.folder.WriteEvents(run); err != nil {
+			if err := s.onFirstRank(func() error { return s.folder.WriteEvents(run) }); err != nil {
 				return runs, err
 			}
 			switch run.Status {

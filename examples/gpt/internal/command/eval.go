@@ -30,11 +30,11 @@ type evalResult struct {
 
 // Run runs the command.
 func (c *Eval) Run(ctx context.Context, console *Console) (err error) {
-	s, err := c.open(c.Batch)
+	s, err := c.open(ctx, console, c.Batch)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(interrupted(err), s.close()) }()
+	defer func() { err = s.close(interrupted(err)) }()
 	corpus, err := s.read(ctx, c.Data, 1)
 	if err != nil {
 		return fmt.Errorf("--data: %w", err)

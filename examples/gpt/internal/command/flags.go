@@ -46,9 +46,10 @@ type DataFlag struct {
 type StepFlags struct {
 	ModelFlags
 	Optimizer  string `help:"How AdamW stores its state: fp32, o1, o2 or o3." default:"fp32"`
-	Batch      *int   `help:"Rows in a micro-batch. Default: by model." placeholder:"N"`
+	Batch      *int   `help:"Rows in a micro-batch, on each rank. Default: by model." placeholder:"N"`
 	Accumulate int    `help:"Micro-batches in a step." default:"1"`
 	Recompute  bool   `help:"Run each block forward again in the backward pass: the same results, in less memory and more time."`
+	RankFlags
 }
 
 // RunFlags add what a whole run needs.

@@ -1,6 +1,9 @@
 package command
 
 import (
+	"context"
+	"time"
+
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -13,8 +16,12 @@ type InferenceFlags struct {
 }
 
 // open returns a setup, which the caller must close. A nil batch is the model's default.
-func (f InferenceFlags) open(batch *int) (*setup, error) {
-	s, err := newSetup(StepFlags{ModelFlags: f.ModelFlags, Optimizer: "fp32", Batch: batch, Accumulate: 1}, []string{f.Recipe})
+func (f InferenceFlags) open(ctx context.Context, console *Console, batch *int) (*setup, error) {
+	if err := refuseRanks(); err != nil {
+		return nil, err
+	}
+	flags := StepFlags{ModelFlags: f.ModelFlags, Optimizer: "fp32", Batch: batch, Accumulate: 1, RankFlags: RankFlags{RankTimeout: time.Minute}}
+	s, err := newSetup(ctx, console, flags, "", []string{f.Recipe})
 	if err == nil && !s.source.Pretrained {
 		s.notify("%s is untrained: give --model the folder that train wrote", s.source.Name)
 	}

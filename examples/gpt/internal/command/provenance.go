@@ -15,6 +15,9 @@ func (s *study) facts() (facts []report.Fact) {
 	}
 	c, t := s.source.Config, s.settings
 	add("Device", "%s (%s)", s.device.Name(), s.device.Model())
+	if s.group.Transport() != "" {
+		add("Ranks", "%d, over %s; telemetry and memory are those of rank 0", s.group.Size(), s.group.Transport())
+	}
 	add("Host", "%s/%s, %d threads", runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
 	add("Build", "%s", describeBuild())
 	add("Model", "%s: %.2fM parameters; layers %d, width %d, heads %d, context %d, vocabulary %d",

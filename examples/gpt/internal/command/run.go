@@ -56,8 +56,10 @@ func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m
 		return nil, result, err
 	}
 	r.log = newRunLog(s, settings)
+	sent := s.group.Sent()
 	err = r.loop(ctx)
 	result = r.log.finish(device.Memory().Peak)
+	result.SentBytes = s.group.Sent() - sent
 	switch {
 	case errors.Is(err, optim.ErrDiverged):
 		result.Status, result.Error, err = report.Diverged, err.Error(), nil
@@ -65,9 +67,12 @@ func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m
 		result.Status, err = report.Interrupted, nil
 	}
 	if err == nil && r.saver != nil && result.Status != report.Diverged && result.Steps > 0 {
-		err = r.saver.save(r.trainer, result.History)
+		err = r.save()
 	}
-	return m, result, errors.Join(err, r.trainer.Close())
+	if err = s.closeTrainer(r.trainer, err); err == nil {
+		err = s.compareWeights(m)
+	}
+	return m, result, err
 }
 
 // loop is the training loop. Every step that ran is recorded, whatever ends the run.
@@ -75,9 +80,10 @@ func (r *runner) loop(ctx context.Context) error {
 	if err := r.catchUp(ctx); err != nil {
 		return err
 	}
+	stop := r.group.Check(ctx.Err())
 	for last := min(r.steps, cmp.Or(r.stopAfter, r.steps)); r.log.result.Steps < last; {
-		if err := ctx.Err(); err != nil {
-			return err
+		if stop != nil {
+			return stop
 		}
 		step, err := r.trainer.Step()
 		if err != nil && !errors.Is(err, optim.ErrDiverged) {
@@ -87,16 +93,50 @@ func (r *runner) loop(ctx context.Context) error {
 		if err == nil && r.validatesAfter(step.Number) {
 			valLoss, err = r.validate(ctx)
 		}
-		if err := cmp.Or(r.log.record(step, valLoss), err); err != nil {
-			return err
+		unrecorded := r.log.record(step, valLoss)
+		if !sameOnAllRanks(err) {
+			return cmp.Or(unrecorded, err)
 		}
-		if r.saver != nil && step.Number < last && r.saver.due(step.Number) {
-			if err := r.saver.save(r.trainer, r.log.result.History); err != nil {
-				return err
-			}
+		next, voteErr := r.vote(ctx, unrecorded, r.saver != nil && step.Number < last && r.saver.due(step.Number))
+		if err = cmp.Or(voteErr, err); err == nil && next.save {
+			err = r.save()
+		}
+		if stop = next.stop; err != nil {
+			return err
 		}
 	}
 	return r.end(ctx)
+}
+
+// sameOnAllRanks reports whether the other ranks have this outcome too, and go on to vote.
+func sameOnAllRanks(err error) bool {
+	return err == nil || errors.Is(err, optim.ErrDiverged) || errors.Is(err, context.Canceled)
+}
+
+// decision is what all ranks do next, as a signal or a clock on any one asks.
+type decision struct {
+	save bool
+	stop error
+}
+
+// vote takes one exchange, unless a rank has failed.
+func (r *runner) vote(ctx context.Context, failure error, saveDue bool) (d decision, err error) {
+	votes := make([]float64, 3)
+	for i, yes := range []bool{failure != nil, saveDue, ctx.Err() != nil} {
+		if yes {
+			votes[i] = 1
+		}
+	}
+	if err := r.group.Sum(votes); err != nil {
+		return d, err
+	}
+	if votes[0] > 0 {
+		return d, r.group.Check(failure)
+	}
+	if d.save = votes[1] > 0; votes[2] > 0 {
+		d.stop = context.Canceled
+	}
+	return d, nil
 }
 
 // catchUp brings the log to the checkpoint's step, whose validation an interruption may have cut short.
@@ -108,7 +148,11 @@ func (r *runner) catchUp(ctx context.Context) (err error) {
 	if last := &lines[len(lines)-1]; last.ValLoss == nil && r.validatesAfter(last.Step) {
 		last.ValLoss, err = r.validate(ctx)
 	}
-	return cmp.Or(r.log.replay(lines), err)
+	unrecorded := r.log.replay(lines)
+	if !sameOnAllRanks(err) {
+		return cmp.Or(unrecorded, err)
+	}
+	return cmp.Or(r.group.Check(unrecorded), err)
 }
 
 // end gives a run that stops early a validation loss too. That one stays out of the

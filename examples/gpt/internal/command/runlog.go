@@ -14,7 +14,7 @@ import (
 type runLog struct {
 	result   report.Run
 	times    []time.Duration
-	folder   *report.Folder
+	folder   *report.Folder // nil but on rank 0
 	progress *report.Progress
 }
 
@@ -41,6 +41,9 @@ func (l *runLog) record(step trainer.Step, valLoss *report.Number) error {
 		Rate: report.Number(step.Rate), GradNorm: report.Number(step.GradNorm), ValLoss: valLoss,
 	})
 	l.progress.Step(line)
+	if l.folder == nil {
+		return nil
+	}
 	return l.folder.Record(line)
 }
 
@@ -48,6 +51,9 @@ func (l *runLog) record(step trainer.Step, valLoss *report.Number) error {
 func (l *runLog) replay(lines []report.Metrics) error {
 	for _, line := range lines {
 		l.add(line)
+	}
+	if l.folder == nil {
+		return nil
 	}
 	return l.folder.Rewind(l.result.History)
 }

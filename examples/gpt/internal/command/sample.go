@@ -33,11 +33,11 @@ func (c *Sample) Run(ctx context.Context, console *Console) (err error) {
 	if err := cmp.Or(within("--tokens", c.Tokens, 1, mostTokens), within("--temperature", c.Temperature, 0, 1e9), within("--top-k", c.TopK, 0, mostTokens)); err != nil {
 		return err
 	}
-	s, err := c.open(nil)
+	s, err := c.open(ctx, console, nil)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.close()) }()
+	defer func() { err = s.close(err) }()
 	tokenizer, err := data.NewTokenizer(s.source.Config.Vocabulary)
 	if err != nil {
 		return err

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
@@ -18,7 +18,9 @@ import (
 
 // setup is what the step flags and the recipes come to, once checked.
 type setup struct {
+	group  *dist.Group
 	device *autograd.Device
+	phase  phase
 	source model.Source
 	plans  []recipe.Plan
 	// settings lacks a Plan, and its Level is the one for plans that name none.
@@ -28,25 +30,32 @@ type setup struct {
 	corpora []*data.Corpus
 }
 
-// newSetup opens the device. The caller must close the setup.
-func newSetup(flags StepFlags, recipes []string) (*setup, error) {
-	plans, err := parsePlans(recipes)
+// phase decides how a rank tells the others of a failure.
+type phase int
+
+const (
+	checking phase = iota // they will wait for it in start
+	working               // they may be anywhere
+	done                  // they need not know
+)
+
+// newSetup opens the device. folder is where ranks may meet. The caller must close the setup.
+func newSetup(ctx context.Context, console *Console, flags StepFlags, folder string, recipes []string) (*setup, error) {
+	group, err := join(ctx, console, flags, folder)
 	if err != nil {
 		return nil, err
 	}
-	level, err := optim.ParseLevel(strings.TrimSpace(flags.Optimizer))
+	s := &setup{group: group, device: group.Device()}
+	if s.plans, err = parsePlans(recipes); err == nil {
+		err = s.chooseModel(flags)
+	}
+	if err == nil {
+		s.settings.Level, err = optim.ParseLevel(flags.Optimizer)
+	}
 	if err != nil {
-		return nil, err
+		return nil, s.close(err)
 	}
-	device, err := autograd.Open(flags.Device)
-	if err != nil {
-		return nil, err
-	}
-	s := &setup{device: device, plans: plans}
-	if err := s.chooseModel(flags); err != nil {
-		return nil, errors.Join(err, device.Close())
-	}
-	s.settings.Level = level
+	s.settings.Group = group
 	return s, nil
 }
 
@@ -102,8 +111,18 @@ func (s *setup) read(ctx context.Context, pattern *string, targets int) (corpus 
 	return corpus, nil
 }
 
-func (s *setup) close() error {
-	err := s.device.Close()
+// close returns the command's error, with any of its own.
+func (s *setup) close(err error) error {
+	if err != nil && s.phase == checking {
+		err = s.group.Check(err)
+	}
+	if err != nil && s.phase != done {
+		s.group.Abort()
+	}
+	if errors.Is(err, dist.ErrLost) {
+		err = fmt.Errorf("%w (--rank-timeout): train goes on from its last checkpoint with --resume", err)
+	}
+	err = errors.Join(err, s.group.Close())
 	for _, corpus := range s.corpora {
 		err = errors.Join(err, corpus.Close())
 	}
@@ -129,7 +148,10 @@ func (s *setup) settingsFor(plan recipe.Plan) (settings trainer.Settings, err er
 // announce says what is about to run, where, and which of its products are emulated.
 func (s *setup) announce(console *Console) {
 	c := s.source.Config
-	s.announceModel(console, "a step takes %d x %d tokens", s.settings.Batch*s.settings.Accumulate, c.Context)
+	s.announceModel(console, "a step takes %d x %d tokens", s.settings.Batch*s.settings.Accumulate*s.group.Size(), c.Context)
+	if s.group.Transport() != "" {
+		console.sayf("ranks:  %d, over %s", s.group.Size(), s.group.Transport())
+	}
 	for _, plan := range s.plans {
 		console.sayf("GEMMs:  %s: %s", plan, describeGEMMs(s.device, plan, c.Linears(), s.settings.Steps))
 	}
@@ -161,10 +183,12 @@ func (s *setup) modelSubject() modelSubject {
 // subject adds the size of a step.
 type subject struct {
 	modelSubject
-	Batch      int `json:"batch"`
-	Accumulate int `json:"accumulate"`
+	Batch      int    `json:"batch"`
+	Accumulate int    `json:"accumulate"`
+	Ranks      int    `json:"ranks"`
+	Transport  string `json:"transport,omitempty"`
 }
 
 func (s *setup) subject() subject {
-	return subject{s.modelSubject(), s.settings.Batch, s.settings.Accumulate}
+	return subject{s.modelSubject(), s.settings.Batch, s.settings.Accumulate, s.group.Size(), s.group.Transport()}
 }

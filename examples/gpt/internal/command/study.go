@@ -24,7 +24,8 @@ type study struct {
 	// validation is nil where the rows held out come from corpus.
 	corpus, validation *data.Corpus
 	training, heldOut  data.Rows
-	folder             *report.Folder
+	// Only rank 0 has a folder.
+	folder *report.Folder
 }
 
 // runsFolder holds the folders of commands that were given no --out.
@@ -32,7 +33,7 @@ const runsFolder = "runs"
 
 // newStudy checks and reads the input. It writes nothing, and has no folder yet.
 func newStudy(ctx context.Context, console *Console, flags RunFlags, recipes []string) (*study, error) {
-	setup, err := newSetup(flags.StepFlags, recipes)
+	setup, err := newSetup(ctx, console, flags.StepFlags, flags.Out, recipes)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +42,7 @@ func newStudy(ctx context.Context, console *Console, flags RunFlags, recipes []s
 		err = s.readData(ctx, flags)
 	}
 	if err = interrupted(cmp.Or(ctx.Err(), err)); err != nil {
-		return nil, errors.Join(err, s.close())
+		return nil, s.close(err)
 	}
 	return s, nil
 }
@@ -71,11 +72,11 @@ func (s *study) title() string {
 	return fmt.Sprintf("%s on %s", filepath.Base(s.source.Name), filepath.Base(s.corpus.Name))
 }
 
-func (s *study) close() error {
-	if s.folder == nil {
-		return s.setup.close()
+func (s *study) close(err error) error {
+	if s.folder != nil {
+		err = errors.Join(err, s.folder.Close())
 	}
-	return errors.Join(s.folder.Close(), s.setup.close())
+	return s.setup.close(err)
 }
 
 func (s *study) readData(ctx context.Context, flags RunFlags) (err error) {

@@ -48,22 +48,35 @@ func (c *Train) Run(ctx context.Context, console *Console) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.close()) }()
+	defer func() { err = s.close(err) }()
 	settings, err := s.settingsFor(s.plans[0])
 	if err != nil {
 		return err
 	}
-	state := resume.State{Settings: s.identity(settings), Device: s.device.Model()}
-	if err := c.openFolder(s, part.from, state); errors.Is(err, report.ErrOccupied) {
+	state, resumed := resume.State{Settings: s.identity(settings), Ranks: s.group.Size(), Device: s.device.Model()}, 0
+	if part.from != nil {
+		first, err := s.adoptBatch(part.from, &settings)
+		if err != nil {
+			return err
+		}
+		state.Settings, state.Ranks, resumed = s.identity(first), part.from.Ranks, len(part.from.History)
+	}
+	if err := s.start(settings, setting("resume", fmt.Sprint("at step ", resumed)), setting("stop-after", part.stopAfter), setting("save-every", or(c.SaveEvery, 0))); err != nil {
+		return err
+	}
+	if err := s.onFirstRank(func() error { return c.openFolder(s, part.from, state) }); errors.Is(err, report.ErrOccupied) {
 		return fmt.Errorf("%w, or --resume to go on with a run", err)
 	} else if err != nil {
 		return err
 	}
 	s.announce()
-	part.saver = &saver{path: filepath.Join(s.folder.Path, resume.FileName), state: state, every: or(c.SaveEvery, 0), last: time.Now()}
+	part.saver = &saver{state: state, every: or(c.SaveEvery, 0), last: time.Now()}
 	m, run, err := s.run(ctx, settings, part)
 	if err != nil {
 		return err
+	}
+	if s.phase = done; s.group.Rank() > 0 {
+		return nil
 	}
 	if run.Status != report.Diverged && run.Steps > 0 {
 		if err := m.Save(s.folder.Path); err != nil {

@@ -71,6 +71,13 @@ func (r Rows) Thin(most int) Rows {
 	return r.pick(most, func(i int) int { return i * r.count / most })
 }
 
+// Deal returns one rank's share: every size-th batch, from its own on.
+func (r Rows) Deal(batch, rank, size int) Rows {
+	round := batch * size
+	count := r.count/round*batch + min(max(r.count%round-rank*batch, 0), batch)
+	return r.pick(count, func(i int) int { return i/batch*round + rank*batch + i%batch })
+}
+
 // Shuffled returns count samples: every row once, then every row again in a new
 // order, and so on. Sample i depends only on the seed and i, so a run can start at
 // any step, and be divided into batches in any way.

@@ -64,6 +64,8 @@ type Run struct {
 	ValLoss   Number `json:"val_loss"`
 	MsPerStep Number `json:"ms_per_step"`
 	PeakGiB   Number `json:"peak_gib"`
+	// SentBytes is what each rank sent the others, in this process's steps.
+	SentBytes int64 `json:"sent_bytes"`
 	// History has a line for each step.
 	History []Metrics `json:"-"`
 	// Casts are in order of step, and within a step, of the layers. Without telemetry there are none.

@@ -3,6 +3,7 @@
 package resume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -23,6 +24,7 @@ const (
 	versionKey    = "gpt.version"
 	stepKey       = "gpt.step"
 	deviceKey     = "gpt.device"
+	ranksKey      = "gpt.ranks" // left out for one
 	settingPrefix = "gpt.setting."
 	historyName   = "gpt.history"
 )
@@ -31,6 +33,8 @@ const (
 type State struct {
 	// Settings must be the same for the run that goes on.
 	Settings []Setting
+	// Ranks is how many began the run, each with the batch that Settings give.
+	Ranks int
 	// Device is the hardware, on which the last bits of every sum depend.
 	Device string
 	// History has a line for each step that is done.
@@ -46,6 +50,9 @@ func Write(path string, state State, tensors []checkpoint.Tensor, solver map[str
 	for _, setting := range state.Settings {
 		metadata[settingPrefix+setting.Flag] = setting.Value
 	}
+	if state.Ranks > 1 {
+		metadata[ranksKey] = strconv.Itoa(state.Ranks)
+	}
 	maps.Copy(metadata, solver)
 	return checkpoint.Write(path, append(slices.Clip(tensors), encodeHistory(state.History)), metadata)
 }
@@ -54,6 +61,7 @@ func Write(path string, state State, tensors []checkpoint.Tensor, solver map[str
 type Checkpoint struct {
 	*checkpoint.File
 	Path, Device string
+	Ranks        int
 	// History lacks each line's recipe and seed, which are settings.
 	History []report.Metrics
 }
@@ -84,6 +92,10 @@ func (c *Checkpoint) read() error {
 	if err != nil || steps < 1 || info.DType != historyType || !slices.Equal(info.Shape, []int{steps, historyColumns}) {
 		return fmt.Errorf("is corrupt: its %s does not fit its %s: copy the file again", historyName, stepKey)
 	}
+	ranks, err := strconv.ParseUint(cmp.Or(metadata[ranksKey], "1"), 10, 20)
+	if c.Ranks = int(ranks); err != nil || ranks == 0 {
+		return fmt.Errorf("is corrupt: its %s is %.20q: copy the file again", ranksKey, metadata[ranksKey])
+	}
 	stored, err := c.Bytes(historyName)
 	if err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
@@ -91,6 +103,9 @@ func (c *Checkpoint) read() error {
 	c.Device, c.History = metadata[deviceKey], decodeHistory(stored)
 	return nil
 }
+
+// Setting returns what a flag came to.
+func (c *Checkpoint) Setting(flag string) string { return c.Metadata()[settingPrefix+flag] }
 
 // Check refuses settings that differ from the checkpoint's, and names each.
 func (c *Checkpoint) Check(settings []Setting) error {

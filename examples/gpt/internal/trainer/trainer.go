@@ -11,6 +11,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/checkpoint"
+	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/optim"
@@ -23,7 +24,9 @@ type Settings struct {
 	Plan  recipe.Plan
 	Level optim.Level
 	Seed  uint64
-	// Each of the Steps takes the mean gradient of Accumulate micro-batches of Batch rows.
+	// Each of the Steps takes the mean gradient of Accumulate micro-batches of Batch rows
+	// on each rank of Group, if there is one.
+	Group                    *dist.Group
 	Steps, Batch, Accumulate int
 	// The learning rate rises to Rate over Warmup steps, then falls to a tenth on a cosine.
 	Rate   float64
@@ -39,6 +42,7 @@ type Settings struct {
 // Trainer takes a model through the steps of one run.
 type Trainer struct {
 	settings   Settings
+	rank, size int
 	model      *model.GPT
 	samples    data.Rows
 	solver     *optim.AdamW
@@ -65,9 +69,13 @@ func Resume(m *model.GPT, rows data.Rows, s Settings, snapshot *checkpoint.File,
 		return nil, err
 	}
 	s.Plan = s.Plan.WithSeed(s.Seed)
+	rank, size := 0, 1
+	if s.Group != nil {
+		rank, size = s.Group.Rank(), s.Group.Size()
+	}
 	t := &Trainer{
-		settings: s, model: m, solver: solver, switches: s.Plan.Switches(s.Steps),
-		samples: rows.Shuffled(s.Steps*s.Accumulate*s.Batch, s.Seed), evaluating: NewEvaluator(m, s.Batch),
+		settings: s, rank: rank, size: size, model: m, solver: solver, switches: s.Plan.Switches(s.Steps),
+		samples: rows.Shuffled(s.Steps*s.Accumulate*size*s.Batch, s.Seed), evaluating: NewEvaluator(m, s.Batch),
 	}
 	if snapshot != nil {
 		err = t.restore(snapshot, done)
@@ -107,6 +115,9 @@ func (t *Trainer) compile(step int) (err error) {
 	s := t.settings
 	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, step, s.Steps) })
 	options := autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate, Telemetry: s.Telemetry}
+	if s.Group != nil {
+		options.Group = s.Group
+	}
 	t.training, err = newMachine(t.model, s.Batch, t.model.Config.Context, options, s.Recompute)
 	return err
 }
@@ -135,21 +146,46 @@ func (t *Trainer) Step() (Step, error) {
 	s, start := t.settings, time.Now()
 	step := Step{Number: t.done + 1}
 	for micro := range s.Accumulate {
-		loss, err := t.training.run(t.samples, (t.done*s.Accumulate+micro)*s.Batch)
+		loss, err := t.training.run(t.samples, ((t.done*s.Accumulate+micro)*t.size+t.rank)*s.Batch)
 		if err != nil {
 			return Step{Number: step.Number, Loss: math.NaN(), Rate: t.solver.Stats().Rate, GradNorm: math.NaN()}, err
 		}
 		step.Loss += loss / float64(s.Accumulate)
 	}
-	t.done++
+	if t.done++; t.size > 1 {
+		losses := []float64{step.Loss / float64(t.size)}
+		if err := s.Group.Sum(losses); err != nil {
+			return Step{}, err
+		}
+		step.Loss = losses[0]
+	}
 	stats := t.solver.Stats()
 	step.Rate, step.GradNorm, step.Took = stats.Rate, stats.GradNorm, time.Since(start)
 	return step, nil
 }
 
-// Evaluate returns the mean loss over the rows, under the latest step's recipes.
-func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (float64, error) {
-	return t.evaluating.Loss(ctx, rows)
+// Evaluate returns the mean loss over the rows, under the latest step's recipes. Ranks
+// share the batches.
+func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (loss float64, err error) {
+	if err := t.training.vm.Gather(); err != nil {
+		return 0, err
+	}
+	if t.size == 1 {
+		return t.evaluating.Loss(ctx, rows)
+	}
+	own := rows.Deal(t.settings.Batch, t.rank, t.size)
+	if own.Len() > 0 {
+		loss, err = t.evaluating.Loss(ctx, own)
+	}
+	if t.settings.Level == optim.O3 {
+		err = errors.Join(err, t.evaluating.Close()) // the next step takes away the weights that it reads
+	}
+	if err := t.settings.Group.Check(err); err != nil {
+		return 0, err
+	}
+	shares := []float64{loss * float64(own.Len()) / float64(rows.Len())}
+	err = t.settings.Group.Sum(shares)
+	return shares[0], err
 }
 
 // Close frees the device's memory, and brings the model's weights back to the host.

@@ -8,7 +8,7 @@ import (
 	"runtime"
 )
 
-// Open fails: CUDA is loaded on Linux only.
+// Open fails: libraries are loaded on Linux only.
 func Open(string) (*Library, error) {
 	return nil, fmt.Errorf("%w on %s", errors.ErrUnsupported, runtime.GOOS)
 }

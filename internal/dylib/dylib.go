@@ -1,4 +1,4 @@
-// Package dylib finds NVIDIA's shared libraries and binds their functions at run time.
+// Package dylib finds shared libraries and binds their functions at run time.
 package dylib
 
 import (

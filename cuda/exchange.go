@@ -1,0 +1,124 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"unsafe"
+
+	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+func (p *plan) exchange(k *backend.Exchange) {
+	p.steps = append(p.steps, step{kernel: p.kernels, exchange: k})
+}
+
+// shareAmaxes has the ranks agree on each amax that a cast has just measured.
+func (p *plan) shareAmaxes(t *targets) {
+	k := &backend.Exchange{Op: backend.Max}
+	for _, out := range []target{t.rows, t.cols} {
+		if out.Ranks != nil && !slices.Contains(k.Tensors, out.amax) {
+			k.Link, k.Tensors = out.Ranks, append(k.Tensors, out.amax)
+		}
+	}
+	if k.Link != nil {
+		p.exchange(k)
+	}
+}
+
+func (p *plan) aside(k *backend.Aside) {
+	first := len(p.steps)
+	if p.add(k.Kernel); p.scratches.next > 0 {
+		p.fail(errors.New("it needs scratch memory, so it cannot run beside other kernels"))
+	}
+	for i := range p.steps[first:] {
+		p.steps[first+i].aside, p.forked = true, true
+	}
+}
+
+// join does nothing unless the second stream has work: a capture may not wait for a stream outside it.
+func (p *plan) join(kernel int) {
+	if p.forked {
+		p.steps, p.forked = append(p.steps, step{kernel: kernel, join: true}), false
+	}
+}
+
+// waitsForHost reports whether some exchange passes through the host, which no graph can hold.
+func (p *plan) waitsForHost() bool {
+	return slices.ContainsFunc(p.steps, func(s step) bool { return s.exchange != nil && !s.exchange.Link.Transport.OnDevice() })
+}
+
+// sideStream runs a program's steps that are aside.
+type sideStream struct {
+	driver        *driver.Driver
+	stream, event uintptr
+}
+
+func (s *sideStream) open(d *driver.Driver) error {
+	if s.driver != nil {
+		return nil
+	}
+	s.driver = d
+	return d.Check(cmp.Or(d.CreateStream(&s.stream, driver.StreamNonBlocking), d.CreateEvent(&s.event, driver.EventUntimed)), "creating a second stream")
+}
+
+// order makes all later work on one stream wait for all earlier work on another.
+func (s *sideStream) order(earlier, later uintptr) error {
+	return s.driver.Check(cmp.Or(s.driver.Record(s.event, earlier), s.driver.StreamAwaitEvent(later, s.event, 0)), "ordering two streams")
+}
+
+func (s *sideStream) fork(start func(uintptr) error) func(uintptr) error {
+	return func(main uintptr) error {
+		if err := s.order(main, s.stream); err != nil {
+			return err
+		}
+		return start(s.stream)
+	}
+}
+
+func (s *sideStream) join(main uintptr) error { return s.order(s.stream, main) }
+
+func (s *sideStream) close() error {
+	if s.driver == nil {
+		return nil
+	}
+	var result driver.Result
+	if s.stream != 0 {
+		// A run that failed part of the way has not joined it.
+		result = cmp.Or(s.driver.AwaitStream(s.stream), s.driver.DestroyStream(s.stream))
+	}
+	if s.event != 0 {
+		result = cmp.Or(result, s.driver.DestroyEvent(s.event))
+	}
+	return s.driver.Check(result, "closing a second stream")
+}
+
+func (p *program) bindExchange(k *backend.Exchange) func(stream uintptr) error {
+	spans := k.Spans()
+	if k.Link.Transport.OnDevice() {
+		return func(stream uintptr) error { return k.Link.Exchange(k.Op, k.Root, spans, stream) }
+	}
+	return func(uintptr) error { return p.exchangeByHost(k, spans) }
+}
+
+// exchangeByHost waits for the stream, so it overlaps nothing.
+func (p *program) exchangeByHost(k *backend.Exchange, onDevice []backend.Span) error {
+	e, spans, size := p.engine, make([]backend.Span, len(onDevice)), 0
+	for _, span := range onDevice {
+		size += backend.RoundUp(span.Size, cacheLine)
+	}
+	p.host = slices.Grow(p.host[:0], size)
+	rest := p.host[:size]
+	for i, span := range onDevice {
+		spans[i], rest = backend.Span{Host: rest[:span.Size], Size: span.Size}, rest[backend.RoundUp(span.Size, cacheLine):]
+		if err := e.download(unsafe.Pointer(&spans[i].Host[0]), k.Tensors[i], span.Size); err != nil {
+			return err
+		}
+	}
+	err := k.Link.Exchange(k.Op, k.Root, spans, 0)
+	for i := 0; i < len(spans) && err == nil; i++ {
+		err = e.upload(onDevice[i].Address, spans[i].Host)
+	}
+	return err
+}

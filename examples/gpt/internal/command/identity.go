@@ -1,0 +1,71 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+)
+
+// stepIdentity lists all that decides the bits of a step, but for the device and the text.
+func (s *setup) stepIdentity(settings trainer.Settings) []resume.Setting {
+	all := []resume.Setting{setting("model", "a size")}
+	if s.source.Pretrained {
+		all[0].Value = fmt.Sprintf("a folder with layer_norm_epsilon %v", s.source.Config.Epsilon)
+	}
+	for _, side := range s.source.Config.Sides() {
+		all = append(all, setting(side.Flag, *side.Size))
+	}
+	return append(all,
+		setting("recipe", settings.Plan), setting("optimizer", settings.Level), setting("seed", settings.Seed), setting("steps", settings.Steps),
+		setting("batch", settings.Batch), setting("accumulate", settings.Accumulate), setting("lr", settings.Rate),
+		setting("warmup", settings.Warmup), setting("weight-decay", settings.WeightDecay), setting("clip", settings.Clip))
+}
+
+// identity adds the text. The other flags may change when a run is resumed, and its files may move.
+func (s *study) identity(settings trainer.Settings) []resume.Setting {
+	validation := "none"
+	if s.validation != nil {
+		validation = s.validation.Fingerprint
+	}
+	return append(s.stepIdentity(settings), setting("data", s.corpus.Fingerprint), setting("val-data", validation))
+}
+
+// start has the ranks agree on a run, and on when they will wait for each other.
+func (s *study) start(settings trainer.Settings, more ...resume.Setting) error {
+	return s.setup.start(slices.Concat(s.identity(settings), more,
+		[]resume.Setting{setting("eval-every", s.evalEvery), setting("val-rows", s.heldOut.Len()), setting("recompute", settings.Recompute)}))
+}
+
+// adoptBatch keeps the rows of each step those of a checkpoint that another number
+// of ranks began. Given the flags that those had, it deals the rows anew. It returns
+// the settings as that run's flags gave them.
+func (s *study) adoptBatch(from *resume.Checkpoint, settings *trainer.Settings) (first trainer.Settings, err error) {
+	first, size := *settings, s.group.Size()
+	batch, batchErr := strconv.ParseUint(from.Setting("batch"), 10, 17)
+	accumulate, accumulateErr := strconv.ParseUint(from.Setting("accumulate"), 10, 17)
+	if from.Ranks == size || cmp.Or(batchErr, accumulateErr) != nil || batch*accumulate == 0 {
+		return first, nil // Check refuses what differs
+	}
+	first.Batch, first.Accumulate = int(batch), int(accumulate)
+	rows := first.Batch * first.Accumulate * from.Ranks
+	switch {
+	case settings.Batch*settings.Accumulate*size == rows:
+	case rows%size != 0:
+		return first, fmt.Errorf("%s takes %d rows a step, which %d ranks cannot share evenly: start a number that divides it", from.Path, rows, size)
+	case settings.Batch != first.Batch || settings.Accumulate != first.Accumulate:
+		return first, fmt.Errorf("%s takes %d rows a step: repeat --batch %d --accumulate %d, or give two whose product is %d",
+			from.Path, rows, first.Batch, first.Accumulate, rows/size)
+	default:
+		for rows/size%settings.Batch != 0 {
+			settings.Batch--
+		}
+		settings.Accumulate = rows / size / settings.Batch
+	}
+	s.settings.Batch, s.settings.Accumulate = settings.Batch, settings.Accumulate
+	s.notify("the number of ranks was %d and is now %d: a step keeps its %d rows, but sums and scales may differ from those of an unbroken run", from.Ranks, size, rows)
+	return first, nil
+}

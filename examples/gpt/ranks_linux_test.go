@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// processOfRank finds a rank among the children of one mpirun.
+func processOfRank(t *testing.T, launcher, rank int) int {
+	statuses, err := filepath.Glob("/proc/[0-9]*/status")
+	require.NoError(t, err)
+	for _, path := range statuses {
+		if status, _ := os.ReadFile(path); !strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", launcher)) {
+			continue
+		}
+		if folder := filepath.Dir(path); strings.Contains(read(t, folder+"/environ"), fmt.Sprintf("OMPI_COMM_WORLD_RANK=%d\x00", rank)) {
+			number, err := strconv.Atoi(filepath.Base(folder))
+			require.NoError(t, err)
+			return number
+		}
+	}
+	require.FailNow(t, "mpirun has no such rank", "rank %d", rank)
+	return 0
+}
+
+func TestRanksOutliveOneOfThem(t *testing.T) {
+	enterSandbox(t)
+	const flags = quick + "--recipe fp8-delayed --optimizer o3 --steps 1000000 --save-every 5 --out "
+	for i, c := range []struct {
+		rank   int
+		signal syscall.Signal
+		flags  string
+		says   string
+	}{
+		{1, syscall.SIGKILL, "", "--resume"},
+		{0, syscall.SIGKILL, "", "--resume"},
+		{1, syscall.SIGSTOP, " --rank-timeout 5s", "contact with the other ranks is lost: no answer for 5s"},
+		{1, syscall.SIGINT, "", "what ran until then is saved"},
+	} {
+		out := fmt.Sprint("run", i)
+		var stderr strings.Builder
+		command := job(t, repeat("train"+flags+out+c.flags, 2)...)
+		command.Stderr = &stderr
+		require.NoError(t, command.Start())
+		require.Eventually(t, func() bool {
+			_, err := os.Stat(out + "/checkpoint.safetensors")
+			return err == nil
+		}, time.Minute, time.Millisecond)
+		require.NoError(t, syscall.Kill(processOfRank(t, command.Process.Pid, c.rank), c.signal))
+		require.Error(t, command.Wait())
+		assert.Contains(t, stderr.String(), c.says)
+
+		end := fmt.Sprint(" --stop-after ", strings.Count(read(t, out+"/metrics.jsonl"), "\n")+7)
+		trainOn(t, 2, flags+out+" --resume"+end)
+		trainOn(t, 2, flags+"unbroken --overwrite"+end)
+		assert.Equal(t, read(t, "unbroken/checkpoint.safetensors"), read(t, out+"/checkpoint.safetensors"), "after %v", c.signal)
+	}
+}

@@ -1,0 +1,73 @@
+// Package mpi is a backend.Transport over Open MPI, which it loads at run time.
+package mpi
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"unsafe"
+
+	"github.com/octocoral-ml/octocoral/internal/dylib"
+)
+
+// LibraryVariable is the environment variable that names the library's file.
+const LibraryVariable = "OCTOCORAL_LIBMPI"
+
+// From mpi.h.
+const (
+	inPlace          = 1
+	threadSerialized = 2
+	maxErrorString   = 256
+)
+
+// calls are the library's functions. In Open MPI a handle is the address of a symbol.
+type calls struct {
+	Initialized func(flag *int32) int32                                         `c:"MPI_Initialized"`
+	Init        func(argc, argv uintptr, required int32, provided *int32) int32 `c:"MPI_Init_thread"`
+	Finalize    func() int32                                                    `c:"MPI_Finalize"`
+	ErrorString func(code int32, text []byte, length *int32) int32              `c:"MPI_Error_string"`
+	SetHandler  func(comm, handler uintptr) int32                               `c:"MPI_Comm_set_errhandler"`
+	Rank        func(comm uintptr, rank *int32) int32                           `c:"MPI_Comm_rank"`
+	Size        func(comm uintptr, size *int32) int32                           `c:"MPI_Comm_size"`
+
+	AllReduce func(from uintptr, to unsafe.Pointer, count int32, dataType, op, comm uintptr) int32                                `c:"MPI_Allreduce"`
+	Broadcast func(buffer unsafe.Pointer, count int32, dataType uintptr, root int32, comm uintptr) int32                          `c:"MPI_Bcast"`
+	AllToAll  func(from unsafe.Pointer, sent int32, fromType uintptr, to unsafe.Pointer, count int32, toType, comm uintptr) int32 `c:"MPI_Alltoall"`
+	AllGather func(from uintptr, sent int32, fromType uintptr, to unsafe.Pointer, count int32, toType, comm uintptr) int32        `c:"MPI_Allgather"`
+
+	World        uintptr `c:"ompi_mpi_comm_world"`
+	ReturnErrors uintptr `c:"ompi_mpi_errors_return"`
+	Byte         uintptr `c:"ompi_mpi_byte"`
+	Int32        uintptr `c:"ompi_mpi_int32_t"`
+	Float32      uintptr `c:"ompi_mpi_float"`
+	Sum          uintptr `c:"ompi_mpi_op_sum"`
+	Max          uintptr `c:"ompi_mpi_op_max"`
+}
+
+func load() (*calls, error) {
+	c, name := new(calls), "libmpi.so.40"
+	var folders []string
+	if given := os.Getenv(LibraryVariable); given != "" {
+		name = given
+	} else if launcher, err := exec.LookPath("mpirun"); err == nil {
+		prefix := filepath.Dir(filepath.Dir(launcher))
+		folders = []string{filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64")}
+	}
+	if err := dylib.Find([]string{name}, folders, func(library *dylib.Library) error { return library.Bind(c) }); err != nil {
+		return nil, fmt.Errorf("mpirun started this process, but Open MPI 4 or 5 does not load (%s: %w): "+
+			"install it, as with `apt install openmpi-bin`, or set %s to its libmpi.so", name, err, LibraryVariable)
+	}
+	return c, nil
+}
+
+func (c *calls) check(code int32) error {
+	if code == 0 {
+		return nil
+	}
+	var length int32
+	text := make([]byte, maxErrorString)
+	c.ErrorString(code, text, &length)
+	return errors.New(string(text[:length]))
+}

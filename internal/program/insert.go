@@ -1,0 +1,43 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+// LastUses returns, for each buffer, the index of the last kernel that names it.
+func (b *Builder) LastUses() map[*backend.Buffer]int {
+	last := map[*backend.Buffer]int{}
+	for i, k := range b.kernels {
+		backend.Visit(k, func(t *backend.Tensor) { last[t.Buffer] = i })
+	}
+	return last
+}
+
+// Insert puts kernels of the current Site in front of the one at an index.
+func (b *Builder) Insert(at int, kernels ...backend.Kernel) {
+	b.kernels = slices.Insert(b.kernels, at, kernels...)
+	b.sites = slices.Insert(b.sites, at, slices.Repeat([]string{b.Site}, len(kernels))...)
+}
+
+// Exchanges returns the program's collectives, in order. A cast that shares its
+// amax counts as an exchange of that one value.
+func (b *Builder) Exchanges() (all []*backend.Exchange) {
+	for _, kernel := range b.kernels {
+		if aside, ok := kernel.(*backend.Aside); ok {
+			kernel = aside.Kernel
+		}
+		switch k := kernel.(type) {
+		case *backend.Exchange:
+			all = append(all, k)
+		case *backend.Cast:
+			for _, t := range []backend.Target{k.Rows, k.Cols} {
+				if t.Ranks != nil {
+					all = append(all, &backend.Exchange{Link: t.Ranks, Op: backend.Max, Tensors: []backend.Tensor{backend.Word(t.Scale, 1)}})
+				}
+			}
+		}
+	}
+	return all
+}

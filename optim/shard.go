@@ -1,0 +1,92 @@
+package optim
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// sharding is which rank has the moments of each matrix. It outlasts any machine.
+type sharding struct {
+	link  *backend.Link
+	heap  *backend.Heap
+	homes map[any]int // by parameter
+	loads []int       // elements, by rank
+}
+
+// Shard deals out matrices, the largest first, each to the rank that has least.
+// Vectors are too small to be worth sending, so every rank updates them.
+func (c *core) Shard(link *backend.Link, params []*weights.Resident) error {
+	s := &c.sharding
+	switch {
+	case s.link != nil && s.link != link:
+		return errors.New("the solver's state is sharded over a group of ranks: give the machine that group, or restore a snapshot into a new solver")
+	case link == nil || c.options.Level != O3:
+		return nil
+	case s.link == nil:
+		*s = sharding{link: link, homes: map[any]int{}, loads: make([]int, link.Size)}
+	}
+	size := func(p *weights.Resident) int { return p.Master.Codes.Len() }
+	for _, p := range slices.SortedStableFunc(slices.Values(params), func(a, b *weights.Resident) int { return size(b) - size(a) }) {
+		if p.Master.Codes.Rows == 1 {
+			continue
+		}
+		if _, dealt := s.homes[p.Owner]; !dealt {
+			s.homes[p.Owner] = slices.Index(s.loads, slices.Min(s.loads))
+			s.loads[s.homes[p.Owner]] += size(p)
+		}
+		p.Shard, s.heap = &weights.Shard{Link: link, Home: s.homes[p.Owner]}, p.Heap()
+		if restored := c.moments[p.Owner]; restored != nil && p.Away() {
+			_ = restored.scope.Close() // it only frees
+			delete(c.moments, p.Owner)
+		}
+	}
+	return nil
+}
+
+// collect makes the weights whole on every rank, and brings to rank 0's host the
+// moments whose home is elsewhere.
+func (c *core) collect(params []*autograd.Param) (map[*autograd.Param][2]*quant.Tensor, error) {
+	fetched := map[*autograd.Param][2]*quant.Tensor{}
+	for _, p := range params {
+		home, sharded := c.sharding.homes[p]
+		if !sharded {
+			continue
+		}
+		resident, err := lastingOf(p).Resident()
+		if err == nil && resident != nil {
+			err = weights.Gather([]*weights.Resident{resident})
+		}
+		if err == nil && home != 0 {
+			fetched[p], err = c.fetchMoments(p, home)
+		}
+		if err != nil {
+			return nil, c.sharding.link.Fail(err)
+		}
+	}
+	return fetched, nil
+}
+
+func (c *core) fetchMoments(p *autograd.Param, home int) (fetched [2]*quant.Tensor, err error) {
+	s, m := c.sharding, c.moments[p]
+	if m == nil {
+		shape := p.Shape()
+		cols := shape[len(shape)-1]
+		m = newMoments(s.heap, c.options.Level, shape.TotalSize()/cols, cols)
+		defer m.scope.Close()
+	}
+	if err = m.scope.Err(); err == nil {
+		err = weights.Broadcast(s.heap, s.link, home, m.first, m.second)
+	}
+	if err != nil || s.link.Rank > 0 {
+		return fetched, err
+	}
+	first, firstErr := m.first.Download(s.heap)
+	second, secondErr := m.second.Download(s.heap)
+	return [2]*quant.Tensor{first, second}, cmp.Or(firstErr, secondErr)
+}
