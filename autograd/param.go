@@ -184,7 +184,7 @@ func (p *Param) Write(values []float32) error {
 }
 
 // Grad returns the latest gradient as a float32 *tensor.Dense. Under a VM it is a
-// copy, and the sum over the step's micro-batches so far.
+// copy, and the sum over the step's micro-batches so far; after the last, over all ranks'.
 func (p *Param) Grad() (gorgonia.Value, error) {
 	if p.resident != nil && p.resident.Grad.Present() {
 		values, err := fetch(p.resident.Heap(), p.resident.Grad, p.resident.Poisoned)

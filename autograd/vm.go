@@ -29,11 +29,11 @@ type VMOptions struct {
 	// NoCapture launches a GPU's kernels one by one instead of as one CUDA graph.
 	// The results are the same.
 	NoCapture bool
-	// Group, from dist.Join, has each step use the mean gradient of all its ranks.
+	// Ranks, from dist.Join, has each step use the mean gradient of them all.
 	// Every rank then makes the same calls of NewVM, RunAll, Gather and Close.
 	// NewVM gives them all the weights of rank 0, and refuses ranks that differ in
 	// their layers or their solvers.
-	Group Group
+	Ranks Ranks
 	// Telemetry measures each linear layer's casts at an interval.
 	Telemetry Telemetry
 }

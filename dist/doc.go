@@ -8,6 +8,4 @@
 // The optimizer's level decides what travels. Under optim.FP32, gradients do in
 // FP32. Below it they do in FP8, and optim.O3 also shards the master weights and
 // the moments.
-//
-// A method that says "together" waits until every rank has called it.
 package dist

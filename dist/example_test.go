@@ -35,7 +35,7 @@ func Example() {
 
 	solver := must(optim.NewAdamW(optim.AdamWOptions{Rate: 0.1, Level: optim.O2})) // gradients travel in FP8
 	defer solver.Close()
-	vm := must(autograd.NewVM(g, autograd.VMOptions{Solver: solver, Group: group}))
+	vm := must(autograd.NewVM(g, autograd.VMOptions{Solver: solver, Ranks: group}))
 	defer vm.Close()
 	for range 50 {
 		must(0, vm.RunAll())

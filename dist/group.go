@@ -24,6 +24,9 @@ type groupLink = weights.Link[*backend.Link]
 
 // Group is the ranks of a job, as one of them sees it. It belongs to one goroutine
 // at a time, with the machines that use it.
+//
+// Sum, Check, Agree and Close wait for the other ranks, so all must make the same
+// calls in the same order.
 type Group struct {
 	groupLink
 	launch    Launch
@@ -56,8 +59,8 @@ func (g *Group) Sent() int64 {
 	return g.link.Sent.Load()
 }
 
-// Sum, together, replaces each value by its sum over the ranks, with the same bits
-// on all. They give equally many.
+// Sum replaces each value by its sum over the ranks, with the same bits on all.
+// They give equally many.
 func (g *Group) Sum(values []float64) error {
 	if g.link == nil || len(values) == 0 {
 		return nil
@@ -73,7 +76,7 @@ func (g *Group) Sum(values []float64) error {
 	return nil
 }
 
-// Check, together, returns an error on every rank if any gives it one. The lowest
+// Check returns an error on every rank if any gives it one. The lowest
 // rank that failed gets its own back, and the others get its text with [ErrPeer].
 // If none failed but one gives context.Canceled, all get that.
 func (g *Group) Check(err error) error {
@@ -83,7 +86,7 @@ func (g *Group) Check(err error) error {
 	return g.note(ranks.Check(g.link, err))
 }
 
-// Agree, together, refuses settings that are not the same on every rank, and names them.
+// Agree refuses settings that are not the same on every rank, and names them.
 func (g *Group) Agree(settings map[string]string) error {
 	if g.link == nil {
 		return nil
@@ -105,7 +108,7 @@ func (g *Group) Abort() {
 	}
 }
 
-// Close, together, leaves the group and closes the device. Close the machines and
+// Close leaves the group and closes the device. Close the machines and
 // the solver first.
 func (g *Group) Close() (err error) {
 	if g.closed {

@@ -37,7 +37,7 @@ const (
 	defaultTimeout          = 5 * time.Minute
 )
 
-// Join opens this rank's device and, together, finds the other ranks. Under a
+// Join opens this rank's device and waits for the other ranks. Under a
 // launcher it never goes on alone: what is missing is an error. ctx ends a wait in
 // Options.Folder, but not one inside MPI or NCCL.
 func Join(ctx context.Context, options Options) (*Group, error) {

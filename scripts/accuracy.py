@@ -56,6 +56,9 @@ ABLATION = [
 ]
 TUNING = [
     "fp4-tuned",
+    *("fp4-tuned:block=16:fit=off", "fp4-tuned:block=16", "fp4-tuned:block=16:occ=0.99:compensate=on"),
+    *("fp4-tuned:fit=off", "fp4-tuned:occ=0.997:compensate=on", "fp4-tuned:weight-format=e1m2"),
+    *("fp4-tuned:backward=e4m3", "fp4-tuned:gradient-format=e4m3", "fp4-tuned:dge=on:k=1.25"),
 ]
 GROUPS = {
     "headline": Group("Headline recipes", (1, 2, 3), HEADLINE),

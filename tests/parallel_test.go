@@ -39,7 +39,7 @@ func TestRanksTrainOneModel(t *testing.T) {
 						require.NoError(r, m.embedding.Table.Write(normal(uint64(r.Rank()), vocabulary*width)))
 					}
 					var stats []autograd.CastStats
-					s := m.trainer(autograd.VMOptions{Solver: r.solver(level), Group: r, MicroBatches: 2, Telemetry: collect(7, &stats)})
+					s := m.trainer(autograd.VMOptions{Solver: r.solver(level), Ranks: r, MicroBatches: 2, Telemetry: collect(7, &stats)})
 					r.checkLearning(r.steps(s, 0, 16, 2))
 					s.close()
 					return append(weightsOf(m.params()), float32(stats[len(stats)-2].Amax))
@@ -64,7 +64,7 @@ func TestRanksSumTheirGradients(t *testing.T) {
 			m.trainer(autograd.VMOptions{Solver: solver, MicroBatches: size}).losses(0, size)
 			got := alike(e, together(e, size, func(r rank) []float32 {
 				m, solver := r.model(parse("fp8")), r.solver(optim.FP32)
-				r.steps(m.trainer(autograd.VMOptions{Solver: solver, Group: r}), 0, 1, 1)
+				r.steps(m.trainer(autograd.VMOptions{Solver: solver, Ranks: r}), 0, 1, 1)
 				return append(gradients(m), float32(solver.Stats().GradNorm))
 			}))
 			want := append(gradients(m), float32(solver.Stats().GradNorm))
@@ -77,7 +77,7 @@ func TestRanksSumTheirGradients(t *testing.T) {
 func (r rank) weightGradient(dy []float32) []float32 {
 	l := r.linear("layer", quant.Recipe{})
 	g := r.apply(l, quant.FP32, dense(identity(side), side, side), dy)
-	g.useVM(autograd.VMOptions{Solver: r.solver(optim.O1), Group: r}).run()
+	g.useVM(autograd.VMOptions{Solver: r.solver(optim.O1), Ranks: r}).run()
 	return gradOf(l.Weight)
 }
 
@@ -108,7 +108,7 @@ func TestBucketsStartDuringBackward(t *testing.T) {
 		sent := map[optim.Level]int64{}
 		for _, level := range []optim.Level{optim.FP32, optim.O2} {
 			sent[level] = alike(e, together(e, 2, func(r rank) int64 {
-				s := r.model(parse("fp8")).trainer(autograd.VMOptions{Solver: r.solver(level), Group: r, MicroBatches: 2})
+				s := r.model(parse("fp8")).trainer(autograd.VMOptions{Solver: r.solver(level), Ranks: r, MicroBatches: 2})
 				before := r.link.Sent.Load()
 				assert.Empty(r, only[*backend.Aside](r.watch(func() { s.losses(0, 1) })), "only a step's last micro-batch sends")
 				ran := r.watch(func() { s.losses(1, 1) })
@@ -128,7 +128,7 @@ func TestReducedAmaxes(t *testing.T) {
 				factor := float32(1 + r.Rank()%2*3) // the largest is neither the first nor the last
 				var stats []autograd.CastStats
 				g := r.apply(r.linear("layer", parse(text)), quant.FP32, dense(filled(factor, rows*side), rows, side), filled(factor/2, rows*side))
-				g.useVM(autograd.VMOptions{Solver: r.solver(optim.FP32), Group: r, Telemetry: collect(2, &stats)}).run()
+				g.useVM(autograd.VMOptions{Solver: r.solver(optim.FP32), Ranks: r, Telemetry: collect(2, &stats)}).run()
 				g.run()
 				return [2]float64{stats[3].Scale, stats[5].Scale}
 			})
@@ -149,7 +149,7 @@ func TestOneRanksNaNSkipsTheStepOnAll(t *testing.T) {
 			alike(e, together(e, 2, func(r rank) []float32 {
 				l, solver := r.linear("layer", parse("fp4")), r.adamW(optim.AdamWOptions{Level: level, MaxSkips: 3})
 				g := r.usual(l)
-				g.useVM(autograd.VMOptions{Solver: solver, Group: r}).run()
+				g.useVM(autograd.VMOptions{Solver: solver, Ranks: r}).run()
 				require.NoError(r, g.machine.(*autograd.VM).Gather())
 				before := weightsOf(l.Params())
 				if r.Rank() == 1 {
@@ -158,8 +158,8 @@ func TestOneRanksNaNSkipsTheStepOnAll(t *testing.T) {
 				g.run()
 				g.run()
 				err := g.try()
-				assert.ErrorIs(r, err, optim.ErrDiverged)
-				assert.ErrorContains(r, err, "first in "+[]string{"another rank", "layer"}[r.Rank()])
+				require.ErrorIs(r, err, optim.ErrDiverged)
+				require.ErrorContains(r, err, "first in "+[]string{"another rank", "layer"}[r.Rank()])
 				assert.Equal(r, []int{1, 3}, []int{solver.Stats().Steps, solver.Stats().Skipped})
 				g.close()
 				r.same("weights", before, weightsOf(l.Params()))
@@ -178,7 +178,7 @@ func TestRanksThatDifferAreRefused(t *testing.T) {
 			"parameter":     func(_ rank, m *model, _ *autograd.VMOptions) { m.mlp.Down.Bias = nil },
 		} {
 			errs := together(e, 2, func(r rank) error {
-				m, options := r.model(parse("fp8")), autograd.VMOptions{Solver: r.solver(optim.FP32), Group: r}
+				m, options := r.model(parse("fp8")), autograd.VMOptions{Solver: r.solver(optim.FP32), Ranks: r}
 				if r.Rank() == 1 {
 					change(r, m, &options)
 				}
@@ -191,9 +191,9 @@ func TestRanksThatDifferAreRefused(t *testing.T) {
 			require.ErrorIs(e, errs[1], dist.ErrPeer)
 		}
 		g := e.model(parse("fp8")).backward().ExprGraph
-		_, err := autograd.NewVM(g, autograd.VMOptions{Solver: e.adamW(optim.AdamWOptions{}), Group: (*dist.Group)(nil)})
+		_, err := autograd.NewVM(g, autograd.VMOptions{Solver: e.adamW(optim.AdamWOptions{}), Ranks: (*dist.Group)(nil)})
 		require.ErrorContains(e, err, "did not come from dist.Join")
-		_, err = autograd.NewVM(g, autograd.VMOptions{Group: rank{}})
+		_, err = autograd.NewVM(g, autograd.VMOptions{Ranks: rank{}})
 		require.ErrorContains(e, err, "a group needs a solver")
 	})
 }

@@ -19,7 +19,7 @@ func init() { ranks.BucketElements = 500 }
 
 type groupLink = weights.Link[*backend.Link]
 
-// rank is an autograd.Group whose other ranks are goroutines. Package dist tests MPI itself.
+// rank is an autograd.Ranks whose other ranks are goroutines. Package dist tests MPI itself.
 type rank struct {
 	groupLink
 	*env

@@ -22,7 +22,7 @@ func TestShardingSavesMemoryAndSendsFP8(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		stored := func(level optim.Level) (sum int64) {
 			for _, bytes := range together(e, 3, func(r rank) int64 {
-				s := r.model(parse("fp8")).trainer(autograd.VMOptions{Solver: r.solver(level), Group: r})
+				s := r.model(parse("fp8")).trainer(autograd.VMOptions{Solver: r.solver(level), Ranks: r})
 				for _, k := range only[*backend.Exchange](r.watch(func() { r.steps(s, 0, 1, 1) })) {
 					for _, sent := range k.Tensors {
 						embedding := sent.Format == quant.BF16 && sent.Cols == width && sent.Rows <= vocabulary
@@ -48,7 +48,7 @@ func TestShardedWeightsAreReadAfterGather(t *testing.T) {
 			train := func(level optim.Level) []float32 {
 				return alike(e, together(e, 2, func(r rank) (seen []float32) {
 					m := r.model(recipe)
-					s := m.trainer(autograd.VMOptions{Solver: r.solver(level), Group: r})
+					s := m.trainer(autograd.VMOptions{Solver: r.solver(level), Ranks: r})
 					evaluator, table := m.forward(), m.embedding.Table
 					evaluator.useVM(autograd.VMOptions{})
 					for step := range 3 {
@@ -58,7 +58,7 @@ func TestShardedWeightsAreReadAfterGather(t *testing.T) {
 							_, valueErr := table.Value().(*autograd.Value).Download()
 							_, buildErr := autograd.NewVM(m.forward().ExprGraph, autograd.VMOptions{})
 							for _, err := range []error{readErr, valueErr, buildErr, evaluator.try(), table.Write(normal(1, vocabulary*width))} {
-								assert.ErrorContains(r, err, "call the training machine's Gather")
+								require.ErrorContains(r, err, "call the training machine's Gather")
 							}
 						}
 						require.NoError(r, s.machine.(*autograd.VM).Gather())
@@ -86,7 +86,7 @@ func TestShardedSnapshotResumesUnderOtherRanks(t *testing.T) {
 						defer file.Close()
 						require.NoError(r, solver.Restore(file, m.params()))
 					}
-					s := m.trainer(autograd.VMOptions{Solver: solver, Group: r})
+					s := m.trainer(autograd.VMOptions{Solver: solver, Ranks: r})
 					defer s.close()
 					r.steps(s, solver.Stats().Steps, steps, 1)
 					tensors, metadata, err := solver.Snapshot(m.params())
@@ -110,7 +110,7 @@ func TestShardsOfALostGroup(t *testing.T) {
 		together(e, 2, func(r rank) bool {
 			m, solver := r.model(parse("fp8")), r.solver(optim.O3)
 			s := m.backward()
-			vm := must(autograd.NewVM(s.ExprGraph, autograd.VMOptions{Solver: solver, Group: r}))
+			vm := must(autograd.NewVM(s.ExprGraph, autograd.VMOptions{Solver: solver, Ranks: r}))
 			require.NoError(r, vm.RunAll())
 			_ = r.link.Fail(errors.New("the cable is out"))
 			require.ErrorIs(r, vm.RunAll(), dist.ErrLost)
@@ -140,8 +140,8 @@ func TestNCCLWithOneRank(t *testing.T) {
 					return append(losses, weightsOf(m.params())...)
 				}
 				want := train(autograd.VMOptions{})
-				e.same("captured", want, train(autograd.VMOptions{Group: group}))
-				e.same("not captured", want, train(autograd.VMOptions{Group: group, NoCapture: true}))
+				e.same("captured", want, train(autograd.VMOptions{Ranks: group}))
+				e.same("not captured", want, train(autograd.VMOptions{Ranks: group, NoCapture: true}))
 			}
 		}
 	}, onGPU)

@@ -1,12 +1,17 @@
 package main
 
 import (
+	"errors"
 	"html"
 	"os"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 )
 
 type summariesJSON struct {
@@ -43,6 +48,36 @@ func TestCompareSummarizesItsSeeds(t *testing.T) {
 
 	assert.Regexp(t, `95% interval(.*\n)+fp4:k=2: .*one seed cannot tell`, succeed(t, line+" --seeds 1").stdout)
 	assert.NoDirExists(t, "out/tensorboard/fp4,k=2,seed=2")
+}
+
+func TestReportNamesTheLayerWithAnOutlier(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, device string) {
+		enterSandbox(t)
+		m, err := model.New(model.Config{Layers: 3, Width: 32, Heads: 1, Hidden: 64, Context: 16, Vocabulary: 256, Epsilon: 1e-5}, nil, 1)
+		require.NoError(t, err)
+		// The norm's shift puts the outlier in the layer's input, and a column of zeros keeps it from the others.
+		up := m.Blocks[1].MLP.Up
+		weight, err := up.Linear.Weight.Read()
+		require.NoError(t, err)
+		for i := 0; i < len(weight); i += 32 {
+			weight[i] = 0
+		}
+		require.NoError(t, errors.Join(up.Linear.Weight.Write(weight), up.Norm.Beta.Write(append([]float32{1e6}, make([]float32, 31)...)), m.Save("small")))
+
+		line := "compare" + quick + "--steps 1 --lr 1e-12 --overwrite --device " + device
+		succeed(t, line+" --out plain --recipes fp8 --telemetry-every 0")
+		assert.NoFileExists(t, "plain/telemetry.jsonl")
+		for _, name := range []string{"fp8-blockwise", "fp4", "fp8"} {
+			succeed(t, line+" --out out --telemetry-every 50 --recipes "+name)
+			text := regexp.MustCompile(`<[^>]*>`).ReplaceAllString(read(t, "out/report.html"), "")
+			assert.Equal(t, []string{"h.1.mlp.c_fc has an outlier in its input"}, regexp.MustCompile(`h\.\S+ has an outlier in its input`).FindAllString(text, -1), name)
+			assert.Equal(t, 3*4*3, strings.Count(read(t, "out/telemetry.jsonl"), "\n"))
+			if name == "fp8" {
+				assert.Contains(t, text, "Most values lost: h.1.mlp.c_fc")
+				assert.Equal(t, metrics(t, "plain"), metrics(t, "out"))
+			}
+		}
+	})
 }
 
 func TestCompareReportsDivergence(t *testing.T) {

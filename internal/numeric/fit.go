@@ -8,7 +8,10 @@ import (
 
 // A fitted scale is the best of the E4M3 codes from FitBelow under the usual one to
 // FitAbove over it. Those carry a block's amax to between about 6.5 and 3.5 in E2M1.
-const FitBelow, FitAbove = 1, 6
+const (
+	FitBelow = 1
+	FitAbove = 6
+)
 
 // FitRun is how many of a block's errors are summed in a row: what a GPU thread holds.
 const FitRun = 8

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -45,9 +44,9 @@ func (s *study) start(settings trainer.Settings, more ...resume.Setting) error {
 // the settings as that run's flags gave them.
 func (s *study) adoptBatch(from *resume.Checkpoint, settings *trainer.Settings) (first trainer.Settings, err error) {
 	first, size := *settings, s.group.Size()
-	batch, batchErr := strconv.ParseUint(from.Setting("batch"), 10, 17)
-	accumulate, accumulateErr := strconv.ParseUint(from.Setting("accumulate"), 10, 17)
-	if from.Ranks == size || cmp.Or(batchErr, accumulateErr) != nil || batch*accumulate == 0 {
+	batch, _ := strconv.ParseUint(from.Setting("batch"), 10, 17)
+	accumulate, _ := strconv.ParseUint(from.Setting("accumulate"), 10, 17)
+	if from.Ranks == size || batch*accumulate == 0 {
 		return first, nil // Check refuses what differs
 	}
 	first.Batch, first.Accumulate = int(batch), int(accumulate)

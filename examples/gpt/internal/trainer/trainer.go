@@ -116,7 +116,7 @@ func (t *Trainer) compile(step int) (err error) {
 	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, step, s.Steps) })
 	options := autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate, Telemetry: s.Telemetry}
 	if s.Group != nil {
-		options.Group = s.Group
+		options.Ranks = s.Group
 	}
 	t.training, err = newMachine(t.model, s.Batch, t.model.Config.Context, options, s.Recompute)
 	return err

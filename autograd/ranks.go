@@ -14,21 +14,21 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
-// Group is the processes that train one model together. It must come from package dist.
-type Group interface {
+// Ranks is the processes that train one model together: a *dist.Group, and nothing else.
+type Ranks interface {
 	Rank() int
 	Size() int
 }
 
 // linkOf returns nil for no group, and for a process that trains alone.
 func linkOf(options VMOptions, device *Device) (*backend.Link, error) {
-	if options.Group == nil {
+	if options.Ranks == nil {
 		return nil, nil
 	}
-	link, ours := weights.Follow[*backend.Link](options.Group)
+	link, ours := weights.Follow[*backend.Link](options.Ranks)
 	switch {
 	case !ours:
-		return nil, fmt.Errorf("group %T is nil, or did not come from dist.Join", options.Group)
+		return nil, fmt.Errorf("group %T is nil, or did not come from dist.Join", options.Ranks)
 	case options.Solver == nil:
 		return nil, errors.New("a group needs a solver: leave it out of a machine that only evaluates")
 	case link != nil && link.Transport.OnDevice() && device.Name() != link.Device:
