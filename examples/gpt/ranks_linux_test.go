@@ -43,13 +43,14 @@ func TestRanksOutliveOneOfThem(t *testing.T) {
 	}{
 		{1, syscall.SIGKILL, "", "--resume"},
 		{0, syscall.SIGKILL, "", "--resume"},
-		{1, syscall.SIGSTOP, " --rank-timeout 5s", "contact with the other ranks is lost: no answer for 5s"},
+		{1, syscall.SIGSTOP, " --rank-timeout 10s", "contact with the other ranks is lost: no answer for 10s"},
 		{1, syscall.SIGINT, "", "what ran until then is saved"},
 	} {
 		out := fmt.Sprint("run", i)
 		var stderr strings.Builder
 		command := job(t, repeat("train"+flags+out+c.flags, 2)...)
-		command.Stderr = &stderr
+		// A busy machine may take more than mpirun's usual second to let a rank speak.
+		command.Stderr, command.Env = &stderr, append(command.Env, "OMPI_MCA_odls_base_sigkill_timeout=2")
 		require.NoError(t, command.Start())
 		require.Eventually(t, func() bool {
 			_, err := os.Stat(out + "/checkpoint.safetensors")

@@ -21,8 +21,8 @@ type RankFlags struct {
 	RankTimeout time.Duration `group:"Under a launcher" help:"How long a rank waits for the others before it ends the job." default:"5m" placeholder:"TIME"`
 }
 
-// join finds the other ranks, if there are any, and silences all but rank 0.
-func join(ctx context.Context, console *Console, flags StepFlags, folder string) (*dist.Group, error) {
+// join finds the other ranks, if there are any.
+func join(ctx context.Context, flags StepFlags, folder string) (*dist.Group, error) {
 	if flags.RankTimeout <= 0 {
 		return nil, fmt.Errorf("--rank-timeout is %v: give a time above 0, such as 5m", flags.RankTimeout)
 	}
@@ -30,25 +30,26 @@ func join(ctx context.Context, console *Console, flags StepFlags, folder string)
 		return nil, fmt.Errorf("%s started %d ranks: give --out a folder that all can see, or on CPUs start them with Open MPI's mpirun", launch.Launcher, launch.Size)
 	}
 	group, err := dist.Join(ctx, dist.Options{Device: flags.Device, Transport: flags.Transport, Folder: folder, Timeout: flags.RankTimeout})
-	if err != nil {
-		return nil, interrupted(err)
-	}
-	// One of the first two outlives any single death.
-	if stderr := console.Err; group.Size() > 1 && group.Rank() < 2 {
-		context.AfterFunc(ctx, func() {
-			time.Sleep(stopPatience)
-			fmt.Fprintf(stderr, "gpt: rank %d was told to stop, and is still at work or waiting for the others. "+
-				"If the job ends here, as when a rank has died, train goes on from its last checkpoint with --resume.\n", group.Rank())
-		})
-	}
-	if group.Rank() > 0 {
-		console.Out, console.Err = io.Discard, io.Discard
-	}
-	return group, nil
+	return group, interrupted(err)
 }
 
-// stopPatience is less than the second that mpirun leaves between SIGTERM and SIGKILL.
-const stopPatience = 600 * time.Millisecond
+// shareConsole silences all ranks but 0. It also explains a stop that the ranks cannot
+// agree on, which is how mpirun ends a job that has lost one.
+func (s *setup) shareConsole(ctx context.Context, console *Console) {
+	const patience = 400 * time.Millisecond // SIGKILL follows SIGTERM by a second
+	// One of the first two outlives any single death.
+	if stderr, rank := console.Err, s.group.Rank(); s.group.Size() > 1 && rank < 2 {
+		context.AfterFunc(ctx, func() {
+			if time.Sleep(patience); !s.stopping.Load() {
+				fmt.Fprintf(stderr, "gpt: rank %d was told to stop, and has not heard from the others. "+
+					"If one has died, train goes on from its last checkpoint with --resume.\n", rank)
+			}
+		})
+	}
+	if s.group.Rank() > 0 {
+		console.Out, console.Err = io.Discard, io.Discard
+	}
+}
 
 // refuseRanks is for a command that has no use for more than one process.
 func refuseRanks() error {

@@ -65,6 +65,7 @@ func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m
 		result.Status, result.Error, err = report.Diverged, err.Error(), nil
 	case errors.Is(err, context.Canceled):
 		result.Status, err = report.Interrupted, nil
+		s.stopping.Store(true)
 	}
 	if err == nil && r.saver != nil && result.Status != report.Diverged && result.Steps > 0 {
 		err = r.save()

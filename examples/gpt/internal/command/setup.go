@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/dist"
@@ -21,8 +22,10 @@ type setup struct {
 	group  *dist.Group
 	device *autograd.Device
 	phase  phase
-	source model.Source
-	plans  []recipe.Plan
+	// stopping says that every rank has heard of a signal.
+	stopping atomic.Bool
+	source   model.Source
+	plans    []recipe.Plan
 	// settings lacks a Plan, and its Level is the one for plans that name none.
 	settings trainer.Settings
 	// notices wait until all the input has passed.
@@ -41,11 +44,12 @@ const (
 
 // newSetup opens the device. folder is where ranks may meet. The caller must close the setup.
 func newSetup(ctx context.Context, console *Console, flags StepFlags, folder string, recipes []string) (*setup, error) {
-	group, err := join(ctx, console, flags, folder)
+	group, err := join(ctx, flags, folder)
 	if err != nil {
 		return nil, err
 	}
 	s := &setup{group: group, device: group.Device()}
+	s.shareConsole(ctx, console)
 	if s.plans, err = parsePlans(recipes); err == nil {
 		err = s.chooseModel(flags)
 	}
