@@ -101,7 +101,11 @@ func (b *build) agree(options VMOptions, solver weights.Solver) error {
 		settings["telemetry's interval"] = strconv.Itoa(cmp.Or(t.Every, defaultSampleInterval))
 	}
 	for i, p := range b.layout.params {
-		settings[fmt.Sprint("parameter ", i)] = fmt.Sprint(p.name, " ", p.Shape(), " trained=", slices.Contains(b.passes[0].trained, b.residents[p]))
+		training := "not trained"
+		if slices.Contains(b.passes[0].trained, b.residents[p]) {
+			training = solver.DescribeFor(p.name, p.Shape())
+		}
+		settings[fmt.Sprint("parameter ", i)] = fmt.Sprint(p.name, " ", p.Shape(), ", ", training)
 	}
 	digest := fnv.New32a()
 	for _, p := range b.passes {
@@ -112,6 +116,20 @@ func (b *build) agree(options VMOptions, solver weights.Solver) error {
 	}
 	settings["the checksum of the layers and their recipes"] = fmt.Sprintf("%08x", digest.Sum32())
 	return ranks.Agree(b.link, settings)
+}
+
+// reductionSite is where a rank first meets a non-finite value that is not its own.
+const reductionSite = "another rank"
+
+// blame returns the site of the lowest rank that met a non-finite value of its own.
+func (b *build) blame(own string) (string, error) {
+	sites, err := ranks.Gather(b.link, []byte(own))
+	for rank, site := range sites {
+		if len(site) > 0 && string(site) != reductionSite {
+			return fmt.Sprintf("%s, on rank %d", site, rank), err
+		}
+	}
+	return own, err
 }
 
 // adoptFirstRanksWeights lets each rank initialise its model as it likes.

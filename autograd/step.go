@@ -38,7 +38,7 @@ func (b *build) recordStepEnd(last *pass, solver weights.Solver, reducer *ranks.
 		}
 	}
 	if b.link != nil && b.scope.Err() == nil {
-		last.Site = "another rank"
+		last.Site = reductionSite
 		reducer.Reduce(last.Builder, last.trained)
 		reducer.Vote(last.Builder, last.reducedHistories)
 		microBatches *= b.link.Size

@@ -1,6 +1,7 @@
 package autograd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -153,7 +154,7 @@ func (vm *VM) step() int {
 	return taken + skipped + 1
 }
 
-func (vm *VM) endStep(skipped bool) error {
+func (vm *VM) endStep(skipped bool) (err error) {
 	vm.steps++
 	if !skipped {
 		vm.built.noteStep(vm.solver != nil, vm.control.Draw)
@@ -161,7 +162,10 @@ func (vm *VM) endStep(skipped bool) error {
 	if vm.solver == nil {
 		return nil
 	}
-	err := vm.solver.Finish(vm.control, vm.firstAffected)
+	if skipped && vm.built.link != nil && vm.solver.LastChance() {
+		vm.firstAffected, err = vm.built.blame(vm.firstAffected)
+	}
+	err = cmp.Or(err, vm.solver.Finish(vm.control, vm.firstAffected))
 	if skipped {
 		// The casts that follow the update ran all the same.
 		err = errors.Join(err, vm.built.redraw())

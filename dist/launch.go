@@ -23,12 +23,14 @@ var launchers = []struct{ name, sign, rank, size, localRank string }{
 	// A batch script has SLURM_NTASKS too, though it is one process.
 	{"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
 	{"torchrun", "WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
+	{"mpiexec", "PMI_SIZE", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
 }
 
 // Launched reads the environment. Without a launcher it gives rank 0 of 1.
 func Launched() (Launch, error) {
 	for _, l := range launchers {
-		if os.Getenv(l.sign) == "" {
+		// A step of one task is often a shell, or a script that starts the ranks.
+		if sign := os.Getenv(l.sign); sign == "" || l.name == "srun" && sign == "1" {
 			continue
 		}
 		var numbers [3]int

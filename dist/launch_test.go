@@ -38,7 +38,8 @@ func TestLaunched(t *testing.T) {
 		bySRun:                          {"srun", 3, 4, 0},
 		bySRun + byMPIRun:               {"mpirun", 5, 8, 1},
 		bySRun + byTorchRun:             {"torchrun", 10, 16, 2},
-		bySRun + "PMI_SIZE=2 PMI_RANK=1 MPI_LOCALRANKID=1": {"mpiexec", 1, 2, 1},
+		bySRun + "SLURM_STEP_NUM_TASKS=1 WORLD_SIZE=2 RANK=1 LOCAL_RANK=1": {"torchrun", 1, 2, 1},
+		bySRun + "PMI_SIZE=2 PMI_RANK=1 MPI_LOCALRANKID=1":                 {"mpiexec", 1, 2, 1},
 	} {
 		launchedBy(t, settings)
 		got, err := Launched()
@@ -50,6 +51,7 @@ func TestLaunched(t *testing.T) {
 func TestJoinNeverGoesOnAlone(t *testing.T) {
 	for _, c := range []struct{ settings, transport, want string }{
 		{"WORLD_SIZE=2", "", `RANK is ""`},
+		{"PMI_SIZE=2 PMI_RANK=1", "", `MPI_LOCALRANKID is ""`},
 		{"WORLD_SIZE=0", "", `WORLD_SIZE is "0"`},
 		{bySRun + "SLURM_PROCID=4", "", `SLURM_PROCID is "4"`},
 		{byMPIRun + mpi.LibraryVariable + "=" + t.TempDir() + "/libmpi.so", "", "apt install openmpi-bin"},

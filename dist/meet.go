@@ -49,9 +49,17 @@ func meet(ctx context.Context, launch Launch, options Options, newID func() ([]b
 	if launch.Size == 1 {
 		return join(id)
 	}
+	answered := map[string]bool{}
+	if err := poll(ctx, options.Timeout, "the other ranks", folder, func() (bool, error) {
+		err := reply(folder, id, answered)
+		return len(answered) >= launch.Size-1, err
+	}); err != nil {
+		return errors.Join(err, os.RemoveAll(folder))
+	}
 	joined := make(chan error, 1)
 	go func() { joined <- join(id) }()
-	for answered := map[string]bool{}; ; {
+	// A crashed job's questions may have made up the number.
+	for {
 		err = cmp.Or(err, reply(folder, id, answered))
 		select {
 		case joinErr := <-joined:
@@ -61,23 +69,33 @@ func meet(ctx context.Context, launch Launch, options Options, newID func() ([]b
 	}
 }
 
-func ask(ctx context.Context, folder string, timeout time.Duration) ([]byte, error) {
+func ask(ctx context.Context, folder string, timeout time.Duration) (id []byte, err error) {
 	path := filepath.Join(folder, rand.Text())
 	if err := os.WriteFile(path+question, nil, 0o666); err != nil {
 		return nil, err
 	}
 	defer os.Remove(path + question)
-	for deadline := time.After(timeout); ; {
+	err = poll(ctx, timeout, "rank 0", folder, func() (done bool, err error) {
 		// A network file system remembers that a file was missing, until its folder is listed.
 		_, _ = os.ReadDir(folder)
-		if id, err := os.ReadFile(path + answer); !errors.Is(err, fs.ErrNotExist) {
-			return id, err
+		if id, err = os.ReadFile(path + answer); errors.Is(err, fs.ErrNotExist) {
+			return false, nil
+		}
+		return true, err
+	})
+	return id, err
+}
+
+func poll(ctx context.Context, timeout time.Duration, awaited, folder string, look func() (done bool, err error)) error {
+	for deadline := time.After(timeout); ; {
+		if done, err := look(); done || err != nil {
+			return err
 		}
 		select {
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		case <-deadline:
-			return nil, fmt.Errorf("waiting for rank 0 in %s, which all ranks must see: %w", folder, backend.Silence(timeout))
+			return fmt.Errorf("waiting for %s in %s, which all ranks must see: %w", awaited, folder, backend.Silence(timeout))
 		case <-time.After(pollInterval):
 		}
 	}

@@ -37,13 +37,17 @@ func TestMeetingIgnoresACrashedJob(t *testing.T) {
 	assert.NoDirExists(t, folder)
 }
 
-func TestMeetingWithoutRankZero(t *testing.T) {
-	wait := func(ctx context.Context, options Options) error {
-		return meet(ctx, Launch{Launcher: "srun", Rank: 1, Size: 2}, options, nil, nil)
+func TestMeetingThatNobodyElseComesTo(t *testing.T) {
+	for rank, awaited := range []string{"the other ranks", "rank 0"} {
+		wait := func(ctx context.Context, options Options) error {
+			return meet(ctx, Launch{Launcher: "srun", Rank: rank, Size: 2}, options, func() ([]byte, error) { return nil, nil }, nil)
+		}
+		require.ErrorContains(t, wait(t.Context(), Options{}), "need a folder")
+		err := wait(t.Context(), Options{Folder: t.TempDir(), Timeout: time.Millisecond})
+		require.ErrorContains(t, err, "waiting for "+awaited)
+		require.ErrorContains(t, err, "no answer for 1ms")
+		canceled, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.ErrorIs(t, wait(canceled, Options{Folder: t.TempDir(), Timeout: time.Hour}), context.Canceled)
 	}
-	require.ErrorContains(t, wait(t.Context(), Options{}), "need a folder")
-	require.ErrorContains(t, wait(t.Context(), Options{Folder: t.TempDir(), Timeout: time.Millisecond}), "no answer for 1ms")
-	canceled, cancel := context.WithCancel(t.Context())
-	cancel()
-	require.ErrorIs(t, wait(canceled, Options{Folder: t.TempDir(), Timeout: time.Hour}), context.Canceled)
 }

@@ -62,6 +62,11 @@ func (c *core) Describe() string {
 		o.Level, o.Rate, o.Beta1, o.Beta2, o.Epsilon, o.WeightDecay, o.Clip, o.MaxSkips, o.Seed)
 }
 
+func (c *core) DescribeFor(name string, shape []int) string {
+	rateScale, decay := c.options.settingsOf(name, shape)
+	return fmt.Sprintf("trained at %g times the rate, with decay %g", rateScale, decay)
+}
+
 func (c *core) Prepare(control *backend.Control) error {
 	rate := c.options.Rate
 	if c.options.Schedule != nil {

@@ -59,6 +59,7 @@ var dtypes = map[quant.Format]checkpoint.DType{quant.FP32: checkpoint.F32, quant
 //
 // In a group of ranks, every rank calls Snapshot, and rank 0 writes it. Under [O3]
 // the others get nothing, and rank 0 holds their moments in host memory meanwhile.
+// Amax histories that the ranks do not share are saved as rank 0 has them.
 func (a *AdamW) Snapshot(params []*autograd.Param) ([]checkpoint.Tensor, map[string]string, error) {
 	s := snapshot{core: a.state(), taken: a.Stats().Steps + a.Stats().Skipped}
 	metadata, err := s.take(params)

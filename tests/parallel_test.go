@@ -159,7 +159,7 @@ func TestOneRanksNaNSkipsTheStepOnAll(t *testing.T) {
 				g.run()
 				err := g.try()
 				require.ErrorIs(r, err, optim.ErrDiverged)
-				require.ErrorContains(r, err, "first in "+[]string{"another rank", "layer"}[r.Rank()])
+				require.ErrorContains(r, err, "first in layer, on rank 1")
 				assert.Equal(r, []int{1, 3}, []int{solver.Stats().Steps, solver.Stats().Skipped})
 				g.close()
 				r.same("weights", before, weightsOf(l.Params()))
@@ -173,7 +173,10 @@ func TestRanksThatDifferAreRefused(t *testing.T) {
 	onDevices(t, func(e *env) {
 		for want, change := range map[string]func(r rank, m *model, o *autograd.VMOptions){
 			`micro-batches is "1" on rank 0, but "2" on rank 1`: func(_ rank, _ *model, o *autograd.VMOptions) { o.MicroBatches = 2 },
-			"level o1":      func(r rank, _ *model, o *autograd.VMOptions) { o.Solver = r.solver(optim.O1) },
+			"level o1": func(r rank, _ *model, o *autograd.VMOptions) { o.Solver = r.solver(optim.O1) },
+			"at 2 times the rate": func(r rank, _ *model, o *autograd.VMOptions) {
+				o.Solver = r.adamW(optim.AdamWOptions{Groups: []optim.Group{{Match: func(string, []int) bool { return true }, RateScale: 2}}})
+			},
 			"their recipes": func(_ rank, m *model, _ *autograd.VMOptions) { m.mlp.Down.Recipe = parse("fp4") },
 			"parameter":     func(_ rank, m *model, _ *autograd.VMOptions) { m.mlp.Down.Bias = nil },
 		} {

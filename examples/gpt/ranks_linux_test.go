@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -30,6 +31,15 @@ func processOfRank(t *testing.T, launcher, rank int) int {
 	}
 	require.FailNow(t, "mpirun has no such rank", "rank %d", rank)
 	return 0
+}
+
+func TestUnboundRanksShareTheCores(t *testing.T) {
+	enterSandbox(t)
+	command := job(t, repeat("train"+quick, 2)...)
+	command.Env = append(command.Env, "GOMAXPROCS=")
+	o := finish(t, command)
+	require.Zero(t, o.status, o.stderr)
+	assert.Contains(t, o.stderr, fmt.Sprintf("device: cpu (%d ", max(runtime.GOMAXPROCS(0)/2, 1)))
 }
 
 func TestRanksOutliveOneOfThem(t *testing.T) {

@@ -118,6 +118,13 @@ func TestResumeUnderOtherRanks(t *testing.T) {
 	assertFollows(t, metrics(t, "unbroken"), metrics(t, "run"), 1e-4)
 }
 
+func TestResumeTellsOfLostHistories(t *testing.T) {
+	enterSandbox(t)
+	const line = "train" + quick + "--recipe fp8-delayed:reduce-amax=off --out run "
+	require.Zero(t, finish(t, job(t, repeat(line+"--stop-after 1", 2)...)).status)
+	assert.Contains(t, finish(t, job(t, repeat(line+"--resume", 2)...)).stderr, "only rank 0's amax histories were saved")
+}
+
 func TestRanksRefuseTogether(t *testing.T) {
 	enterSandbox(t)
 	const line = "train" + quick + "--out run "

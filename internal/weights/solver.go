@@ -22,8 +22,9 @@ type Step struct {
 // Solver is an optimizer whose step runs inside a machine's program.
 type Solver interface {
 	Storage() Storage
-	// Describe spells the settings that ranks must share.
+	// Describe spells the settings that ranks must share, and DescribeFor those of one parameter.
 	Describe() string
+	DescribeFor(name string, shape []int) string
 	// Shard sets the Shard of each parameter that one rank is to update. link may be nil.
 	Shard(link *backend.Link, params []*Resident) error
 	// Record emits the step, but for the weights that are Away. The solver is the

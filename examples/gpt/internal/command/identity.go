@@ -39,6 +39,14 @@ func (s *study) start(settings trainer.Settings, more ...resume.Setting) error {
 		[]resume.Setting{setting("eval-every", s.evalEvery), setting("val-rows", s.heldOut.Len()), setting("recompute", settings.Recompute)}))
 }
 
+// keepsOwnHistories reports whether each rank has amax histories of its own at a step.
+func (s *study) keepsOwnHistories(settings trainer.Settings, step int) bool {
+	return s.group.Size() > 1 && slices.ContainsFunc(s.source.Config.Linears(), func(layer string) bool {
+		r := settings.Plan.For(layer, step, settings.Steps)
+		return !r.ReduceAmax && r.Forward.A.Spec.History.Length > 0
+	})
+}
+
 // adoptBatch keeps the rows of each step those of a checkpoint that another number
 // of ranks began. Given the flags that those had, it deals the rows anew. It returns
 // the settings as that run's flags gave them.
@@ -65,6 +73,6 @@ func (s *study) adoptBatch(from *resume.Checkpoint, settings *trainer.Settings) 
 		settings.Accumulate = rows / size / settings.Batch
 	}
 	s.settings.Batch, s.settings.Accumulate = settings.Batch, settings.Accumulate
-	s.notify("the number of ranks was %d and is now %d: a step keeps its %d rows, but sums and scales may differ from those of an unbroken run", from.Ranks, size, rows)
+	s.notify("the number of ranks was %d when the run began, and is now %d: a step keeps its %d rows, but sums and scales may differ from those of an unbroken run", from.Ranks, size, rows)
 	return first, nil
 }

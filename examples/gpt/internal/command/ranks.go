@@ -41,8 +41,8 @@ func (s *setup) shareConsole(ctx context.Context, console *Console) {
 	if stderr, rank := console.Err, s.group.Rank(); s.group.Size() > 1 && rank < 2 {
 		context.AfterFunc(ctx, func() {
 			if time.Sleep(patience); !s.stopping.Load() {
-				fmt.Fprintf(stderr, "gpt: rank %d was told to stop, and has not heard from the others. "+
-					"If one has died, train goes on from its last checkpoint with --resume.\n", rank)
+				fmt.Fprintf(stderr, "gpt: rank %d was told to stop, and is waiting for the step to end on all ranks. "+
+					"If the job ends first, train goes on from its last checkpoint with --resume.\n", rank)
 			}
 		})
 	}

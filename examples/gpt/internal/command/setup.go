@@ -50,7 +50,10 @@ func newSetup(ctx context.Context, console *Console, flags StepFlags, folder str
 	}
 	s := &setup{group: group, device: group.Device()}
 	s.shareConsole(ctx, console)
-	if s.plans, err = parsePlans(recipes); err == nil {
+	if err = s.shareCores(); err == nil {
+		s.plans, err = parsePlans(recipes)
+	}
+	if err == nil {
 		err = s.chooseModel(flags)
 	}
 	if err == nil {

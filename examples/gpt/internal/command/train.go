@@ -60,6 +60,9 @@ func (c *Train) Run(ctx context.Context, console *Console) (err error) {
 			return err
 		}
 		state.Settings, state.Ranks, resumed = s.identity(first), part.from.Ranks, len(part.from.History)
+		if s.keepsOwnHistories(settings, resumed) {
+			s.notify("with reduce-amax=off, only rank 0's amax histories were saved, so scales will differ from those of an unbroken run")
+		}
 	}
 	if err := s.start(settings, setting("resume", fmt.Sprint("at step ", resumed)), setting("stop-after", part.stopAfter), setting("save-every", or(c.SaveEvery, 0))); err != nil {
 		return err
