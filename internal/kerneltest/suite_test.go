@@ -113,7 +113,9 @@ func TestSuiteIsWellFormed(t *testing.T) {
 		require.False(t, names[c.Name], "two cases are named %s", c.Name)
 		names[c.Name] = true
 		if c.Short {
-			short[fmt.Sprintf("%T", c.declare().stages[0].kernels[0])] = true
+			for _, k := range c.declare().stages[0].kernels {
+				short[fmt.Sprintf("%T", k)] = true
+			}
 		}
 	}
 	for _, k := range Kernels(capable) {
