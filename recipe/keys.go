@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -175,7 +176,7 @@ func setStochastic(s *quant.Spec, _ role, value string) error {
 func setHadamard(d *design, value string) error { return toggle(&d.hadamard, value, true, false) }
 
 func setEstimator(d *design, value string) error {
-	return toggle(&d.estimator, value, paperEstimator, quant.Estimator{})
+	return toggle(&d.estimator, value, cmp.Or(d.estimator, paperEstimator), quant.Estimator{})
 }
 
 func choose[T any](field *T, value string, choices catalog[T]) (err error) {

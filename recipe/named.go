@@ -7,6 +7,8 @@ var (
 	fastForward = [3]bool{true, false, false}
 	// paperEstimator is the estimator of arXiv 2501.17116.
 	paperEstimator = quant.Estimator{K: 5, Cap: 3}
+	// gentleEstimator lowers the loss where the paper's raises it: see docs/accuracy.md.
+	gentleEstimator = quant.Estimator{K: 1.25, Cap: 3}
 )
 
 const (
@@ -26,7 +28,7 @@ var designs = catalog[design]{
 	{"fp8-quantile", design{specs: [3]quant.Spec{e4m3Quantile, e4m3Quantile, e5m2}, fast: fastForward}},
 	{"fp4", vectorFP4(paperEstimator)},
 	{"fp4-ste", vectorFP4(quant.Estimator{})},
-	{"fp4-tuned", design{specs: [3]quant.Spec{e2m1Fitted, e2m1Fitted, e5m2}, keepForward: true}},
+	{"fp4-tuned", design{specs: [3]quant.Spec{e2m1Fitted, e2m1Fitted, e5m2}, estimator: gentleEstimator, keepForward: true}},
 	{"fp4-msamp", msampFP4()},
 	{"nvfp4", blockFP4(nvfp4, nvfp4Tile)},
 	{"mxfp4", blockFP4(mxfp4, mxfp4)},

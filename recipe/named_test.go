@@ -82,7 +82,7 @@ func TestRecipesAsPublished(t *testing.T) {
 		"mxfp8":         {operands: operands{mx8, mx8, mx8, mx8, mx8, mx8}, fast: true},
 		"fp8-quantile":  {operands: operands{clipped, clipped, e5m2, e4m3, reuse, e4m3}, fast: true},
 		"fp4":           {operands: paper, estimator: dge},
-		"fp4-tuned":     {operands: operands{fitted, fitted, e5m2, reuse, reuse, reuse}},
+		"fp4-tuned":     {operands: operands{fitted, fitted, e5m2, reuse, reuse, reuse}, estimator: quant.Estimator{K: 1.25, Cap: 3}},
 		"fp4-ste":       {operands: paper},
 		"fp4-msamp":     {operands{msampX, msampW, with(cast(quant.E5M2, 0, 0, quant.ScalePowerOfTwo), window), reuse, reuse, reuse}, true, dge},
 		"nvfp4": {operands: operands{

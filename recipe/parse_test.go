@@ -57,6 +57,7 @@ var adjustments = map[string]func(r *quant.Recipe, x, w, g *quant.Spec){
 	"fp4:dge=off":                          func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Estimator = quant.Estimator{} },
 	"fp4:cap=2":                            func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Estimator.Cap = 2 },
 	"fp4-ste:k=1.25:dge=on":                func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Estimator = quant.Estimator{K: 1.25, Cap: 3} },
+	"fp4-tuned:dge=on:cap=2":               func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Estimator.Cap = 2 },
 	"fp4-tuned:block=16":                   func(_ *quant.Recipe, x, w, _ *quant.Spec) { x.Block.Cols, w.Block.Cols = 16, 16 },
 	"fp4-tuned:weight-fit=off":             func(_ *quant.Recipe, _, w, _ *quant.Spec) { w.FitScales = false },
 	"fp4-tuned:backward=e4m3": func(r *quant.Recipe, _, _, _ *quant.Spec) {

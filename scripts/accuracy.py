@@ -47,8 +47,11 @@ ABLATION = [
     "fp4-ste:occ=off",
     "fp4-ste:compensate=off",
     "fp4-ste",
-    # DGE. Plain fp4 has k = 5 and cap = 3: a slope from 0.2 to 3, whose mean is 0.59.
-    *("fp4:k=1.25", "fp4:k=2", "fp4:k=3", "fp4", "fp4:occ=off"),
+    *("fp4:k=2", "fp4:k=3", "fp4", "fp4:occ=off"),
+]
+ESTIMATOR = [
+    # Plain fp4 has k = 5 and cap = 3: a slope from 0.2 to 3, whose mean is 0.59.
+    *("fp4-ste", "fp4:k=1.25", "fp4"),
     # If the low mean does the harm, the gap falls as the cap rises. If the spikes do, it grows.
     "fp4:cap=0.2",  # 0.2 everywhere: no spikes at all
     "fp4:cap=1",  # a mean of 0.47
@@ -58,12 +61,14 @@ TUNING = [
     "fp4-tuned",
     *("fp4-tuned:block=16:fit=off", "fp4-tuned:block=16", "fp4-tuned:block=16:occ=0.99:compensate=on"),
     *("fp4-tuned:fit=off", "fp4-tuned:occ=0.997:compensate=on", "fp4-tuned:weight-format=e1m2"),
-    *("fp4-tuned:backward=e4m3", "fp4-tuned:gradient-format=e4m3", "fp4-tuned:dge=on:k=1.25"),
+    *("fp4-tuned:backward=e4m3", "fp4-tuned:gradient-format=e4m3"),
+    *("fp4-tuned:dge=off", "fp4-tuned:k=1.5", "fp4-tuned:k=2"),
 ]
 GROUPS = {
     "headline": Group("Headline recipes", (1, 2, 3), HEADLINE),
     "recipes": Group("Other recipes and optimizer levels", (1,), RECIPES),
     "ablation": Group("FP4 ablation", (1,), ABLATION),
+    "estimator": Group("The gradient estimator", (1, 2, 3), ESTIMATOR),
     # A choice must not be made on the seeds that it is reported on.
     "tuning": Group("Variants of fp4-tuned", (4,), TUNING),
     "large": Group("A larger model", (1,), ["fp4-ste", "fp4"], model="124m"),

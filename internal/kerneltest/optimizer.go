@@ -20,7 +20,7 @@ func estimateCases() (cases []Case) {
 	}{
 		{"e2m1-row", quant.FP32, paper}, {"e2m1-row", quant.FP16, paper}, {"ties-up", quant.BF16, paper},
 		{"e2m1", quant.FP32, quant.Estimator{K: 1, Cap: 2}}, {"e1m2", quant.FP32, quant.Estimator{K: 2.5, Cap: 40}},
-		{"nvfp4-16x16", quant.FP32, paper}, {"mxfp4", quant.FP32, paper},
+		{"nvfp4-16x16", quant.FP32, paper}, {"mxfp4", quant.FP32, paper}, {"fitted", quant.FP32, quant.Estimator{K: 1.25, Cap: 3}},
 	} {
 		for j, x := range samples {
 			cases = append(cases, Case{fmt.Sprintf("Estimate/%s %v/%v", c.scheme, c.format, x), i == 0 && x.shape == ragged, func(s *Setup) {
