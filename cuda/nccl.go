@@ -95,6 +95,14 @@ func (t *ncclTransport) bounded(timeout time.Duration, call func() error) error 
 	}
 }
 
+// enqueue starts nothing after a timeout, whose abort frees the communicator.
+func (t *ncclTransport) enqueue(op backend.Collective, root int, spans []backend.Span, stream uintptr) error {
+	if t.expired.Load() {
+		return backend.Silence(t.timeout)
+	}
+	return t.comm.Enqueue(op, root, spans, stream)
+}
+
 // warmUp has NCCL connect the ranks now, and not in the middle of a capture.
 func (t *ncclTransport) warmUp() error {
 	size := backend.Alignment * t.comm.Size
@@ -105,7 +113,7 @@ func (t *ncclTransport) warmUp() error {
 	spans := []backend.Span{{Address: all.Buffer.Address, Size: size}, {Address: all.Buffer.Address + uintptr(size), Size: size}}
 	return t.engine.do(func() (err error) {
 		for op := backend.Sum; op <= backend.AllGather && err == nil; op++ {
-			err = t.comm.Enqueue(op, 0, spans, t.engine.stream)
+			err = t.enqueue(op, 0, spans, t.engine.stream)
 		}
 		return cmp.Or(err, t.engine.await())
 	})
@@ -124,7 +132,7 @@ func (*ncclTransport) OnDevice() bool { return true }
 
 // Exchange can itself wait for other ranks, the first time that NCCL picks an algorithm.
 func (t *ncclTransport) Exchange(op backend.Collective, root int, spans []backend.Span, stream uintptr) error {
-	return t.Guard(func() error { return t.comm.Enqueue(op, root, spans, stream) })
+	return t.Guard(func() error { return t.enqueue(op, root, spans, stream) })
 }
 
 func (t *ncclTransport) Gather(all []byte) error {
@@ -137,7 +145,7 @@ func (t *ncclTransport) Gather(all []byte) error {
 		return err
 	}
 	spans := []backend.Span{{Address: t.buffer.Address, Size: len(all)}}
-	return cmp.Or(e.do(func() error { return t.comm.Enqueue(backend.AllGather, 0, spans, e.stream) }), e.Read(all, room))
+	return cmp.Or(e.do(func() error { return t.enqueue(backend.AllGather, 0, spans, e.stream) }), e.Read(all, room))
 }
 
 func (t *ncclTransport) Guard(work func() error) (err error) {
