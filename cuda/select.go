@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"math"
+	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
@@ -10,6 +11,9 @@ import (
 
 // The longest group and the deepest rank that suit select_short.cuh.
 const shortGroup, shortDepth = 4096, 64
+
+// A lone group, such as a whole tensor, is spread over blocks in parts of this length.
+const spreadPart, spreadThreads = 1 << 14, 256
 
 // selectFor finds the quantile or the clamping bounds that t needs, if any, in x
 // or, if turned, in its transpose.
@@ -50,6 +54,32 @@ func (p *plan) selectFor(t *target, x backend.Tensor, turned bool) {
 		amax, t.measure = t.amax, false
 	}
 	t.bounds = p.scratch(quant.FP32, g.Count, 2)
+	if g.Count == 1 && g.Length > spreadPart {
+		p.selectSpread(t, x, amax, g, inner, stride, down)
+		return
+	}
 	launch("select_outliers", g.Count, g.Length, max(g.Length-g.High, g.Low+1), stride == 1 && inner == g.Length,
 		x, groupStride, g.Length, inner, stride, down, uint32(g.Low), uint32(g.High), t.bounds, amax, g.Slots(), t.OutlierPositions, t.OutlierValues)
+}
+
+// selectSpread clamps a group whose element i lies at i%inner*stride + i/inner*outerStride of x.
+func (p *plan) selectSpread(t *target, x, amax backend.Tensor, g numeric.Groups, inner, stride, outerStride int) {
+	const bins = 256
+	parts, passes := blocksFor(g.Length, spreadPart), x.Format.Bits()/8
+	settings := defines("FORMAT", x.Format, "ALIGNED", stride == 1 && inner == g.Length && aligned(flatten(x)), "PART", spreadPart)
+	launch := func(entry string, blocks int, args ...any) {
+		group := []any{x, g.Length, inner, stride, outerStride}
+		p.launchSized(variant{"select_spread.cu", entry, settings}, line(blocks, spreadThreads), slices.Concat(group, args)...)
+	}
+	totals := p.zeroed(backend.Int32, passes, 2*bins)
+	for pass := range passes {
+		launch("spread_count", parts, g.Low, g.High, pass, totals)
+	}
+	if !t.OutlierValues.Present() {
+		launch("spread_bounds", 1, g.Low, g.High, totals, t.bounds, amax, backend.Tensor{})
+		return
+	}
+	tallies := p.scratch(backend.Int32, 1, parts)
+	launch("spread_bounds", parts, g.Low, g.High, totals, t.bounds, amax, tallies)
+	launch("spread_list", parts, t.bounds, tallies, g.Slots(), t.OutlierPositions, t.OutlierValues)
 }
