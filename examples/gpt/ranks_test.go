@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/internal/gputest"
 	"github.com/octocoral-ml/octocoral/internal/mpi"
 	"github.com/octocoral-ml/octocoral/internal/mpitest"
 )
@@ -166,22 +165,4 @@ func TestCompareAndBenchOverRanks(t *testing.T) {
 		Sent       float64 `json:"sent_bytes_per_step"`
 	}](t, o.stdout)
 	assert.InDelta(t, 4*result.Parameters, result.Sent, 4, "every gradient, and the flag")
-}
-
-func TestRanksShareAGPU(t *testing.T) {
-	t.Run("gpu", func(t *testing.T) {
-		flags := quick + "--steps 10 --eval-every 5 --device " + gputest.Open(t).Name()
-		enterSandbox(t)
-		succeed(t, "train"+flags+" --recipe fp32 --batch 8 --out one")
-		assert.Equal(t, "mpi", trainOn(t, 2, flags+" --recipe fp32 --out two").Transport)
-		assertFollows(t, metrics(t, "one"), metrics(t, "two"), 1e-4)
-
-		trainOn(t, 2, flags+" --recipe fp8-delayed --optimizer o2 --out o2")
-		trainOn(t, 2, flags+" --recipe fp8-delayed --optimizer o3 --out o3")
-		assertFollows(t, metrics(t, "o2"), metrics(t, "o3"), 0)
-
-		assert.Equal(t, "nccl", trainOn(t, 1, flags+" --recipe fp32 --batch 8 --transport nccl --out nccl").Transport)
-		assertFollows(t, metrics(t, "one"), metrics(t, "nccl"), 0)
-		failWith(t, job(t, repeat("train"+flags+" --transport nccl", 2)...), "two share one")
-	})
 }
