@@ -17,15 +17,12 @@ type Compare struct {
 	Recipes string `help:"Recipes, each NAME[:key=value...], between commas. Names: ${recipes}." default:"bf16,fp8,fp4"`
 	Seeds   int    `help:"How many seeds to run, counting up from --seed." default:"1"`
 	RunFlags
-	TelemetryEvery *int `help:"Measure every layer's casts at step 1 and every N steps; 0 for never. Default: 50 on a CPU, never on a GPU." placeholder:"N"`
+	TelemetryEvery int `help:"Measure every layer's casts at step 1 and every N steps; 0 for never (default: ${default})." default:"50" placeholder:"N"`
 }
-
-// cpuTelemetryInterval is the library's default.
-const cpuTelemetryInterval = 50
 
 // Run runs the command.
 func (c *Compare) Run(ctx context.Context, console *Console, parsed *kong.Context) (err error) {
-	if err := cmp.Or(within("--seeds", c.Seeds, 1, 1000), within("--telemetry-every", or(c.TelemetryEvery, 0), 0, mostSteps)); err != nil {
+	if err := cmp.Or(within("--seeds", c.Seeds, 1, 1000), within("--telemetry-every", c.TelemetryEvery, 0, mostSteps)); err != nil {
 		return err
 	}
 	s, err := newStudy(ctx, console, c.RunFlags, strings.Split(c.Recipes, ","))
@@ -33,9 +30,7 @@ func (c *Compare) Run(ctx context.Context, console *Console, parsed *kong.Contex
 		return err
 	}
 	defer func() { err = s.close(err) }()
-	if s.onCPU() || c.TelemetryEvery != nil {
-		s.settings.Telemetry.Every = or(c.TelemetryEvery, cpuTelemetryInterval)
-	}
+	s.settings.Telemetry.Every = c.TelemetryEvery
 	if err := s.start(s.settings, setting("recipes", s.plans), setting("seeds", c.Seeds), setting("telemetry-every", s.settings.Telemetry.Every)); err != nil {
 		return err
 	}

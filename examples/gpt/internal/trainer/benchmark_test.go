@@ -46,7 +46,7 @@ func BenchmarkStep(b *testing.B) {
 func BenchmarkTelemetry(b *testing.B) {
 	const defaultInterval = 50
 	for size, batch := range map[string]int{"tiny": 16, "10m": 64, "124m": 32} {
-		for _, name := range []string{"fp8-delayed", "fp4"} {
+		for _, name := range []string{"bf16", "fp8", "fp8-delayed", "fp8-blockwise", "fp4"} {
 			b.Run(size+"/"+name, func(b *testing.B) {
 				var device *autograd.Device
 				if size != "tiny" {
