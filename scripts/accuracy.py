@@ -29,13 +29,12 @@ class Group(NamedTuple):
     seeds: tuple[int, ...]
     recipes: list[str]  # the baseline is added
     model: str | None = None  # in place of --model
+    flags: tuple[str, ...] = ()  # only with a model of its own, as other groups share runs
 
 
 BASELINE = "bf16"
-HEADLINE = [
-    *("fp8", "fp8-delayed", "fp8-blockwise", "fp8:optimizer=o2"),
-    *("fp4", "fp4-tuned", "fp4-tuned:bf16-from=0.9"),
-]
+FP8 = ["fp8", "fp8-delayed", "fp8-blockwise", "fp8:optimizer=o2"]
+HEADLINE = [*FP8, "fp4", "fp4-tuned", "fp4-tuned:bf16-from=0.9"]
 RECIPES = [
     *("fp32", "fp8-rowwise", "fp8-quantile", "mxfp8", "fp8:optimizer=o1", "fp8:optimizer=o3"),
     *("fp4-ste", "fp4-msamp", "nvfp4", "mxfp4"),
@@ -68,14 +67,18 @@ GROUPS = {
     "headline": Group("Headline recipes", (1, 2, 3), HEADLINE),
     "recipes": Group("Other recipes and optimizer levels", (1,), RECIPES),
     "ablation": Group("FP4 ablation", (1,), ABLATION),
-    "estimator": Group("The gradient estimator", (1, 2, 3), ESTIMATOR),
+    "estimator": Group("The gradient estimator", (1,), ESTIMATOR),
     # A choice must not be made on the seeds that it is reported on.
     "tuning": Group("Variants of fp4-tuned", (4,), TUNING),
-    "large": Group("A larger model", (1,), ["fp4-ste", "fp4"], model="124m"),
+    # FP8's gaps are as small as their noise, so three seeds say little.
+    "noise": Group("FP8 over more seeds", (1, 2, 3, *range(5, 12)), [*FP8, "fp8-blockwise:pow2=off"]),
+    # The text has 11M of this model's tokens, so 600 steps pass over it nearly twice.
+    "large": Group("A larger model", (1, 2), ["fp4-ste", "fp4"], model="124m", flags=("--steps", "600")),
 }
 
 RESULTS_FILE = "results.jsonl"
 CURVE_POINTS = 60
+MOST_SEED_COLUMNS = 3
 OWN_FLAGS = ("--recipes", "--seed", "--seeds", "--model", "--data", "--out")
 # Runs can be paired only if these agree. Some default differently on a CPU and a GPU.
 SHAPE = ("parameters", "context", "batch", "accumulate", "val_rows")
@@ -224,7 +227,7 @@ def keep(study: Study, path: Path, job: Job, outcome: Result | str) -> None:
 def run(args: argparse.Namespace, flags: list[str]) -> int:
     path, gpt_sha256 = args.out / RESULTS_FILE, sha256(args.gpt)
     study = open_study(path, Settings(args.model, sha256(args.data), flags))
-    wanted = list(dict.fromkeys(job for name in args.only for job in study.jobs(GROUPS[name])))
+    wanted = {job: GROUPS[name].flags for name in args.only for job in study.jobs(GROUPS[name])}
     waiting = [job for job in wanted if job not in study.results]
     print(f"{len(waiting)} of {len(wanted)} runs to do", file=sys.stderr)
     if older := sum(job in wanted and result.gpt_sha256 != gpt_sha256 for job, result in study.results.items()):
@@ -237,7 +240,7 @@ def run(args: argparse.Namespace, flags: list[str]) -> int:
             while waiting or running:
                 while waiting and len(running) < args.jobs:
                     job, folder = waiting.pop(0), Path(tempfile.mkdtemp(dir=scratch))
-                    running[job] = start(job, command, folder), folder
+                    running[job] = start(job, [*command, *wanted[job]], folder), folder
                 time.sleep(0.05)
                 for job in [job for job, (process, _) in running.items() if process.poll() is not None]:
                     keep(study, path, job, collect(job, running.pop(job)[1], gpt_sha256))
@@ -262,7 +265,7 @@ def loss_cell(result: Result | None) -> str:
 
 def gap_cell(study: Study, group: Group, recipe: str) -> str:
     gaps = study.gaps(group, recipe)
-    notes = [f"{fmean(gaps):+.2f}%"] if gaps else []
+    notes = [f"{fmean(gaps):+z.2f}%"] if gaps else []
     if 0 < len(gaps) < len(group.seeds):
         notes.append(f"{len(gaps)} of {len(group.seeds)} seeds")
     if any(result.val_loss is None for result in study.done(group, recipe)):
@@ -280,13 +283,17 @@ def print_table(study: Study, group: Group) -> None:
         f"{max(result.steps for result in done):,} steps of {shape['batch'] * shape['accumulate']} x "
         f"{shape['context']} tokens, on {' and '.join(sorted({result.device for result in done}))}.\n"
     )
-    head = ["Recipe", *(f"Seed {seed}" for seed in group.seeds), f"Gap to `{BASELINE}`", *["Its spread"] * several]
+    listed = group.seeds if len(group.seeds) <= MOST_SEED_COLUMNS else ()
+    head = ["Recipe", *(f"Seed {seed}" for seed in listed), f"Gap to `{BASELINE}`", *["Its spread"] * several]
+    head += [] if listed else ["Standard error"]
     print(f"| {' | '.join(head)} |\n|{'---|' * len(head)}")
-    for recipe in [BASELINE, *group.recipes]:
+    for recipe in [BASELINE, *group.recipes] if listed else group.recipes:
         gaps = [] if recipe == BASELINE else study.gaps(group, recipe)
-        row = [f"`{recipe}`", *(loss_cell(study.results.get(Job(model, recipe, seed))) for seed in group.seeds)]
+        row = [f"`{recipe}`", *(loss_cell(study.results.get(Job(model, recipe, seed))) for seed in listed)]
         row.append("" if recipe == BASELINE else gap_cell(study, group, recipe))
         row += [f"{stdev(gaps):.2f}%" if len(gaps) > 1 else ""] * several
+        if not listed:
+            row.append(f"{stdev(gaps) / math.sqrt(len(gaps)):.2f}%" if len(gaps) > 1 else "")
         print(f"| {' | '.join(row)} |")
     if spread := seed_spread(study, group):
         print(f"\nGaps are paired by seed. Spreads are standard deviations: `{BASELINE}`'s own is {spread:.2f}%.")
