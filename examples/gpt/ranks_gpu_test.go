@@ -71,7 +71,7 @@ func TestNCCLBetweenTwoRanks(t *testing.T) {
 			trainOn(t, 2, flags+" --out mpi --recipe "+recipe)
 			trainOverNCCL(t, flags+" --out nccl --recipe "+recipe)
 			assertFollows(t, metrics(t, "mpi"), metrics(t, "nccl"), 0)
-			assert.True(t, read(t, "mpi/model.safetensors") == read(t, "nccl/model.safetensors"), "the weights under %s", recipe)
+			assert.Equal(t, read(t, "mpi/model.safetensors"), read(t, "nccl/model.safetensors"), "the weights under %s", recipe)
 		}
 	})
 }
@@ -99,6 +99,6 @@ func TestNCCLOutlivesARank(t *testing.T) {
 		end := fmt.Sprint(" --resume --stop-after ", strings.Count(read(t, "run/metrics.jsonl"), "\n")+7)
 		trainOverNCCL(t, flags+" --out run"+end)
 		trainOverNCCL(t, flags+" --out unbroken"+end)
-		assert.True(t, read(t, "unbroken/checkpoint.safetensors") == read(t, "run/checkpoint.safetensors"), "the checkpoints")
+		assert.Equal(t, read(t, "unbroken/checkpoint.safetensors"), read(t, "run/checkpoint.safetensors"))
 	})
 }
