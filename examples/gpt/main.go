@@ -78,14 +78,27 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	message := strings.ReplaceAll(err.Error(), "\n", "; ")
-	if launch, _ := dist.Launched(); launch.Rank > 0 {
+	launch, _ := dist.Launched()
+	if launch.Rank > 0 {
 		message = fmt.Sprintf("rank %d: %s", launch.Rank, message)
 	}
 	if !errors.Is(err, dist.ErrPeer) {
 		fmt.Fprintln(stderr, "gpt:", message)
+	} else if launch.Launcher == "mpirun" {
+		outliveReporter(ctx)
 	}
 	if errors.Is(err, command.ErrInterrupted) {
 		return exitInterrupted
 	}
 	return exitFailure
+}
+
+// outliveReporter lets the rank that reports an error exit first. After the first
+// failing exit, mpirun leaves the others stuck in MPI_Finalize, and then kills them.
+func outliveReporter(ctx context.Context) {
+	const patience = 10 * time.Second
+	select {
+	case <-ctx.Done(): // mpirun is ending the job
+	case <-time.After(patience):
+	}
 }

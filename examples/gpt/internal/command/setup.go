@@ -22,7 +22,7 @@ type setup struct {
 	group  *dist.Group
 	device *autograd.Device
 	phase  phase
-	// stopping says that every rank has heard of a signal.
+	// stopping says that every rank has heard of a signal, or that this one is ending on an error.
 	stopping atomic.Bool
 	source   model.Source
 	plans    []recipe.Plan
@@ -128,6 +128,9 @@ func (s *setup) close(err error) error {
 	}
 	if errors.Is(err, dist.ErrLost) {
 		err = fmt.Errorf("%w (--rank-timeout): train goes on from its last checkpoint with --resume", err)
+	}
+	if err != nil {
+		s.stopping.Store(true) // the error explains the signal that a launcher now sends
 	}
 	err = errors.Join(err, s.group.Close())
 	for _, corpus := range s.corpora {
