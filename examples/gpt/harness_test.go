@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -34,6 +35,15 @@ func process(t *testing.T, line string) *exec.Cmd {
 	command := exec.CommandContext(t.Context(), self, strings.Fields(line)...)
 	command.Env = append(os.Environ(), asProgram+"=1")
 	return command
+}
+
+// awaitCheckpoint returns once another process has saved one in the folder.
+func awaitCheckpoint(t *testing.T, folder string) {
+	t.Helper()
+	require.Eventually(t, func() bool {
+		_, err := os.Stat(filepath.Join(folder, "checkpoint.safetensors"))
+		return err == nil
+	}, time.Minute, time.Millisecond)
 }
 
 func needLong(t *testing.T) {

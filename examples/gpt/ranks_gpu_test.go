@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -84,10 +83,7 @@ func TestNCCLOutlivesARank(t *testing.T) {
 		trainOverNCCL(t, flags+" --out unbroken --stop-after 1")
 
 		ranks := startOverNCCL(t, flags+" --out run --rank-timeout 10s")
-		require.Eventually(t, func() bool {
-			_, err := os.Stat("run/checkpoint.safetensors")
-			return err == nil
-		}, time.Minute, time.Millisecond)
+		awaitCheckpoint(t, "run")
 		require.NoError(t, ranks[1].Process.Kill())
 		killed := time.Now()
 		require.Error(t, ranks[1].Wait())

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -62,10 +61,7 @@ func TestRanksOutliveOneOfThem(t *testing.T) {
 		// A busy machine may take more than mpirun's usual second to let a rank speak.
 		command.Stderr, command.Env = &stderr, append(command.Env, "OMPI_MCA_odls_base_sigkill_timeout=2")
 		require.NoError(t, command.Start())
-		require.Eventually(t, func() bool {
-			_, err := os.Stat(out + "/checkpoint.safetensors")
-			return err == nil
-		}, time.Minute, time.Millisecond)
+		awaitCheckpoint(t, out)
 		require.NoError(t, syscall.Kill(processOfRank(t, command.Process.Pid, c.rank), c.signal))
 		require.Error(t, command.Wait())
 		assert.Contains(t, stderr.String(), c.says)
