@@ -67,7 +67,7 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 			g, layout = shape.wgmma(pass, p.multiprocessors)
 		}
 		layout = append(layout, defines("METHOD", method, "ELEMENT", element, "WIDTH", width)...)
-		p.launch(variant{pass.entry + ".cu", pass.entry, layout}, g,
+		p.launch(variant{"attention/" + pass.entry + ".cu", pass.entry, layout}, g,
 			a.QKV, a.Out, a.LogSumExp, k.DOut, k.DQKV, summaries, maps, int32(a.Batch), int32(a.Heads), int32(tokens))
 	}
 }

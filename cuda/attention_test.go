@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/kerneltest"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 

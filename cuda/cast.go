@@ -76,7 +76,7 @@ func (p *plan) castPass(pass castPass) {
 		"DENSE", optionalFormat(pass.dense), "SUMS", pass.sums.Present(), "MEASURE", pass.measure, "ALIGNED", whole, "BLOCKS", blocks,
 	))
 	table := tableOf(p, 1, func(int) [2]targetArgs { return t.args() })
-	p.launchSized(variant{"cast.cu", "cast", settings}, tiled(s.X),
+	p.launchSized(variant{"quantizers/cast.cu", "cast", settings}, tiled(s.X),
 		s.X.Rows, s.X.Cols, s.X, s.Y, s.Scale, s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered,
 		pass.dense, table, pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals, p.control)
 }

@@ -11,7 +11,7 @@ func (p *plan) estimate(k *backend.Estimate) {
 		"ALIGNED", aligned(k.Grad, w.X, k.Out.Tensor),
 	)
 	q := k.Quantized
-	p.launchSized(variant{"estimate.cu", "estimate", settings}, byRun(w.X.Rows, w.X.Cols), w.X.Rows, w.X.Cols, k.Grad, w.X, w.Scale,
+	p.launchSized(variant{"optimizer/estimate.cu", "estimate", settings}, byRun(w.X.Rows, w.X.Cols), w.X.Rows, w.X.Cols, k.Grad, w.X, w.Scale,
 		q.BlockScales, sideShift(q.Spec.Block.Rows), sideShift(q.Spec.Block.Cols), q.Scale,
 		k.Estimator.K, k.Estimator.Cap, k.Out.Tensor, k.Out.Accumulate)
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest/gate"
 )
 
 // gpuEngine opens the first GPU for the length of a test, or skips the test.

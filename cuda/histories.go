@@ -26,5 +26,5 @@ func (p *plan) updateHistories(k *backend.UpdateHistories) {
 			limit: float32(math.Ldexp(float64(spec.Format.Max()), -spec.History.Margin)), epsilon: spec.Epsilon,
 		}
 	})
-	p.launch(variant{"histories.cu", "update_histories", nil}, line(len(k.States), 1024), states, p.control)
+	p.launch(variant{"quantizers/histories.cu", "update_histories", nil}, line(len(k.States), 1024), states, p.control)
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
-	"github.com/octocoral-ml/octocoral/internal/kerneltest"
+	"github.com/octocoral-ml/octocoral/cuda/internal/kernels"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest/gate"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 )
 
 func TestKernels(t *testing.T) { kerneltest.Run(t, gpuEngine(t)) }
@@ -39,7 +40,7 @@ func TestSuiteLaunchesEveryEntryPoint(t *testing.T) {
 			}
 		}
 	}
-	names, err := fs.Glob(sources, "*")
+	names, err := fs.Glob(kernels.Sources, "*/*")
 	require.NoError(t, err)
 	for _, name := range names {
 		assert.True(t, files[name] || strings.HasSuffix(name, ".cuh"), "no case launches anything in %s", name)

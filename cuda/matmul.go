@@ -63,7 +63,7 @@ func (p *plan) matMul(k *backend.MatMul) {
 	problem.M, problem.N = backend.RoundUp(problem.M, productRun), backend.RoundUp(problem.N, productRun)
 	bare := p.scratch(problem.Out, problem.M, problem.N)
 	p.multiply(k, &product{Problem: problem, out: bare})
-	p.launch(variant{file: "matmul.cu", entry: "matmul_finish"}, alongRows(k.Out.Rows, (k.Out.Cols+3)/4),
+	p.launch(variant{file: "products/matmul.cu", entry: "matmul_finish"}, alongRows(k.Out.Rows, (k.Out.Cols+3)/4),
 		bare, bare.Cols, bare.Format == quant.BF16, k.Bias, k.Addend, k.Out, k.Out.Cols, k.Out.Format == quant.BF16)
 }
 

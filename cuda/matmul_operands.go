@@ -33,7 +33,7 @@ func (p *plan) jointScale(a, b backend.Tensor) backend.Tensor {
 		return p.scalar(a)
 	}
 	joint := p.scratch(quant.FP32, 1, 1)
-	p.launch(variant{file: "matmul.cu", entry: "matmul_join_scales"}, geometry{}, a, b, joint)
+	p.launch(variant{file: "products/matmul.cu", entry: "matmul_join_scales"}, geometry{}, a, b, joint)
 	return joint
 }
 
@@ -46,7 +46,7 @@ func (p *plan) fitted(t backend.Tensor, rows, cols int) backend.Tensor {
 	bits := t.Format.Bits()
 	run := 8 * cublaslt.Alignment / bits
 	dst := p.scratch(t.Format, rows, backend.RoundUp(cols, run))
-	p.launch(variant{file: "matmul.cu", entry: "matmul_pad"}, alongRows(rows, dst.Cols/run), t, t.Rows, t.Cols, dst, dst.Cols, int32(bits))
+	p.launch(variant{file: "products/matmul.cu", entry: "matmul_pad"}, alongRows(rows, dst.Cols/run), t, t.Rows, t.Cols, dst, dst.Cols, int32(bits))
 	return dst
 }
 

@@ -36,7 +36,7 @@ func (p *plan) blockScales(k *backend.MatMul, problem cublaslt.Problem) (a, b ba
 	most := int(p.size32(max(dst[0].Len(), dst[1].Len())))
 	g := geometry{grid: dim3{x: blocksFor(most, 4*tileThreads), y: 2}, block: dim3{x: tileThreads}}
 	largest := p.zeroed(quant.FP32, 1, 2)
-	p.launch(variant{file: "matmul_scales.cu", entry: "matmul_measure_scales"}, g, factors, largest)
-	p.launch(variant{file: "matmul_scales.cu", entry: "matmul_lay_scales"}, g, factors, largest)
+	p.launch(variant{file: "products/matmul_scales.cu", entry: "matmul_measure_scales"}, g, factors, largest)
+	p.launch(variant{file: "products/matmul_scales.cu", entry: "matmul_lay_scales"}, g, factors, largest)
 	return dst[0], dst[1]
 }

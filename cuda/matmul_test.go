@@ -11,7 +11,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/kerneltest"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 

@@ -21,7 +21,7 @@ func (p *plan) normForward(s backend.Source, dense backend.Tensor, t *targets) {
 		"X_FORMAT", s.X.Format, "SCALED", s.Scale.Present(), "ROUND", s.Format, "DENSE", optionalFormat(dense), "MEASURE", amax.Present(),
 		"ROWS", rows, "RUNS", runs, "ALIGNED", aligned(s.X, dense, n.Gamma, n.Beta),
 	)
-	p.launchSized(variant{"norm_forward.cu", "norm_forward", settings}, line(blocksFor(s.X.Rows, rows*threads/warpLanes), threads),
+	p.launchSized(variant{"layers/norm_forward.cu", "norm_forward", settings}, line(blocksFor(s.X.Rows, rows*threads/warpLanes), threads),
 		s.X.Rows, s.X.Cols, s.X, s.Scale, n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, dense, amax)
 }
 
@@ -36,10 +36,10 @@ func (p *plan) normBackward(k *backend.NormBackward) {
 	settings := defines(
 		"FORMAT", k.X.Format, "RUNS", blocksFor(cols, threads*runLength), "ALIGNED", aligned(k.X, k.DZ, k.DX, k.Addend, k.Norm.Gamma),
 	)
-	p.launchSized(variant{"norm_backward.cu", "norm_backward", settings}, line(blocks, threads),
+	p.launchSized(variant{"layers/norm_backward.cu", "norm_backward", settings}, line(blocks, threads),
 		rows, cols, k.X, k.DZ, k.Addend, k.DX, k.Norm.Gamma, k.Norm.Stats, k.Norm.RMS, k.Norm.ZeroCentered, partials)
 	if k.DGamma.Present() || k.DBeta.Present() {
-		p.launchSized(variant{"norm_backward.cu", "norm_backward_finish", settings},
+		p.launchSized(variant{"layers/norm_backward.cu", "norm_backward_finish", settings},
 			geometry{grid: dim3{x: blocksFor(cols, finishColumns), y: 2}, block: dim3{x: 1024}},
 			blocks, cols, partials, k.DGamma.Tensor, k.DGamma.Accumulate, k.DBeta.Tensor, k.DBeta.Accumulate)
 	}

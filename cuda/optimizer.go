@@ -49,10 +49,10 @@ func (p *plan) gradNorm(k *backend.GradNorm) {
 			chunk := b.members[i]
 			return chunkArgs{address(chunk.Codes), address(chunk.Scale), int64(chunk.Codes.Len())}
 		})
-		p.launch(variant{"grad_norm.cu", "grad_squares", b.settings}, line(len(b.members), tileThreads), chunks, squares.Slice(done, len(b.members)))
+		p.launch(variant{"optimizer/grad_norm.cu", "grad_squares", b.settings}, line(len(b.members), tileThreads), chunks, squares.Slice(done, len(b.members)))
 		done += len(b.members)
 	}
-	p.launch(variant{"totals.cu", "grad_norm_finish", nil}, line(1, 1024), squares, total, k.Scale, k.Clip, p.control)
+	p.launch(variant{"optimizer/totals.cu", "grad_norm_finish", nil}, line(1, 1024), squares, total, k.Scale, k.Clip, p.control)
 }
 
 type adamTensor struct {
@@ -111,7 +111,7 @@ func (p *plan) adamW(k *backend.AdamW) {
 		tileTable := tableOf(p, len(tiles), func(i int) [2]uint32 { return tiles[i] })
 		launch := func(measure bool) {
 			pass := defines("MEASURE", measure, "KEEP_PATCH", measure && b.members[0].targets.measureBlocks())
-			p.launch(variant{"adamw.cu", "adamw", slices.Concat(b.settings, pass)}, line(len(tiles), tileThreads),
+			p.launch(variant{"optimizer/adamw.cu", "adamw", slices.Concat(b.settings, pass)}, line(len(tiles), tileThreads),
 				tensorTable, tileTable, k.Beta1, k.Beta2, k.Epsilon, k.Seed, p.control)
 		}
 		if t := b.members[0]; t.scaled() || t.targets.measure() {

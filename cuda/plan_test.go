@@ -49,9 +49,9 @@ func TestBadLaunchesFailThePlan(t *testing.T) {
 
 func TestModulesIgnoreEntriesAndTheOrderOfDefines(t *testing.T) {
 	p := new(plan)
-	p.launch(variant{"matmul.cu", "a", []string{"A=1", "B=unsigned int"}}, geometry{})
-	p.launch(variant{"matmul.cu", "b", []string{"B=unsigned int", "A=1"}}, geometry{})
-	p.launch(variant{"matmul.cu", "a", []string{"A=2"}}, geometry{})
+	p.launch(variant{"products/matmul.cu", "a", []string{"A=1", "B=unsigned int"}}, geometry{})
+	p.launch(variant{"products/matmul.cu", "b", []string{"B=unsigned int", "A=1"}}, geometry{})
+	p.launch(variant{"products/matmul.cu", "a", []string{"A=2"}}, geometry{})
 	require.Len(t, p.modules(), 2)
 	unit, err := p.modules()[0].unit("sm_90a")
 	require.NoError(t, err)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest/gate"
 )
 
 //go:embed testdata/runtime.cu

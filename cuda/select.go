@@ -33,7 +33,7 @@ func (p *plan) selectFor(t *target, x backend.Tensor, turned bool) {
 		if p.arch >= 90 && whole && x.Format == quant.BF16 && length <= shortGroup && depth <= shortDepth {
 			runs, threads = blocksFor(length, warpLanes*runLength), warpLanes
 		}
-		p.launchSized(variant{"select.cu", entry, defines("FORMAT", x.Format, "ALIGNED", whole, "RUNS", runs)}, line(groups, threads), args...)
+		p.launchSized(variant{"quantizers/select.cu", entry, defines("FORMAT", x.Format, "ALIGNED", whole, "RUNS", runs)}, line(groups, threads), args...)
 	}
 	if t.Spec.Scale == quant.ScaleQuantile {
 		t.measure = false
@@ -69,7 +69,7 @@ func (p *plan) selectSpread(t *target, x, amax backend.Tensor, g numeric.Groups,
 	settings := defines("FORMAT", x.Format, "ALIGNED", stride == 1 && inner == g.Length && aligned(flatten(x)), "PART", spreadPart)
 	launch := func(entry string, blocks int, args ...any) {
 		group := []any{x, g.Length, inner, stride, outerStride}
-		p.launchSized(variant{"select_spread.cu", entry, settings}, line(blocks, spreadThreads), slices.Concat(group, args)...)
+		p.launchSized(variant{"quantizers/select_spread.cu", entry, settings}, line(blocks, spreadThreads), slices.Concat(group, args)...)
 	}
 	totals := p.zeroed(backend.Int32, passes, 2*bins)
 	for pass := range passes {

@@ -1,17 +1,14 @@
 package cuda
 
 import (
-	"embed"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/octocoral-ml/octocoral/cuda/internal/kernels"
 	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
 )
-
-//go:embed *.cu*
-var sources embed.FS
 
 var include = regexp.MustCompile(`(?m)^#include "(.+)"`)
 
@@ -34,7 +31,7 @@ func addHeaders(headers []nvrtc.File, source nvrtc.File) ([]nvrtc.File, error) {
 }
 
 func sourceFile(name string) (nvrtc.File, error) {
-	text, err := sources.ReadFile(name)
+	text, err := kernels.Sources.ReadFile(name)
 	return nvrtc.File{Name: name, Text: string(text)}, err
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
 	"github.com/octocoral-ml/octocoral/cuda/internal/nvrtc"
 	"github.com/octocoral-ml/octocoral/internal/dylib"
-	"github.com/octocoral-ml/octocoral/internal/gputest/pose"
+	"github.com/octocoral-ml/octocoral/internal/pose"
 )
 
 // ErrNoGPU reports that there is no NVIDIA driver, or that it finds no device.

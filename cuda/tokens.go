@@ -6,7 +6,7 @@ import (
 
 func (p *plan) embed(k *backend.Embed) {
 	settings := defines("FORMAT", k.Out.Format, "ALIGNED", aligned(k.Table, k.Positions, k.Out))
-	p.launchSized(variant{"embed.cu", "embed", settings}, byRun(k.Out.Rows, k.Out.Cols),
+	p.launchSized(variant{"layers/embed.cu", "embed", settings}, byRun(k.Out.Rows, k.Out.Cols),
 		k.Out.Rows, k.Out.Cols, k.IDs, k.Table, k.Positions, max(k.Period, 1), k.Out)
 }
 
@@ -14,7 +14,7 @@ func (p *plan) embedBackward(k *backend.EmbedBackward) {
 	rows, cols := k.DOut.Rows, k.DOut.Cols
 	settings := defines("FORMAT", k.DOut.Format, "ALIGNED", aligned(k.DOut, k.DTable.Tensor, k.DPositions.Tensor))
 	if out := k.DPositions; out.Present() {
-		p.launchSized(variant{"embed.cu", "embed_backward_positions", settings}, byRun(out.Rows, cols),
+		p.launchSized(variant{"layers/embed.cu", "embed_backward_positions", settings}, byRun(out.Rows, cols),
 			rows, cols, k.DOut, k.Period, out.Rows, out.Tensor, out.Accumulate)
 	}
 	out := k.DTable
@@ -22,7 +22,7 @@ func (p *plan) embedBackward(k *backend.EmbedBackward) {
 		return
 	}
 	spans := p.zeroed(backend.Int32, out.Rows, 2)
-	p.launchSized(variant{"embed.cu", "embed_find_spans", settings}, line(blocksFor(rows, tileThreads), tileThreads), rows, k.IDs, spans)
+	p.launchSized(variant{"layers/embed.cu", "embed_find_spans", settings}, line(blocksFor(rows, tileThreads), tileThreads), rows, k.IDs, spans)
 	// A small vocabulary has few rows with many tokens each, and so needs wide blocks.
 	warps := min(max(rows/out.Rows/4, 4), 16)
 	g := geometry{
@@ -30,7 +30,7 @@ func (p *plan) embedBackward(k *backend.EmbedBackward) {
 		block:  dim3{x: warps * warpLanes},
 		shared: warps * warpLanes * runLength * 4,
 	}
-	p.launchSized(variant{"embed.cu", "embed_backward_table", settings}, g, rows, cols, k.IDs, spans, k.DOut, out.Tensor, out.Accumulate)
+	p.launchSized(variant{"layers/embed.cu", "embed_backward_table", settings}, g, rows, cols, k.IDs, spans, k.DOut, out.Tensor, out.Accumulate)
 }
 
 func (p *plan) crossEntropy(k *backend.CrossEntropy) {
@@ -42,9 +42,9 @@ func (p *plan) crossEntropy(k *backend.CrossEntropy) {
 		g.shared = size
 	}
 	settings := defines("FORMAT", logits.Format, "CACHED", g.shared > 0, "ALIGNED", aligned(logits))
-	p.launchSized(variant{"cross_entropy.cu", "cross_entropy", settings}, g, logits.Cols, logits, k.Targets, k.Losses, k.GradScale)
+	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g, logits.Cols, logits, k.Targets, k.Losses, k.GradScale)
 }
 
 func (p *plan) mean(k *backend.Mean) {
-	p.launch(variant{"totals.cu", "mean", nil}, line(1, 1024), k.In, k.In.Len(), k.Out)
+	p.launch(variant{"optimizer/totals.cu", "mean", nil}, line(1, 1024), k.In, k.In.Len(), k.Out)
 }

@@ -37,8 +37,8 @@ func (p *plan) widen(k *backend.Widen) {
 	}
 	settings := defines("FORMAT", in.Codes.Format, "OUT", k.Out.Format, "FACTORS", optionalFormat(in.BlockScales),
 		"BY_COLUMN", in.Spec.Block.Cols == 1, "ALIGNED", aligned(in.Codes, k.Out))
-	p.launch(variant{"widen.cu", "widen", settings}, line(blocksFor(rows*across, span), tileThreads), args, uint32(span), ownResidual)
+	p.launch(variant{"quantizers/widen.cu", "widen", settings}, line(blocksFor(rows*across, span), tileThreads), args, uint32(span), ownResidual)
 	if count := in.OutlierValues.Len(); count > 0 && !ownResidual {
-		p.launch(variant{"widen.cu", "widen_outliers", settings}, line(blocksFor(count, tileThreads), tileThreads), args, count)
+		p.launch(variant{"quantizers/widen.cu", "widen_outliers", settings}, line(blocksFor(count, tileThreads), tileThreads), args, count)
 	}
 }

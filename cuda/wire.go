@@ -30,11 +30,11 @@ func (p *plan) recode(k *backend.Recode) {
 				count: uint32(min(pieceLength, m.Wire.Len()-m.start)), first: flag(m.start == 0),
 			}
 		})
-		p.launch(variant{"wire.cu", "recode", b.settings}, line(len(b.members), tileThreads), pieces, k.Back, k.Headroom)
+		p.launch(variant{"exchange/wire.cu", "recode", b.settings}, line(len(b.members), tileThreads), pieces, k.Back, k.Headroom)
 	}
 }
 
 func (p *plan) sumShards(k *backend.SumShards) {
 	settings := defines("ALIGNED", aligned(k.In, k.Out))
-	p.launchSized(variant{"wire.cu", "sum_shards", settings}, byRun(1, k.In.Cols), k.In.Rows, k.In.Cols, k.In, k.Out, k.Headroom)
+	p.launchSized(variant{"exchange/wire.cu", "sum_shards", settings}, byRun(1, k.In.Cols), k.In.Rows, k.In.Cols, k.In, k.Out, k.Headroom)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/mpitest"
+	"github.com/octocoral-ml/octocoral/internal/testing/mpitest"
 )
 
 // asRank, in its environment, makes the test binary one rank of the test that started it.

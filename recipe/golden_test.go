@@ -9,7 +9,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/checkpoint"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
-	"github.com/octocoral-ml/octocoral/internal/shared"
+	"github.com/octocoral-ml/octocoral/internal/testing/shared"
 	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )

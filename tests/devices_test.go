@@ -17,8 +17,8 @@ import (
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu"
-	"github.com/octocoral-ml/octocoral/internal/gputest"
 	"github.com/octocoral-ml/octocoral/internal/reference"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
 	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )

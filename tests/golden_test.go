@@ -10,7 +10,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/checkpoint"
-	"github.com/octocoral-ml/octocoral/internal/shared"
+	"github.com/octocoral-ml/octocoral/internal/testing/shared"
 	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )

@@ -13,7 +13,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/embed/internal/classifier"
-	"github.com/octocoral-ml/octocoral/internal/gputest"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
 )
 
 func openCPU(t *testing.T) *autograd.Device {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
-	"github.com/octocoral-ml/octocoral/internal/gputest"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
 )
 
 // asProgram, in its environment, makes the test binary the gpt command.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/internal/shared"
+	"github.com/octocoral-ml/octocoral/internal/testing/shared"
 )
 
 type (

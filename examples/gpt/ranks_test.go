@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/internal/mpi"
-	"github.com/octocoral-ml/octocoral/internal/mpitest"
+	"github.com/octocoral-ml/octocoral/internal/testing/mpitest"
 )
 
 // job returns mpirun with a rank for each command line.

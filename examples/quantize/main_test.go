@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/checkpoint"
-	"github.com/octocoral-ml/octocoral/internal/shared"
+	"github.com/octocoral-ml/octocoral/internal/testing/shared"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 

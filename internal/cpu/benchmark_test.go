@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/kerneltest"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/octocoral-ml/octocoral/fp4"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
-	"github.com/octocoral-ml/octocoral/internal/kerneltest"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 

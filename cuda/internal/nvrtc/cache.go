@@ -70,7 +70,7 @@ func (c *Compiler) readOrCompile(k key, unit Unit) ([]byte, error) {
 		sum := sha256.Sum256(slices.Concat(k[:], cubin))
 		return sum[:]
 	}
-	path := filepath.Join(c.folder, fmt.Sprintf("%s-%x.cubin", strings.TrimSuffix(unit.Source.Name, ".cu"), k[:16]))
+	path := filepath.Join(c.folder, fmt.Sprintf("%s-%x.cubin", strings.TrimSuffix(filepath.Base(unit.Source.Name), ".cu"), k[:16]))
 	if c.folder != "" {
 		file, err := os.ReadFile(path)
 		if end := len(file) - sha256.Size; err == nil && end > 0 && bytes.Equal(file[end:], checksum(file[:end])) {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/internal/gputest/gate"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest/gate"
 )
 
 func sampleUnit() Unit {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/checkpoint"
-	"github.com/octocoral-ml/octocoral/internal/gputest"
-	"github.com/octocoral-ml/octocoral/internal/shared"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
+	"github.com/octocoral-ml/octocoral/internal/testing/shared"
 )
 
 // The reference is a small trained GPT-2, with the loss and gradients that

@@ -10,7 +10,7 @@ import (
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
-	"github.com/octocoral-ml/octocoral/internal/gputest"
+	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 

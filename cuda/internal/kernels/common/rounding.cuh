@@ -1,0 +1,53 @@
+// The roundings that the hardware lacks, as in internal/numeric/rounding.go.
+#pragma once
+#include "common/matrix.cuh"
+
+enum Rounding { kNearestEven, kNearestUp, kStochastic };
+
+// Sixteen bits for each element of a run, from Philox4x32-10.
+struct RandomBits {
+  unsigned words[4];
+
+  __device__ RandomBits(Seed seed, unsigned stream, unsigned draw, Size row, Size col)
+      : words{unsigned(col / kRun), unsigned(row), stream, draw} {
+    unsigned key0 = seed, key1 = seed >> 32;
+#pragma unroll
+    for (int round = 0; round < 10; ++round) {
+      const Seed first = Seed(0xD2511F53u) * words[0], second = Seed(0xCD9E8D57u) * words[2];
+      words[0] = unsigned(second >> 32) ^ words[1] ^ key0;
+      words[1] = second;
+      words[2] = unsigned(first >> 32) ^ words[3] ^ key1;
+      words[3] = first;
+      key0 += 0x9E3779B9u;
+      key1 += 0xBB67AE85u;
+    }
+  }
+
+  __device__ unsigned operator[](int j) const { return words[j / 2] >> (j % 2 * 16) & 0xFFFF; }
+};
+
+// The width of the interval between FP4 values that holds a magnitude.
+template <int F>
+__device__ inline float interval_width(float magnitude) {
+  return F == kE1M2 || magnitude < 2.0f ? 0.5f : magnitude < 4.0f ? 1.0f : 2.0f;
+}
+
+// y is a product, so a NaN in it has no sign, and takes the code of +6.
+__device__ inline unsigned encode_e2m1_stochastic(float y, unsigned random) {
+  const float raised = fabsf(y) + interval_width<kE2M1>(fabsf(y)) * (float(random >> 8) * (1.0f / 256));
+  const unsigned code = __float_as_uint(__fmul_rz(fminf(raised, 6.0f), lowering<kE2M1>())) >> 22;
+  return code | __float_as_uint(y) >> 31 << 3;
+}
+
+// NaN lies beyond every midpoint, and zero has no sign.
+__device__ inline unsigned encode_e2m1_ties_up(float y) {
+  const float magnitude = fabsf(y);
+  const auto beyond = [&](float midpoint) { return unsigned(!(magnitude <= midpoint) || y == midpoint); };
+  const unsigned code =
+      beyond(0.25f) + beyond(0.75f) + beyond(1.25f) + beyond(1.75f) + beyond(2.5f) + beyond(3.5f) + beyond(5.0f);
+  return code != 0 && y < 0.0f ? code | 8 : code;
+}
+
+__device__ inline float round_to_fp16_precision(float x, unsigned random) {
+  return __uint_as_float((__float_as_uint(x) + (random >> 3)) & ~0x1FFFu);
+}

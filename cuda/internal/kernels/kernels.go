@@ -1,0 +1,20 @@
+// Package kernels holds the CUDA sources, which NVRTC compiles at run time. They
+// use no header of the toolkit. Each folder is one family:
+//
+//	ptx          wrappers of tensor-core and copy-engine instructions
+//	common       formats, and the runs, patches and tiles in which memory moves
+//	elementwise  expressions and their reductions
+//	quantizers   casts to and from FP8 and FP4
+//	products     what cuBLASLt cannot do for a matrix product
+//	attention    its forward pass, and the two of its gradient
+//	layers       norms, embeddings and the head's loss
+//	optimizer    AdamW, the gradients' norm and the gradient estimator
+//	exchange     gradients on their way between ranks
+package kernels
+
+import "embed"
+
+// Sources has each file under the name that #include gives it, such as "ptx/mma.cuh".
+//
+//go:embed */*.cu*
+var Sources embed.FS

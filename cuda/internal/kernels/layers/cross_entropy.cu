@@ -1,0 +1,59 @@
+// backend.CrossEntropy of logits in FORMAT, a row to a block. If CACHED, the row waits in shared memory between the
+// softmax's sum and its gradient, so that it crosses the memory bus once each way.
+#include "common/matrix.cuh"
+
+constexpr int kAhead = 4;
+
+// e^(x - largest). BF16 can afford the rounding of largest * log2(e), which saves an instruction.
+__device__ inline float exp_below(float x, float largest) {
+  constexpr float kLog2E = 1.442695041f;
+  float power = FORMAT == kBF16 ? fmaf(x, kLog2E, -largest * kLog2E) : (x - largest) * kLog2E;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+}
+
+extern "C" __global__ void __launch_bounds__(512, 2)
+    cross_entropy(Size cols, void* logits, const int* targets, float* losses, float grad_scale) {
+  extern __shared__ uint4 shared[];
+  Run<FORMAT>* cache = reinterpret_cast<Run<FORMAT>*>(__builtin_assume_aligned(shared, 16));
+  const Size row = gridDim.x - 1 - blockIdx.x;  // the product left its last rows in L2
+  const Matrix<FORMAT> matrix{logits, gridDim.x, cols};
+  const int target = targets[row], width = cols, step = blockDim.x * kRun;
+  const float wanted = element<FORMAT>(logits, Index(row) * cols + target);
+
+  float largest = -1e37f, sum = 0.0f;
+  for (int first = threadIdx.x * kRun; first < width; first += kAhead * step) {
+    Run<FORMAT> runs[kAhead];
+#pragma unroll
+    for (int a = 0; a < kAhead; ++a) runs[a] = matrix.load(row, first + a * step);
+#pragma unroll
+    for (int a = 0; a < kAhead; ++a) {
+      const int col = first + a * step;
+      if (col >= width) break;
+      if constexpr (CACHED) cache[col / kRun] = runs[a];
+      Values v;
+      runs[a].unpack(v);
+      const float before = largest;
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) largest = within(col, j, cols) ? fmaxf(largest, v[j]) : largest;
+      if (largest != before) sum *= exp_below(before, largest);
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) sum += within(col, j, cols) ? exp_below(v[j], largest) : 0.0f;
+    }
+  }
+  const float overall = block_reduce<0>(largest, -1e37f, Max());
+  sum = block_reduce<1>(largest == overall ? sum : sum * exp_below(largest, overall), 0.0f, Sum());
+  if (threadIdx.x == 0) losses[row] = logf(sum) + (overall - wanted);
+  if (grad_scale == 0.0f) return;
+
+  const float factor = grad_scale / sum;
+#pragma unroll 2
+  for (int col = threadIdx.x * kRun; col < width; col += step) {
+    Values v;
+    (CACHED ? cache[col / kRun] : matrix.load(row, col)).unpack(v);
+#pragma unroll
+    for (int j = 0; j < kRun; ++j)
+      v[j] = fmaf(exp_below(v[j], overall), factor, col + j == target ? -grad_scale : 0.0f);
+    matrix.write(row, col, v);
+  }
+}
