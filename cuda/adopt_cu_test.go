@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/cu"
 
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/reference"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -52,7 +53,7 @@ func TestAdoptWorksOnTheCallersStreamAndMemory(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, program.Run())
 		got := make([]float32, 4)
-		require.NoError(t, cu.MemcpyDtoHAsync(unsafe.Pointer(&got[0]), cu.DevicePtr(address(out)), 16, stream))
+		require.NoError(t, cu.MemcpyDtoHAsync(unsafe.Pointer(&got[0]), cu.DevicePtr(plan.Address(out)), 16, stream))
 		require.NoError(t, stream.Synchronize())
 		assert.Equal(t, []float32{14, 32, 32, 77}, got)
 

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -23,12 +24,13 @@ type plannedAs struct {
 }
 
 func (e plannedAs) Compile(kernels []backend.Kernel, options backend.Options) (backend.Program, error) {
-	p := e.newPlan(options.Control)
-	p.arch, p.multiprocessors = min(p.arch, e.planArch), e.planMultiprocessors
-	if err := p.addAll(kernels); err != nil {
+	g := e.describe()
+	g.Arch, g.Multiprocessors = min(g.Arch, e.planArch), e.planMultiprocessors
+	schedule, err := plan.For(g, options.Control, kernels)
+	if err != nil {
 		return nil, err
 	}
-	return e.link(p, options.Capture)
+	return e.link(schedule, options.Capture)
 }
 
 // forEachTensorCore runs a test with mma.sync, and with the best that the GPU has.
@@ -197,20 +199,20 @@ func TestAttentionChoosesItsMethod(t *testing.T) {
 	for _, c := range []struct {
 		arch, width, offset int
 		format              quant.Format
-		want                attentionMethod
+		want                string
 	}{
-		{90, 64, 0, quant.BF16, attentionWGMMA}, {90, 128, 0, quant.BF16, attentionWGMMA},
-		{90, 32, 0, quant.BF16, attentionMMA}, {89, 128, 0, quant.BF16, attentionMMA}, {80, 64, 0, quant.BF16, attentionMMA},
-		{90, 64, 0, quant.FP32, attentionGeneral}, {90, 256, 0, quant.BF16, attentionGeneral}, {90, 64, 8, quant.BF16, attentionGeneral},
+		{90, 64, 0, quant.BF16, "WGMMA"}, {90, 128, 0, quant.BF16, "WGMMA"},
+		{90, 32, 0, quant.BF16, "MMA"}, {89, 128, 0, quant.BF16, "MMA"}, {80, 64, 0, quant.BF16, "MMA"},
+		{90, 64, 0, quant.FP32, "GENERAL"}, {90, 256, 0, quant.BF16, "GENERAL"}, {90, 64, 8, quant.BF16, "GENERAL"},
 	} {
 		k := attentionSize{c.format, 2, 3, 100, c.width}.unplaced()
 		k.Forward.QKV.Offset, k.Forward.QKV.Buffer.Size = c.offset, k.Forward.QKV.Size()+c.offset
-		steps := planKernels(t, c.arch, []backend.Kernel{&k.Forward, k}).steps
+		steps := planKernels(t, c.arch, []backend.Kernel{&k.Forward, k}).Steps
 		require.Len(t, steps, 3)
 		for _, s := range steps {
-			assert.Contains(t, s.launch.defines, "METHOD="+string(c.want), "%+v", c)
-			if c.want != attentionWGMMA {
-				assert.LessOrEqual(t, s.launch.shared, 99<<10, "the limit of sm_86 and sm_89")
+			assert.Contains(t, s.Launch.Module.Defines, "METHOD=ATTENTION_"+c.want, "%+v", c)
+			if c.want != "WGMMA" {
+				assert.LessOrEqual(t, s.Launch.Shared, 99<<10, "the limit of sm_86 and sm_89")
 			}
 		}
 	}
@@ -224,7 +226,8 @@ func TestAttentionRefusesWhatItCannotDo(t *testing.T) {
 	} {
 		k := z.unplaced()
 		for _, kernel := range []backend.Kernel{&k.Forward, k} {
-			assert.ErrorContains(t, (&plan{arch: 90}).addAll([]backend.Kernel{kernel}), want)
+			_, err := plan.For(gpuOf(90), backend.NewControl(), []backend.Kernel{kernel})
+			assert.ErrorContains(t, err, want)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/hostmem"
 )
@@ -31,12 +32,12 @@ type engine struct {
 	products    *cublaslt.Handle
 	staging     staging
 	allocations map[uintptr]bool
-	modules     map[module]*loadedModule
+	modules     map[plan.Module]*loadedModule
 	programs    map[*program]bool
 }
 
 func newEngine(g gpu) *engine {
-	return &engine{gpu: g, allocations: map[uintptr]bool{}, modules: map[module]*loadedModule{}, programs: map[*program]bool{}}
+	return &engine{gpu: g, allocations: map[uintptr]bool{}, modules: map[plan.Module]*loadedModule{}, programs: map[*program]bool{}}
 }
 
 // start takes what an engine holds for as long as it is open.

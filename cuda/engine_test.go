@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -114,11 +115,8 @@ func TestMisuseIsAnError(t *testing.T) {
 	})
 }
 
-func planWithMemory() *plan {
-	p := new(plan)
-	p.zeroed(quant.FP32, 1, 1)
-	p.scratch(quant.FP32, 1, 65)
-	return p
+func scheduleWithMemory() *plan.Schedule {
+	return &plan.Schedule{Size: 768, Zeroed: 256, Place: func(uintptr) ([]byte, error) { return nil, nil }}
 }
 
 func TestCloseReleasesEverything(t *testing.T) {
@@ -128,7 +126,7 @@ func TestCloseReleasesEverything(t *testing.T) {
 	var programs [2]backend.Program
 	for i := range programs {
 		var err error
-		programs[i], err = e.link(planWithMemory(), true)
+		programs[i], err = e.link(scheduleWithMemory(), true)
 		require.NoError(t, err)
 	}
 	assert.EqualValues(t, cublaslt.WorkspaceSize+2*768, e.Workspace())
@@ -151,7 +149,7 @@ func TestFailuresLeakNothing(t *testing.T) {
 		machine, e := fakeEngine(t)
 		before := machine.leaks()
 		machine.failing = failing
-		_, err := e.link(planWithMemory(), true)
+		_, err := e.link(scheduleWithMemory(), true)
 		require.ErrorContains(t, err, "FAKE_ERROR", failing)
 		assert.Equal(t, before, machine.leaks(), failing)
 		assert.EqualValues(t, cublaslt.WorkspaceSize, e.Workspace())
@@ -160,9 +158,7 @@ func TestFailuresLeakNothing(t *testing.T) {
 
 func TestTableMayFailItsProgram(t *testing.T) {
 	_, e := fakeEngine(t)
-	p := new(plan)
-	p.table(1, func([]byte) { p.fail(assert.AnError) })
-	_, err := e.link(p, false)
+	_, err := e.link(&plan.Schedule{Place: func(uintptr) ([]byte, error) { return nil, assert.AnError }}, false)
 	require.ErrorIs(t, err, assert.AnError)
 }
 

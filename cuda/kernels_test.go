@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/kernels"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/testing/gputest/gate"
 	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 )
@@ -24,7 +25,7 @@ func BenchmarkKernels(b *testing.B) {
 
 var architectures = []int{80, 89, 90}
 
-func suitePlan(t *testing.T, arch int) *plan {
+func suitePlan(t *testing.T, arch int) *plan.Schedule {
 	t.Helper()
 	return planKernels(t, arch, kerneltest.Kernels(infoOf(arch)))
 }
@@ -34,9 +35,9 @@ var entryPoint = regexp.MustCompile(`(?s)__global__\s+void\s+(?:__launch_bounds_
 func TestSuiteLaunchesEveryEntryPoint(t *testing.T) {
 	files, entries := map[string]bool{}, map[string]bool{}
 	for _, arch := range architectures {
-		for _, s := range suitePlan(t, arch).steps {
-			if s.launch != nil {
-				files[s.launch.file], entries[s.launch.entry] = true, true
+		for _, s := range suitePlan(t, arch).Steps {
+			if s.Launch != nil {
+				files[s.Launch.Module.File], entries[s.Launch.Entry] = true, true
 			}
 		}
 	}
@@ -44,10 +45,10 @@ func TestSuiteLaunchesEveryEntryPoint(t *testing.T) {
 	require.NoError(t, err)
 	for _, name := range names {
 		assert.True(t, files[name] || strings.HasSuffix(name, ".cuh"), "no case launches anything in %s", name)
-		file, err := sourceFile(name)
+		source, err := kernels.Sources.ReadFile(name)
 		require.NoError(t, err)
-		found := entryPoint.FindAllStringSubmatch(file.Text, -1)
-		assert.Len(t, found, strings.Count(file.Text, "__global__"), "entry points recognised in %s", name)
+		found := entryPoint.FindAllStringSubmatch(string(source), -1)
+		assert.Len(t, found, strings.Count(string(source), "__global__"), "entry points recognised in %s", name)
 		for _, match := range found {
 			assert.True(t, entries[match[1]], "no case launches %s of %s", match[1], name)
 		}
@@ -61,31 +62,31 @@ func TestEveryKernelCompiles(t *testing.T) {
 	for _, arch := range architectures {
 		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
 			p := suitePlan(t, arch)
-			all, chosen := len(p.modules()), coveringModules(p)
-			p.steps = slices.DeleteFunc(p.steps, func(s step) bool { return s.launch == nil || !chosen[s.launch.module()] })
+			all, chosen := len(p.Modules()), coveringModules(p)
+			p.Steps = slices.DeleteFunc(p.Steps, func(s plan.Step) bool { return s.Launch == nil || !chosen[s.Launch.Module] })
 			t.Logf("compiling %d of %d modules", len(chosen), all)
-			compilePlan(t, p)
+			compileSchedule(t, arch, p)
 		})
 	}
 }
 
 // coveringModules picks, greedily, modules among which every file has each of its
 // entry points and each value of each of its defines.
-func coveringModules(p *plan) map[module]bool {
-	features := map[module][]string{}
-	for _, s := range p.steps {
-		if l := s.launch; l != nil {
-			m := l.module()
-			for _, feature := range append([]string{l.entry}, l.defines...) {
-				if feature = l.file + " " + feature; !slices.Contains(features[m], feature) {
+func coveringModules(p *plan.Schedule) map[plan.Module]bool {
+	features := map[plan.Module][]string{}
+	for _, s := range p.Steps {
+		if l := s.Launch; l != nil {
+			m := l.Module
+			for _, feature := range append(strings.Split(m.Defines, "\n"), l.Entry) {
+				if feature = m.File + " " + feature; !slices.Contains(features[m], feature) {
 					features[m] = append(features[m], feature)
 				}
 			}
 		}
 	}
-	modules, chosen := p.modules(), map[module]bool{}
+	modules, chosen := p.Modules(), map[plan.Module]bool{}
 	for {
-		best := slices.MaxFunc(modules, func(a, b module) int { return len(features[a]) - len(features[b]) })
+		best := slices.MaxFunc(modules, func(a, b plan.Module) int { return len(features[a]) - len(features[b]) })
 		covered := slices.Clone(features[best])
 		if len(covered) == 0 {
 			return chosen

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -66,23 +67,28 @@ var modelLayers = map[string][][3]int{
 }
 
 func TestModelProductsTakeNoExtraPass(t *testing.T) {
-	check := func(t *testing.T, info backend.Info, start func() *plan) {
+	check := func(t *testing.T, g plan.GPU) {
 		for _, layer := range slices.Concat(modelLayers["10m"], modelLayers["124m"]) {
-			for _, k := range layerProducts(info, layer[0], layer[1], layer[2]) {
-				p := start()
-				require.NoError(t, p.addAll([]backend.Kernel{k.MatMul}))
-				last := p.steps[len(p.steps)-1].product
-				if assert.True(t, last != nil && last.a == k.A.Codes && last.b == k.B.Codes && last.out == k.Out, "%s %v", k.name, layer) {
-					assert.True(t, len(p.steps) == 1 || last.A.Scaling != cublaslt.ByTensor, "only row and block scales are laid out anew")
-				}
+			for _, k := range layerProducts(g.Info, layer[0], layer[1], layer[2]) {
+				// Made-up places tell the tensors from each other and from scratch.
+				var next uintptr
+				backend.Visit(k.MatMul, func(t *backend.Tensor) {
+					next += backend.Alignment
+					t.Buffer.Address = next
+				})
+				s, err := plan.For(g, backend.Tensor{}, []backend.Kernel{k.MatMul})
+				require.NoError(t, err)
+				last := s.Steps[len(s.Steps)-1].Product
+				require.NotNil(t, last, "%s %v", k.name, layer)
+				at := last.Addresses()
+				assert.Equal(t, []uintptr{plan.Address(k.A.Codes), plan.Address(k.B.Codes), plan.Address(k.Out)},
+					[]uintptr{at.A, at.B, at.Out}, "%s %v", k.name, layer)
+				assert.True(t, len(s.Steps) == 1 || last.A.Scaling != cublaslt.ByTensor, "only row and block scales are laid out anew")
 			}
 		}
 	}
-	t.Run("documented", func(t *testing.T) { check(t, infoOf(90), func() *plan { return &plan{info: infoOf(90)} }) })
-	t.Run("GPU", func(t *testing.T) {
-		e := gpuEngine(t).(*engine)
-		check(t, e.Info(), func() *plan { return e.newPlan(backend.Tensor{}) })
-	})
+	t.Run("documented", func(t *testing.T) { check(t, gpuOf(90)) })
+	t.Run("GPU", func(t *testing.T) { check(t, gpuEngine(t).(*engine).describe()) })
 }
 
 func BenchmarkProducts(b *testing.B) {

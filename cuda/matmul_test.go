@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -30,15 +31,23 @@ func e4m3In(rows, cols int) quant.Spec {
 	return quant.Spec{Format: quant.E4M3, Block: quant.Block{Rows: rows, Cols: cols}}
 }
 
+func TestKernelsShareScratch(t *testing.T) {
+	padded := plainProduct(quant.BF16, 5, 17, 3)
+	one := planKernels(t, 90, []backend.Kernel{padded}).Size
+	assert.Positive(t, one)
+	assert.Equal(t, one, planKernels(t, 90, []backend.Kernel{padded, padded}).Size)
+}
+
 func TestRefusedEpilogueIsFinishedByHand(t *testing.T) {
 	k := plainProduct(quant.BF16, 16, 16, 16)
 	k.Bias = backend.NewTensor(quant.BF16, 1, 16)
-	p := &plan{supported: func(problem cublaslt.Problem) bool { return !problem.Bias }}
-	require.NoError(t, p.addAll([]backend.Kernel{k}))
-	require.Len(t, p.steps, 2)
-	assert.False(t, p.steps[0].product.Bias)
-	assert.Equal(t, quant.FP32, p.steps[0].product.Out, "the result is rounded once")
-	assert.Equal(t, "matmul_finish", p.steps[1].launch.entry)
+	g := plan.GPU{Supports: func(problem cublaslt.Problem) bool { return !problem.Bias }}
+	p, err := plan.For(g, backend.Tensor{}, []backend.Kernel{k})
+	require.NoError(t, err)
+	require.Len(t, p.Steps, 2)
+	assert.False(t, p.Steps[0].Product.Bias)
+	assert.Equal(t, quant.FP32, p.Steps[0].Product.Out, "the result is rounded once")
+	assert.Equal(t, "matmul_finish", p.Steps[1].Launch.Entry)
 }
 
 func TestProductHelpersCompile(t *testing.T) {
@@ -61,7 +70,8 @@ func TestImpossibleProductsAreRefused(t *testing.T) {
 		{80, specProduct(e4m3In(0, 0), e4m3In(0, 0), quant.FP32, 8, 8, 16), "compute capability 8.9"},
 		{89, specProduct(e4m3In(1, 0), e4m3In(1, 0), quant.FP32, 8, 8, 16), "cuBLASLt 12.9"},
 	} {
-		require.ErrorContains(t, (&plan{info: infoOf(c.arch)}).addAll([]backend.Kernel{c.kernel}), c.message)
+		_, err := plan.For(gpuOf(c.arch), backend.Tensor{}, []backend.Kernel{c.kernel})
+		require.ErrorContains(t, err, c.message)
 	}
 }
 
@@ -123,7 +133,7 @@ func TestScalarsOnTheDevice(t *testing.T) {
 		{"scaled", quant.BF16, true, false, false, []float32{9, 0}},
 		{"scaled in place", quant.BF16, true, true, true, []float32{9, 1}},
 	} {
-		_, e := fakeEngine(t)
+		machine, e := fakeEngine(t)
 		k := specProduct(quant.Spec{Format: c.format}, quant.Spec{Format: c.format}, quant.BF16, 16, 16, 16)
 		if c.scaled {
 			k.A.Scale = backend.NewTensor(quant.FP32, 1, 2)
@@ -135,15 +145,16 @@ func TestScalarsOnTheDevice(t *testing.T) {
 			k.Addend = k.Out
 		}
 		require.NoError(t, e.Write(k.A.Scale, backend.Bytes([]float32{9})))
-		p := &plan{info: e.Info()}
-		require.NoError(t, p.addAll([]backend.Kernel{k}))
-		call := p.steps[0].product
-		p.steps = nil // the fake multiplies nothing
+		p := planKernels(t, 90, []backend.Kernel{k})
+		call := p.Steps[0].Product
+		p.Steps = nil // the fake multiplies nothing
 		_, err := e.link(p, false)
 		require.NoError(t, err)
 		var got []float32
 		if call.DeviceScalars {
-			got = []float32{deviceValues[float32](t, e, call.alpha)[0], deviceValues[float32](t, e, call.beta)[0]}
+			require.NoError(t, e.do(e.await))
+			at := call.Addresses()
+			got = backend.As[float32](slices.Concat(machine.bytes(at.Alpha, 4), machine.bytes(at.Beta, 4)))
 		}
 		assert.Equal(t, c.want, got, c.name)
 	}

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 )
 
 // loadedModule is a module in an engine's context, where it stays until Close.
@@ -21,14 +22,14 @@ type loadedFunction struct {
 
 // loadModules compiles and loads those of modules that the engine lacks. Others
 // may use the engine during the compilation.
-func (e *engine) loadModules(modules []module) error {
+func (e *engine) loadModules(modules []plan.Module) error {
 	e.mutex.Lock()
-	missing := slices.DeleteFunc(modules, func(m module) bool { return e.modules[m] != nil })
+	missing := slices.DeleteFunc(modules, func(m plan.Module) bool { return e.modules[m] != nil })
 	e.mutex.Unlock()
 	if len(missing) == 0 {
 		return nil
 	}
-	cubins, err := compileModules(e.compiler, e.target(), missing)
+	cubins, err := plan.Compile(e.compiler, e.target(), missing)
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,7 @@ func (e *engine) loadModules(modules []module) error {
 				continue
 			}
 			loaded := &loadedModule{functions: map[string]*loadedFunction{}}
-			if err := e.driver.Check(e.driver.LoadModule(&loaded.handle, cubins[m]), "loading "+m.file); err != nil {
+			if err := e.driver.Check(e.driver.LoadModule(&loaded.handle, cubins[m]), "loading "+m.File); err != nil {
 				return err
 			}
 			e.modules[m] = loaded
@@ -49,10 +50,10 @@ func (e *engine) loadModules(modules []module) error {
 	})
 }
 
-// function returns a variant of a loaded module, allowed that much dynamic shared memory.
-func (e *engine) function(v variant, shared int) (uintptr, error) {
-	m := e.modules[v.module()]
-	f := m.functions[v.entry]
+// function returns what l calls in a loaded module, allowed its dynamic shared memory.
+func (e *engine) function(l *plan.Launch) (uintptr, error) {
+	m, shared := e.modules[l.Module], l.Shared
+	f := m.functions[l.Entry]
 	if f != nil && shared <= f.shared {
 		return f.handle, nil
 	}
@@ -60,14 +61,14 @@ func (e *engine) function(v variant, shared int) (uintptr, error) {
 	defer contextWide.Unlock()
 	if f == nil {
 		f = new(loadedFunction)
-		if err := e.driver.Check(e.driver.Function(&f.handle, m.handle, v.entry), "finding "+v.entry+" in "+v.file); err != nil {
+		if err := e.driver.Check(e.driver.Function(&f.handle, m.handle, l.Entry), "finding "+l.Entry+" in "+l.Module.File); err != nil {
 			return 0, err
 		}
-		m.functions[v.entry] = f
+		m.functions[l.Entry] = f
 	}
 	if shared > f.shared {
 		result := e.driver.SetFunctionAttribute(f.handle, driver.MaxDynamicShared, int32(shared))
-		if err := e.driver.Check(result, fmt.Sprintf("giving %s %d bytes of shared memory", v.entry, shared)); err != nil {
+		if err := e.driver.Check(result, fmt.Sprintf("giving %s %d bytes of shared memory", l.Entry, shared)); err != nil {
 			return 0, err
 		}
 		f.shared = shared
@@ -76,17 +77,17 @@ func (e *engine) function(v variant, shared int) (uintptr, error) {
 }
 
 // bind returns a function that starts l on a stream.
-func (e *engine) bind(l *launch) (func(stream uintptr) error, error) {
-	function, err := e.function(l.variant, l.shared)
+func (e *engine) bind(l *plan.Launch) (func(stream uintptr) error, error) {
+	function, err := e.function(l)
 	if err != nil {
 		return nil, err
 	}
-	call := &driver.Launch{Function: function, Grid: l.grid.sides(), Block: l.block.sides(), Shared: l.shared}
-	slots := make([]uint64, len(l.args))
-	for i, a := range l.args {
-		slots[i] = a.slot()
+	call := &driver.Launch{Function: function, Grid: l.Grid, Block: l.Block, Shared: l.Shared}
+	slots := make([]uint64, len(l.Args))
+	for i, a := range l.Args {
+		slots[i] = a.Slot()
 		call.Arguments = append(call.Arguments, unsafe.Pointer(&slots[i]))
 	}
-	doing := "launching " + l.entry
+	doing := "launching " + l.Entry
 	return func(stream uintptr) error { return e.driver.Check(e.driver.Launch(call, stream), doing) }, nil
 }

@@ -6,10 +6,11 @@ import (
 	"fmt"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 )
 
-// program is a plan whose memory and code are on the device.
+// program is a schedule whose memory and code are on the device.
 type program struct {
 	engine *engine
 	// memory is the program's own allocation, whose first zeroed bytes each run clears.
@@ -36,15 +37,15 @@ func (e *engine) Compile(kernels []backend.Kernel, options backend.Options) (bac
 			return nil, fmt.Errorf("kernel %d (%T): %w", i, k, errNoPlace)
 		}
 	}
-	p := e.newPlan(options.Control)
-	if err := p.addAll(kernels); err != nil {
+	schedule, err := plan.For(e.describe(), options.Control, kernels)
+	if err != nil {
 		return nil, err
 	}
-	return e.link(p, options.Capture)
+	return e.link(schedule, options.Capture)
 }
 
-func (e *engine) newPlan(control backend.Tensor) *plan {
-	return &plan{arch: e.arch(), multiprocessors: e.multiprocessors, control: control, info: e.Info(), supported: e.supports}
+func (e *engine) describe() plan.GPU {
+	return plan.GPU{Arch: e.arch(), Multiprocessors: e.multiprocessors, Info: e.Info(), Supports: e.supports}
 }
 
 func (e *engine) supports(problem cublaslt.Problem) (supported bool) {
@@ -55,16 +56,16 @@ func (e *engine) supports(problem cublaslt.Problem) (supported bool) {
 	return supported
 }
 
-// link makes a program of a finished plan.
-func (e *engine) link(p *plan, capture bool) (backend.Program, error) {
-	if err := e.loadModules(p.modules()); err != nil {
+// link makes a program of a schedule.
+func (e *engine) link(s *plan.Schedule, capture bool) (backend.Program, error) {
+	if err := e.loadModules(s.Modules()); err != nil {
 		return nil, err
 	}
-	linked := &program{engine: e, zeroed: p.zeros.size, kernels: make([][]func(uintptr) error, p.kernels)}
+	linked := &program{engine: e, zeroed: s.Zeroed, kernels: make([][]func(uintptr) error, s.Kernels)}
 	err := e.do(func() error {
 		e.programs[linked] = true
-		err := linked.prepare(p)
-		if err == nil && capture && !p.waitsForHost() {
+		err := linked.prepare(s)
+		if err == nil && capture && !s.WaitsForHost() {
 			linked.graph, err = e.capture(linked.enqueue)
 		}
 		if err != nil {
@@ -78,46 +79,49 @@ func (e *engine) link(p *plan, capture bool) (backend.Program, error) {
 	return linked, nil
 }
 
-func (p *program) prepare(from *plan) (err error) {
+func (p *program) prepare(from *plan.Schedule) (err error) {
 	e := p.engine
-	if from.size() > 0 {
-		if p.memory, err = e.allocate(from.size()); err != nil {
+	if from.Size > 0 {
+		if p.memory, err = e.allocate(from.Size); err != nil {
 			return err
 		}
-		p.size = from.size()
+		p.size = from.Size
 		e.workspace.Add(int64(p.size))
 	}
-	tables := from.place(p.memory)
-	if err := cmp.Or(from.err, e.upload(p.memory+uintptr(p.zeroed), tables)); err != nil {
+	tables, err := from.Place(p.memory)
+	if err != nil {
 		return err
 	}
-	oneStream := from.waitsForHost()
-	for _, s := range from.steps {
-		if oneStream && s.join {
+	if err := e.upload(p.memory+uintptr(p.zeroed), tables); err != nil {
+		return err
+	}
+	oneStream := from.WaitsForHost()
+	for _, s := range from.Steps {
+		if oneStream && s.Join {
 			continue
 		}
 		start, err := p.bind(s)
-		if err == nil && s.aside && !oneStream {
+		if err == nil && s.Aside && !oneStream {
 			start, err = p.side.fork(start), p.side.open(e.driver)
 		}
 		if err != nil {
-			return fmt.Errorf("kernel %d: %w", s.kernel, err)
+			return fmt.Errorf("kernel %d: %w", s.Kernel, err)
 		}
-		p.kernels[s.kernel] = append(p.kernels[s.kernel], start)
+		p.kernels[s.Kernel] = append(p.kernels[s.Kernel], start)
 	}
 	return nil
 }
 
-func (p *program) bind(s step) (func(stream uintptr) error, error) {
+func (p *program) bind(s plan.Step) (func(stream uintptr) error, error) {
 	switch {
-	case s.launch != nil:
-		return p.engine.bind(s.launch)
-	case s.exchange != nil:
-		return p.bindExchange(s.exchange), nil
-	case s.join:
+	case s.Launch != nil:
+		return p.engine.bind(s.Launch)
+	case s.Exchange != nil:
+		return p.bindExchange(s.Exchange), nil
+	case s.Join:
 		return p.side.join, nil
 	}
-	prepared, err := p.engine.products.Prepare(s.product.Problem, s.product.addresses())
+	prepared, err := p.engine.products.Prepare(s.Product.Problem, s.Product.Addresses())
 	if err != nil {
 		return nil, err
 	}

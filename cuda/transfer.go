@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
+	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 )
 
@@ -75,7 +76,7 @@ func (e *engine) Write(dst backend.Tensor, src []byte) error {
 	if !placed(dst) {
 		return errNoPlace
 	}
-	return e.do(func() error { return e.upload(uintptr(address(dst)), src[:min(len(src), dst.Size())]) })
+	return e.do(func() error { return e.upload(plan.Address(dst), src[:min(len(src), dst.Size())]) })
 }
 
 func (e *engine) upload(dst uintptr, src []byte) error {
@@ -116,6 +117,6 @@ func (e *engine) Read(dst []byte, src backend.Tensor) error {
 }
 
 func (e *engine) download(dst unsafe.Pointer, src backend.Tensor, size int) error {
-	result := e.driver.Download(dst, uintptr(address(src)), size, e.stream)
+	result := e.driver.Download(dst, plan.Address(src), size, e.stream)
 	return cmp.Or(e.await(), e.driver.Check(result, "copying from the GPU"))
 }

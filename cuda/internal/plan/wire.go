@@ -1,4 +1,4 @@
-package cuda
+package plan
 
 import "github.com/octocoral-ml/octocoral/internal/backend"
 

@@ -1,4 +1,4 @@
-package cuda
+package plan
 
 import (
 	"cmp"
@@ -40,54 +40,55 @@ func (g geometry) check() error {
 	return nil
 }
 
-// launch is one planned call of a variant.
-type launch struct {
-	variant
-	geometry
-	args []argument
-}
-
-// argument is a kernel's parameter: a tensor's address or, without one, bits.
-type argument struct {
+// Argument is a kernel's parameter: a tensor's address or, without one, bits.
+type Argument struct {
 	tensor backend.Tensor
 	bits   uint64
-	size   int // of the parameter, in bytes
+	size   int
 }
 
-func newArgument(value any) (argument, error) {
+// NewArgument takes a backend.Tensor (a pointer, null if absent), an int (long long),
+// an int32, uint32, uint64 or float32, or a bool (int).
+func NewArgument(value any) (Argument, error) {
 	switch v := value.(type) {
 	case backend.Tensor:
-		return argument{tensor: v, size: 8}, nil
+		return Argument{tensor: v, size: 8}, nil
 	case int:
-		return argument{bits: uint64(v), size: 8}, nil
+		return Argument{bits: uint64(v), size: 8}, nil
 	case uint64:
-		return argument{bits: v, size: 8}, nil
+		return Argument{bits: v, size: 8}, nil
 	case int32:
-		return argument{bits: uint64(uint32(v)), size: 4}, nil
+		return Argument{bits: uint64(uint32(v)), size: 4}, nil
 	case uint32:
-		return argument{bits: uint64(v), size: 4}, nil
+		return Argument{bits: uint64(v), size: 4}, nil
 	case float32:
-		return argument{bits: uint64(math.Float32bits(v)), size: 4}, nil
+		return Argument{bits: uint64(math.Float32bits(v)), size: 4}, nil
 	case bool:
 		if v {
-			return argument{bits: 1, size: 4}, nil
+			return Argument{bits: 1, size: 4}, nil
 		}
-		return argument{size: 4}, nil
+		return Argument{size: 4}, nil
 	default:
-		return argument{}, fmt.Errorf("a kernel cannot take a %T", value)
+		return Argument{}, fmt.Errorf("a kernel cannot take a %T", value)
 	}
 }
 
-// slot returns the argument's 8 bytes, once tensors have their places.
-func (a argument) slot() uint64 { return address(a.tensor) | a.bits }
+// Size returns the bytes of the parameter.
+func (a Argument) Size() int { return a.size }
 
-// address returns where a tensor starts on the device, or 0 for an absent one.
-func address(t backend.Tensor) uint64 {
+// Slot returns the argument's 8 bytes, once tensors have their places.
+func (a Argument) Slot() uint64 { return address(a.tensor) | a.bits }
+
+// Address returns where a tensor starts on the device, or 0 for an absent one.
+func Address(t backend.Tensor) uintptr {
 	if !t.Present() {
 		return 0
 	}
-	return uint64(t.Buffer.Address) + uint64(t.Offset)
+	return t.Buffer.Address + uintptr(t.Offset)
 }
+
+// address is Address as a kernel's tables hold it.
+func address(t backend.Tensor) uint64 { return uint64(Address(t)) }
 
 // region is a part of a program's own memory, laid out before it has a place.
 type region struct {
@@ -114,16 +115,6 @@ func (r *region) place(base uintptr) {
 	}
 }
 
-// step is a launch, a product, an exchange or a join, and the index of the kernel that it serves.
-type step struct {
-	kernel   int
-	launch   *launch
-	product  *product
-	exchange *backend.Exchange
-	// aside puts the step on the second stream, and join waits for that stream.
-	aside, join bool
-}
-
 // plan turns backend kernels into steps. It needs no GPU.
 type plan struct {
 	arch            int // 80, 89, 90
@@ -133,7 +124,7 @@ type plan struct {
 	// supported, if set, says whether cuBLASLt can do all of a problem itself.
 	supported func(cublaslt.Problem) bool
 
-	steps                         []step
+	steps                         []Step
 	kernels                       int // how many have been planned
 	scratches, zeros, tableMemory region
 	forked                        bool // whether the second stream has work that nothing waits for
@@ -153,20 +144,19 @@ func (p *plan) addAll(kernels []backend.Kernel) error {
 	return nil
 }
 
-// launch adds a call of v. An argument is a backend.Tensor (a pointer, null if
-// absent), an int (long long), an int32, uint32, uint64 or float32, or a bool (int).
+// launch adds a call of v, with arguments that NewArgument takes.
 func (p *plan) launch(v variant, g geometry, args ...any) {
 	if err := g.check(); err != nil {
 		p.fail(fmt.Errorf("%s: %w", v.entry, err))
 	}
-	l := &launch{v, g, make([]argument, len(args))}
+	l := &Launch{v.module(), v.entry, g.grid.sides(), g.block.sides(), g.shared, make([]Argument, len(args))}
 	for i, value := range args {
 		var err error
-		if l.args[i], err = newArgument(value); err != nil {
+		if l.Args[i], err = NewArgument(value); err != nil {
 			p.fail(fmt.Errorf("argument %d of %s: %w", i, v.entry, err))
 		}
 	}
-	p.steps = append(p.steps, step{kernel: p.kernels, launch: l})
+	p.steps = append(p.steps, Step{Kernel: p.kernels, Launch: l})
 }
 
 // scratch returns a tensor of undefined contents that lasts for the kernel being

@@ -1,4 +1,4 @@
-package cuda
+package plan
 
 import (
 	"cmp"
@@ -10,17 +10,17 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// product is one call of cuBLASLt.
-type product struct {
+// Product is one call of cuBLASLt.
+type Product struct {
 	cublaslt.Problem
 	a, b, aScales, bScales, out, bias, addend, alpha, beta backend.Tensor
 }
 
-func (p *product) addresses() cublaslt.Addresses {
-	at := func(t backend.Tensor) uintptr { return uintptr(address(t)) }
+// Addresses returns where the product's tensors are, once they have their places.
+func (p *Product) Addresses() cublaslt.Addresses {
 	return cublaslt.Addresses{
-		A: at(p.a), B: at(p.b), AScales: at(p.aScales), BScales: at(p.bScales),
-		Out: at(p.out), Bias: at(p.bias), Addend: at(p.addend), Alpha: at(p.alpha), Beta: at(p.beta),
+		A: Address(p.a), B: Address(p.b), AScales: Address(p.aScales), BScales: Address(p.bScales),
+		Out: Address(p.out), Bias: Address(p.bias), Addend: Address(p.addend), Alpha: Address(p.alpha), Beta: Address(p.beta),
 	}
 }
 
@@ -53,7 +53,7 @@ func (p *plan) matMul(k *backend.MatMul) {
 		direct.DeviceScalars = true
 	}
 	if writesOutDirectly(direct, k) && (p.supported == nil || p.supported(direct)) {
-		p.multiply(k, &product{Problem: direct, out: k.Out, bias: k.Bias, addend: k.Addend})
+		p.multiply(k, &Product{Problem: direct, out: k.Out, bias: k.Bias, addend: k.Addend})
 		return
 	}
 	if problem.Bias || problem.Addend || problem.A.Format == quant.FP32 {
@@ -62,7 +62,7 @@ func (p *plan) matMul(k *backend.MatMul) {
 	problem.Bias, problem.Addend = false, false
 	problem.M, problem.N = backend.RoundUp(problem.M, productRun), backend.RoundUp(problem.N, productRun)
 	bare := p.scratch(problem.Out, problem.M, problem.N)
-	p.multiply(k, &product{Problem: problem, out: bare})
+	p.multiply(k, &Product{Problem: problem, out: bare})
 	p.launch(variant{file: "products/matmul.cu", entry: "matmul_finish"}, alongRows(k.Out.Rows, (k.Out.Cols+3)/4),
 		bare, bare.Cols, bare.Format == quant.BF16, k.Bias, k.Addend, k.Out, k.Out.Cols, k.Out.Format == quant.BF16)
 }
@@ -141,7 +141,7 @@ func writesOutDirectly(problem cublaslt.Problem, k *backend.MatMul) bool {
 func suitsCuBLASLt(t backend.Tensor) bool { return address(t)%cublaslt.Alignment == 0 }
 
 // multiply gives call, whose output is set, k's factors in the shape of its problem, and adds it.
-func (p *plan) multiply(k *backend.MatMul, call *product) {
+func (p *plan) multiply(k *backend.MatMul, call *Product) {
 	call.a, call.b = p.factorCodes(k.A, call.M, call.K), p.factorCodes(k.B, call.N, call.K)
 	switch {
 	case call.A.Scaling != cublaslt.ByTensor:
@@ -160,5 +160,5 @@ func (p *plan) multiply(k *backend.MatMul, call *product) {
 			call.beta = one
 		}
 	}
-	p.steps = append(p.steps, step{kernel: p.kernels, product: call})
+	p.steps = append(p.steps, Step{Kernel: p.kernels, Product: call})
 }

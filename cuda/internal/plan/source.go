@@ -1,4 +1,4 @@
-package cuda
+package plan
 
 import (
 	"regexp"
@@ -35,24 +35,24 @@ func sourceFile(name string) (nvrtc.File, error) {
 	return nvrtc.File{Name: name, Text: string(text)}, err
 }
 
-// module names a file and its defines, which are compiled as one.
-type module struct{ file, defines string }
+// Module names a file and its defines, sorted and one a line, which are compiled as one.
+type Module struct{ File, Defines string }
 
-func (v variant) module() module {
-	return module{v.file, strings.Join(slices.Sorted(slices.Values(v.defines)), "\n")}
+func (v variant) module() Module {
+	return Module{v.file, strings.Join(slices.Sorted(slices.Values(v.defines)), "\n")}
 }
 
 // unit returns what NVRTC compiles for m. Arithmetic is IEEE and never fused
 // unasked, so that kernels can match the CPU bit for bit.
-func (m module) unit(target string) (nvrtc.Unit, error) {
+func (m Module) unit(target string) (nvrtc.Unit, error) {
 	options := []string{
 		"--gpu-architecture=" + target, "--std=c++17", "--device-as-default-execution-space",
 		"--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true",
 	}
-	for define := range strings.Lines(m.defines) {
+	for define := range strings.Lines(m.Defines) {
 		options = append(options, "-D"+strings.TrimSuffix(define, "\n"))
 	}
-	source, err := sourceFile(m.file)
+	source, err := sourceFile(m.File)
 	if err != nil {
 		return nvrtc.Unit{}, err
 	}
@@ -60,24 +60,8 @@ func (m module) unit(target string) (nvrtc.Unit, error) {
 	return nvrtc.Unit{Source: source, Headers: included, Options: options}, err
 }
 
-// modules returns those that the plan launches, each once.
-func (p *plan) modules() []module {
-	var modules []module
-	seen := map[module]bool{}
-	for _, s := range p.steps {
-		if s.launch == nil {
-			continue
-		}
-		if m := s.launch.module(); !seen[m] {
-			seen[m] = true
-			modules = append(modules, m)
-		}
-	}
-	return modules
-}
-
-// compileModules returns each module's cubin, compiling them side by side.
-func compileModules(compiler *nvrtc.Compiler, target string, modules []module) (map[module][]byte, error) {
+// Compile returns each module's cubin, compiling them side by side.
+func Compile(compiler *nvrtc.Compiler, target string, modules []Module) (map[Module][]byte, error) {
 	images, errs := make([][]byte, len(modules)), make([]error, len(modules))
 	var group sync.WaitGroup
 	for i, m := range modules {
@@ -89,7 +73,7 @@ func compileModules(compiler *nvrtc.Compiler, target string, modules []module) (
 		})
 	}
 	group.Wait()
-	cubins := make(map[module][]byte, len(modules))
+	cubins := make(map[Module][]byte, len(modules))
 	for i, m := range modules {
 		if errs[i] != nil {
 			return nil, errs[i]

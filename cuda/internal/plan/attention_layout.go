@@ -1,4 +1,4 @@
-package cuda
+package plan
 
 const (
 	attentionSummaryBytes = 2 * 4 * attentionTaskTokens

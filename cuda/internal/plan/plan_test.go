@@ -1,4 +1,4 @@
-package cuda
+package plan
 
 import (
 	"encoding/binary"
@@ -28,11 +28,11 @@ func TestPlanLaysOutItsMemory(t *testing.T) {
 	assert.Equal(t, []uint64{0, base + 1280}, backend.As[uint64](contents)[:2])
 }
 
-func TestKernelsShareScratch(t *testing.T) {
-	padded := plainProduct(quant.BF16, 5, 17, 3)
-	one := planKernels(t, 90, []backend.Kernel{padded}).size()
-	assert.Positive(t, one)
-	assert.Equal(t, one, planKernels(t, 90, []backend.Kernel{padded, padded}).size())
+func TestTableMayFailItsSchedule(t *testing.T) {
+	p := new(plan)
+	p.table(1, func([]byte) { p.fail(assert.AnError) })
+	_, err := p.schedule().Place(backend.Alignment)
+	require.ErrorIs(t, err, assert.AnError)
 }
 
 func TestBadLaunchesFailThePlan(t *testing.T) {
@@ -52,8 +52,8 @@ func TestModulesIgnoreEntriesAndTheOrderOfDefines(t *testing.T) {
 	p.launch(variant{"products/matmul.cu", "a", []string{"A=1", "B=unsigned int"}}, geometry{})
 	p.launch(variant{"products/matmul.cu", "b", []string{"B=unsigned int", "A=1"}}, geometry{})
 	p.launch(variant{"products/matmul.cu", "a", []string{"A=2"}}, geometry{})
-	require.Len(t, p.modules(), 2)
-	unit, err := p.modules()[0].unit("sm_90a")
+	require.Len(t, p.schedule().Modules(), 2)
+	unit, err := p.schedule().Modules()[0].unit("sm_90a")
 	require.NoError(t, err)
 	assert.Subset(t, unit.Options, []string{"--gpu-architecture=sm_90a", "--fmad=false", "-DA=1", "-DB=unsigned int"})
 }
