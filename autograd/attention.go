@@ -2,12 +2,11 @@ package autograd
 
 import (
 	"cmp"
-	"fmt"
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/quant"
+	"github.com/octocoral-ml/octocoral/internal/graph"
+	"github.com/octocoral-ml/octocoral/internal/lower"
 )
 
 // CausalAttention returns softmax(Q Kᵀ / sqrt(D)) V for each head, where a token
@@ -15,32 +14,5 @@ import (
 // all the queries, then the keys, then the values. The result is (..., T, C).
 // name is the layer's, for errors.
 func CausalAttention(name string, qkv *gorgonia.Node, heads int) (*gorgonia.Node, error) {
-	a := &application{name: cmp.Or(name, "attention")}
-	if err := checkActivation(qkv); err != nil {
-		return nil, a.wrap(err)
-	}
-	shape := qkv.Shape()
-	rows, cols := matrixOf(shape)
-	if len(shape) < 2 || heads < 1 || cols%(3*heads) != 0 {
-		return nil, a.wrap(fmt.Errorf("input %v is not (..., tokens, 3 * %d heads * head width)", shape, heads))
-	}
-	tokens := shape[len(shape)-2]
-	shape[len(shape)-1] /= 3
-	a.output = port{shape: shape, dtype: qkv.Dtype()}
-	a.record = func(r *recorder, c call) (*operand, recordBackward) {
-		forward := &backend.Attention{
-			QKV:       r.tensor(c.inputs[0]),
-			Out:       backend.NewTensor(c.inputs[0].format(), rows, cols/3),
-			LogSumExp: backend.NewTensor(quant.FP32, rows/tokens*heads, tokens),
-			Batch:     rows / tokens,
-			Heads:     heads,
-		}
-		r.Emit(forward)
-		return r.wrote(forward.Out), func(r *recorder, grad *operand) []*operand {
-			backward := &backend.AttentionBackward{Forward: *forward, DOut: r.tensor(grad), DQKV: c.inputs[0].like()}
-			r.Emit(backward)
-			return []*operand{r.wrote(backward.DQKV)}
-		}
-	}
-	return apply(a, qkv)
+	return apply(&graph.Application{Name: cmp.Or(name, "attention"), Op: lower.PackedAttention{Heads: heads}}, checkActivations(qkv), qkv)
 }

@@ -3,11 +3,11 @@ package autograd
 import (
 	"cmp"
 	"errors"
-	"fmt"
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/graph"
+	"github.com/octocoral-ml/octocoral/internal/lower"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -23,48 +23,12 @@ type EmbedOptions struct {
 
 // Embed returns the rows of table (V, C) that ids (..., T) name, as (..., T, C).
 func Embed(ids, table *gorgonia.Node, options EmbedOptions) (*gorgonia.Node, error) {
-	a := &application{name: cmp.Or(options.Name, "embedding")}
-	if err := cmp.Or(checkIDs("token tensor", ids), checkMatrix("table", table)); err != nil {
-		return nil, a.wrap(err)
-	}
-	if options.Format != quant.FP32 && options.Format != quant.BF16 {
-		return nil, a.wrap(errActivationFormat)
-	}
-	sequences, period := matrixOf(ids.Shape())
-	vocabulary, width := matrixOf(table.Shape())
-	if p := options.Positions; p != nil {
-		if err := checkMatrix("position table", p); err != nil {
-			return nil, a.wrap(err)
-		}
-		if p == table {
-			return nil, a.wrap(errors.New("the table and the position table are one node: give them different names"))
-		}
-		if p.Shape()[0] < period || p.Shape()[1] != width {
-			return nil, a.wrap(fmt.Errorf("position table %v does not cover %d tokens of width %d", p.Shape(), period, width))
+	a := &graph.Application{Name: cmp.Or(options.Name, "embedding"), Op: lower.Embed{Format: options.Format}, Starts: lower.PrecisionOf(options.Format)}
+	inputs, err := inputList{ids, table}, cmp.Or(checkIDs("token tensor", ids), checkMatrix("table", table), checkFormat(options.Format))
+	if inputs.add(options.Positions) > 0 && err == nil {
+		if err = checkMatrix("position table", options.Positions); options.Positions == table {
+			err = errors.New("the table and the position table are one node: give them different names")
 		}
 	}
-	inputs := inputList{ids, table}
-	positions := inputs.add(options.Positions)
-	a.inputs = []port{{vocabulary: vocabulary}}
-	a.output = port{shape: append(ids.Shape(), width), dtype: dtypeOf(options.Format)}
-	a.record = func(r *recorder, c call) (*operand, recordBackward) {
-		k := &backend.Embed{
-			IDs:    c.inputs[0].source.X.Reshape(sequences*period, 1),
-			Table:  r.dense(c.inputs[1], options.Format),
-			Period: period,
-			Out:    backend.NewTensor(options.Format, sequences*period, width),
-		}
-		if positions >= 0 {
-			k.Positions = r.dense(c.inputs[positions], options.Format)
-		}
-		r.Emit(k)
-		return r.wrote(k.Out), func(r *recorder, grad *operand) []*operand {
-			r.Emit(&backend.EmbedBackward{
-				IDs: k.IDs, DOut: r.tensor(grad), Period: period,
-				DTable: r.gradient(c, 1), DPositions: r.gradient(c, positions),
-			})
-			return nil
-		}
-	}
-	return apply(a, inputs...)
+	return apply(a, err, inputs...)
 }

@@ -1,6 +1,7 @@
 package autograd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,126 +9,142 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/graph"
+	"github.com/octocoral-ml/octocoral/internal/host"
+	"github.com/octocoral-ml/octocoral/internal/lower"
+	"github.com/octocoral-ml/octocoral/internal/step"
 	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// Freeze returns the forward pass from the float32 node x to y, for any number of
-// rows. The two must be joined by a chain of [Linear], [Normalize], [GELU],
-// [ToDevice] and [ToHost], whose other inputs are parameters.
-//
-// It casts the weights and copies the delayed scales as they are now: the
-// parameters can go on training, or be dropped.
+// Freeze is [FreezeModel] for one input and one output.
 func Freeze(x, y *gorgonia.Node) (*Frozen, error) {
-	chain, device, err := chainBetween(x, y)
+	return FreezeModel(gorgonia.Nodes{x}, gorgonia.Nodes{y})
+}
+
+// FreezeModel returns the forward pass from the inputs to the outputs, for any number of
+// rows. It takes any graph that [NewVM] does, and runs on the device of its parameters.
+//
+// It casts the weights, and copies the delayed scales and the values of all other variables,
+// as they are now: the parameters can go on training, or be dropped. Dropout drops nothing.
+func FreezeModel(inputs, outputs gorgonia.Nodes) (*Frozen, error) {
+	f, err := freeze(inputs, outputs)
 	if err != nil {
 		return nil, fmt.Errorf("autograd: freeze: %w", err)
-	}
-	heap := backend.HeapOf(orDefault(device))
-	f := &Frozen{turn: make(chan struct{}, 1), weights: program.NewScope(heap), arena: new(backend.Buffer)}
-	_, f.in = matrixOf(x.Shape())
-	_, f.out = matrixOf(y.Shape())
-	for _, a := range chain {
-		f.stages = append(f.stages, newStage(f.weights, a))
-	}
-	if f.weights.Err() == nil {
-		f.castWeights()
-	}
-	if err := f.weights.Err(); err != nil {
-		return nil, errors.Join(fmt.Errorf("autograd: freeze: %w", err), f.Close())
 	}
 	return f, nil
 }
 
-// chainBetween returns the ops from x to y, in order, and their device, if they name one.
-func chainBetween(x, y *gorgonia.Node) (chain []*application, device *Device, err error) {
-	if err := errors.Join(checkTensor("input", x), checkTensor("output", y)); err != nil {
-		return nil, nil, err
+func checkEnds(inputs, outputs gorgonia.Nodes) error {
+	if len(inputs) == 0 || len(outputs) == 0 {
+		return errors.New("give at least one input and one output")
 	}
-	if x.Dtype() != tensor.Float32 || x == y {
-		return nil, nil, errors.New("the input must be float32, and another node than the output")
-	}
-	for node := y; node != x; node = childrenOf(node)[0] {
-		op, ours := node.Op().(*forwardOp)
-		switch {
-		case len(childrenOf(node)) == 0:
-			return nil, nil, errors.New("the output is not computed from the input")
-		case !ours || !op.anyRows:
-			return nil, nil, fmt.Errorf("op %q cannot be frozen: only Linear, Normalize, GELU, ToDevice and ToHost can", node.Op().String())
-		case slices.ContainsFunc(op.inputs[1:], func(p port) bool { return p.param == nil }):
-			return nil, nil, op.wrap(errors.New("its weights must be parameters"))
-		case device == nil:
-			device = op.device
-		case op.device != nil && op.device != device:
-			return nil, nil, op.wrap(errors.New("it is on another device than the ops after it"))
+	for i, x := range inputs {
+		switch err := checkNode("input", x); {
+		case err != nil:
+			return err
+		case x.Dtype() != tensor.Float32 && !graph.IsInteger(x.Dtype()) || slices.Contains(outputs, x):
+			return errors.New("the input must be float32, int32 or int, and another node than the output")
+		case slices.Contains(inputs[:i], x):
+			return fmt.Errorf("input %s is given twice", x.Name())
 		}
-		chain = slices.Insert(chain, 0, op.application)
 	}
-	return chain, device, nil
+	for _, y := range outputs {
+		if err := checkNode("output", y); err != nil {
+			return err
+		} else if y.Graph() != outputs[0].Graph() {
+			return errors.New("the outputs are in different graphs")
+		}
+	}
+	return nil
 }
 
-// stage is one op of a Frozen, with its own copy of all that it reads.
-type stage struct {
-	name      string
-	namesakes int
-	record    recordForward
-	params    []*weights.Resident
-	histories *weights.Histories
-	// draw is the weight's weights.Lasting.Draw.
-	draw uint32
-}
-
-func newStage(scope *program.Scope, a *application) stage {
-	s := stage{name: a.name, namesakes: a.namesakes, record: a.record, histories: new(weights.Histories)}
-	for i, input := range a.inputs[1:] {
-		values, err := input.param.Read()
-		if err == nil && i == 0 {
-			s.draw = input.param.lasting.Draw
-			err = s.histories.CopyFrom(&input.param.lasting.Histories)
-		}
-		var resident *weights.Resident
-		if err == nil {
-			rows, cols := matrixOf(input.shape)
-			resident, err = weights.NewResident(scope.Heap, input.param.name, weights.Storage{}, values, rows, cols)
-		}
-		if err != nil {
-			scope.Fail(a.wrap(err))
-			break
-		}
-		scope.Defer(resident.Scope().Close)
-		s.params = append(s.params, resident)
+func freeze(inputs, outputs gorgonia.Nodes) (*Frozen, error) {
+	if err := checkEnds(inputs, outputs); err != nil {
+		return nil, err
 	}
-	return s
-}
-
-func (s stage) apply(r *recorder, x *operand) *operand {
-	c := call{inputs: []*operand{x}, wanted: make([]bool, 1+len(s.params)), histories: s.histories, namesakes: s.namesakes}
-	for _, p := range s.params {
-		c.inputs = append(c.inputs, &operand{source: p.Source(), resident: p})
+	r, err := graph.ReadBetween(inputs, outputs)
+	if err != nil {
+		return nil, err
 	}
-	r.Site = s.name
-	y, _ := s.record(r, c)
-	return y
-}
-
-// castWeights makes the copies that every program will read, and frees their
-// masters. The recording that asks for them is never run.
-func (f *Frozen) castWeights() {
-	r := newRecorder(f.weights)
-	x := r.wrote(port{shape: tensor.Shape{f.in}, dtype: tensor.Float32}.newTensor())
-	for _, s := range f.stages {
-		earlier := len(r.copies)
-		x = s.apply(r, x)
-		for _, c := range r.copies[earlier:] {
-			if f.weights.Err() != nil {
-				return
-			}
-			control := backend.Control{Draw: s.draw}
-			if f.weights.Fail(c.Recast(&control)); control.NonFinite != 0 {
-				f.weights.Fail(fmt.Errorf("parameter %s holds a NaN or an Inf", c.Of.Name))
-			}
-			c.Of.Close()
+	f := &Frozen{turn: make(chan struct{}, 1), graph: r.Graph, fixed: map[int]gorgonia.Value{}, byRow: len(inputs) == 1 && len(outputs) == 1}
+	formats := map[int]quant.Format{}
+	for _, x := range inputs {
+		at, read := r.Places[x]
+		if !read {
+			return nil, fmt.Errorf("the output is not computed from the input %s", x.Name())
+		}
+		f.inputs = append(f.inputs, at)
+		formats[at], _ = graph.FormatOf(x.Dtype())
+	}
+	for _, y := range outputs {
+		f.outputs = append(f.outputs, r.Places[y])
+	}
+	f.model = step.NewFrozen(orDefault(r.Device), r.Graph, formats)
+	for at := 0; at < len(r.Nodes) && err == nil; at++ {
+		if n := &r.Nodes[at]; n.Kind != lower.Given {
+			f.byRow = f.byRow && worksByRow(n)
+			err = copyHistories(n, r.Sources)
+		} else if !slices.Contains(f.inputs, at) {
+			f.byRow = f.byRow && weights.ParamOf(r.Sources[at]) != nil
+			err = f.takeValue(at, r.Sources[at], formats)
 		}
 	}
+	if err == nil {
+		err = f.model.Cast()
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.model.Close())
+	}
+	return f, nil
+}
+
+// worksByRow reports whether a node maps rows to rows, whatever the axes that they lie along.
+func worksByRow(n *lower.Node) bool {
+	switch n.Layer.Op.(type) {
+	case lower.Linear, *lower.Norm, lower.Dropout:
+		return true
+	case lower.Map:
+		return len(n.Inputs) == 1
+	default:
+		return false
+	}
+}
+
+// copyHistories gives a linear layer its own copy of its delayed scales.
+func copyHistories(n *lower.Node, sources gorgonia.Nodes) error {
+	from := n.Layer.Histories
+	n.Layer.Histories = new(weights.Histories)
+	if _, linear := n.Layer.Op.(lower.Linear); !linear {
+		return nil
+	} else if weight := weights.ParamOf(sources[n.Inputs[1]]); weight != nil {
+		from = &weight.Histories
+	}
+	return n.Layer.Histories.CopyFrom(from)
+}
+
+// takeValue copies a parameter, a constant or a variable that is no input.
+func (f *Frozen) takeValue(at int, node *gorgonia.Node, formats map[int]quant.Format) (err error) {
+	var values []float32
+	name, draw := node.Name(), uint32(0)
+	switch param := weights.ParamOf(node); {
+	case param != nil:
+		name, draw = param.Name, param.Draw
+		values, err = param.Read()
+	case node.Value() == nil:
+		return fmt.Errorf("variable %s has no value: give it one, or make it an input", name)
+	case graph.IsInteger(node.Dtype()):
+		formats[at], _ = graph.FormatOf(node.Dtype())
+		f.fixed[at], err = gorgonia.CloneValue(node.Value())
+		return err
+	default:
+		values, err = host.Elements[float32](node.Value())
+	}
+	if err == nil {
+		err = f.model.Add(at, name, values, draw)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", cmp.Or(f.graph.Nodes[at].Name, name), err)
+	}
+	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"io"
 
 	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/internal/host"
 )
 
 // Gorgonia's Add, and so every sum of gradients, takes nothing but a tensor.Tensor,
@@ -33,11 +35,11 @@ func (v *Value) Data() any {
 
 // Clone returns a downloaded *tensor.Dense, of NaN where Download would fail.
 func (v *Value) Clone() any {
-	host, err := v.Download()
+	dense, err := v.Download()
 	if err != nil {
-		return newDense(v.shape, nans(v.Size()))
+		return host.NewDense(v.shape, host.NaNs(v.Size()))
 	}
-	return host
+	return dense
 }
 
 // ScalarValue returns the first element as a float32, or NaN where Download would fail.

@@ -47,13 +47,7 @@ func Quantize(v *Value, spec quant.Spec) (*Quantized, error) {
 }
 
 // source reads the value as it stands.
-func (v *Value) source() backend.Source {
-	source := backend.Source{X: v.data.Codes, Scale: v.data.Scale}
-	if source.X.Format == quant.BF16 {
-		source.Format = quant.BF16
-	}
-	return source
-}
+func (v *Value) source() backend.Source { return backend.ReadScaled(v.data) }
 
 var errFreed = errors.New("the tensor was freed")
 

@@ -1,6 +1,7 @@
 package autograd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -10,8 +11,18 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/graph"
+	"github.com/octocoral-ml/octocoral/internal/host"
+	"github.com/octocoral-ml/octocoral/internal/lower"
 	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/weights"
 )
+
+// tapeOp is an op's graph.Tape. Its Node is nil for the tape's own additions.
+type tapeOp struct {
+	*graph.Application
+	state *tapeState
+}
 
 // tapeState is an op's memory and programs on the stock tape. Inputs from the
 // host are copied in, so nothing that the tape later overwrites is ever saved.
@@ -20,11 +31,10 @@ type tapeState struct {
 	// The backward program has its own scope, as a new gradient replaces it alone.
 	scope, backwardScope *program.Scope
 
-	recorder *recorder
+	device   *Device
+	recorder *lower.Recorder
 	control  backend.Control
-	call     call
-	backward recordBackward
-
+	call     *lower.Call
 	// given holds the device values that the programs read in place, or nil for a
 	// host value, which goes to staged. The output's gradient comes last.
 	given  []*Value
@@ -32,27 +42,46 @@ type tapeState struct {
 
 	forwardProgram, backwardProgram *program.Program
 	output                          *Value
-	grads                           []*Value
-	gradients                       []gorgonia.Value
+	// resident says that the output stays on the device.
+	resident  bool
+	grads     []*Value
+	gradients []gorgonia.Value
 }
 
 // guard names the op in an error. It also stops a panic, which on the tape's own
 // goroutine would end the process.
-func (a *application) guard(err *error) {
+func (a *tapeOp) guard(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("internal error: %v", cause)
 	}
 	if *err != nil {
-		a.dropTape()
+		a.Drop()
 	}
-	*err = a.wrap(*err)
+	*err = a.Wrap(*err)
 }
 
-func (a *application) dropTape() {
-	if a.tape != nil {
-		a.tape.close()
-		a.tape = nil
+// Drop frees the op's memory.
+func (a *tapeOp) Drop() {
+	if a.state != nil {
+		a.state.close()
+		a.state = nil
 	}
+}
+
+// Gradient returns an input's, from the latest Backward.
+func (a *tapeOp) Gradient(input int) gorgonia.Value {
+	if a.state == nil {
+		return nil
+	}
+	return a.state.gradients[input]
+}
+
+// param returns the parameter that an input is, if any.
+func (a *tapeOp) param(input int) *weights.Param {
+	if a.Node == nil || !a.Inputs[input].IsVar() {
+		return nil
+	}
+	return weights.ParamOf(a.Inputs[input])
 }
 
 // close has nobody to report to: a device that fails here fails its next run too.
@@ -64,130 +93,113 @@ func (t *tapeState) close() {
 }
 
 // newScope returns a scope that is closed, at the latest, when t is collected.
-func (t *tapeState) newScope(device *Device) *program.Scope {
-	scope := program.NewScope(backend.HeapOf(device))
+func (t *tapeState) newScope() *program.Scope {
+	scope := program.NewScope(backend.HeapOf(t.device))
 	cleanup := runtime.AddCleanup(t, func(scope *program.Scope) { _ = scope.Close() }, scope)
 	scope.Defer(func() error { cleanup.Stop(); return nil })
 	return scope
 }
 
-func (a *application) forward(values []gorgonia.Value) (result gorgonia.Value, err error) {
+// Forward runs the op.
+func (a *tapeOp) Forward(values []gorgonia.Value) (result gorgonia.Value, err error) {
 	defer a.guard(&err)
-	for i, input := range a.inputs {
-		if input.param == nil {
-			continue
+	for i := range values {
+		if param := a.param(i); param != nil {
+			if err := param.AdoptLet(); err != nil {
+				return nil, err
+			}
+			values[i] = param.Value() // the Let may have been in another graph
 		}
-		if err := input.param.adoptLet(); err != nil {
-			return nil, err
-		}
-		values[i] = input.param.current() // the Let may have been in another graph
 	}
-	if a.tape == nil || !a.tape.reads(0, values) {
+	if a.state == nil || !a.state.reads(0, values) {
 		if err := withRoom(func() error { return a.linkForward(values) }); err != nil {
 			return nil, err
 		}
 	}
-	t := a.tape
+	t := a.state
 	t.control = backend.Control{Draw: t.control.Draw + 1}
-	if err := t.run(t.forwardProgram, 0, a.inputs, values); err != nil {
+	if err := t.run(t.forwardProgram, 0, values); err != nil {
 		return nil, err
 	}
-	resident := a.placement == onDevice
-	for i, input := range a.inputs {
-		resident = resident || a.placement == likeInputs && t.given[i] != nil && input.param == nil
-	}
-	if result, err = t.deliver(t.output, resident); result == t.output && a.node != nil {
-		err = checkReaders(a.node)
+	if result, err = t.deliver(t.output, t.resident); result == t.output && a.Node != nil {
+		err = graph.CheckReaders(a.Node)
 	}
 	return result, err
 }
 
-// checkReaders refuses the stock ops that would be given a node's device value:
-// some of them panic, on the tape's own goroutine.
-func checkReaders(node *gorgonia.Node) error {
-	seen, pending := map[*gorgonia.Node]bool{}, gorgonia.Nodes{node}
-	for ; len(pending) > 0; pending = pending[1:] {
-		for to := node.Graph().To(pending[0].ID()); to.Next(); {
-			reader := to.Node().(*gorgonia.Node)
-			if _, ours := reader.Op().(labelled); ours || seen[reader] {
-				continue
-			}
-			if !isStockAdd(reader) {
-				return fmt.Errorf("the stock op %q cannot read its result, which stays on the device: pass that through ToHost", reader.Op().String())
-			}
-			seen[reader], pending = true, append(pending, reader)
-		}
-	}
-	return nil
-}
-
-func (a *application) linkForward(values []gorgonia.Value) error {
-	device := a.device
-	for _, value := range values {
-		if v, ok := value.(*Value); ok && device == nil {
-			device = v.device
-		}
-	}
-	device = orDefault(device)
-	trains := false
-	if a.node != nil {
-		known := indexOf(a.node.Graph())
-		if err := known.checkVariables(); err != nil {
-			return err
-		}
-		trains = known.trains
-	}
-	collectIfDoubled(device)
-	t := &tapeState{gradients: make([]gorgonia.Value, len(a.inputs))}
-	if a.tape != nil {
-		t.control = a.tape.control
-		defer a.tape.close() // only once the new scope holds the histories
-	}
-	a.tape, t.scope = t, t.newScope(device)
-	t.recorder = newRecorder(t.scope)
-	t.recorder.Site, t.recorder.alone = a.name, true
-	t.call = a.newCall(trains)
+func (a *tapeOp) linkForward(values []gorgonia.Value) error {
+	t := &tapeState{device: a.Device, resident: a.Placement == graph.OnDevice, gradients: make([]gorgonia.Value, len(values))}
 	for i, value := range values {
-		input, err := t.admit(a.inputs[i], value, device)
-		if err != nil {
+		if v, ok := value.(*Value); ok {
+			t.device, t.resident = cmp.Or(t.device, v.device), t.resident || a.Placement == graph.LikeInputs && a.param(i) == nil
+		}
+	}
+	t.device = orDefault(t.device)
+	trains := false
+	if a.Node != nil {
+		g := a.Node.Graph()
+		if err := graph.CheckVariables(g); err != nil {
 			return err
 		}
-		t.call.inputs = append(t.call.inputs, input)
+		// The host has no BF16, so such values stay on the device, unless a stock op needs them.
+		trains, t.resident = graph.Trains(g), t.resident || a.Starts == lower.BF16 && !graph.ReadsHalves(g)
 	}
-	var output *operand
-	output, t.backward = a.record(t.recorder, t.call)
-	t.output = t.expose(output, a.output, device)
-	if t.call.training() {
+	collectIfDoubled(t.device)
+	if a.state != nil {
+		t.control = a.state.control
+		defer a.state.close() // only once the new scope holds the histories
+	}
+	a.state, t.scope = t, t.newScope()
+	t.recorder = lower.NewRecorder(t.scope, lower.Settings{Alone: true})
+	t.recorder.Site, t.recorder.Training = a.Name, trains
+	inputs := make([]*lower.Operand, len(values))
+	for i, value := range values {
+		shape, dtype := values[0].Shape(), tensor.Float32
+		if a.Node != nil {
+			shape, dtype = a.Inputs[i].Shape(), a.Inputs[i].Dtype()
+		}
+		var err error
+		if inputs[i], err = t.admit(value, shape, dtype); err != nil {
+			return err
+		}
+		inputs[i].Param = a.param(i)
+	}
+	output, call, err := t.recorder.Forward(a.Layer(), inputs...)
+	if err != nil {
+		return err
+	}
+	if t.call, t.output = call, t.expose(output); call.Training() {
 		t.recorder.PinAll()
 	} else {
-		t.recorder.updateHistories()
+		t.recorder.UpdateHistories()
 	}
 	t.forwardProgram = t.scope.Link(false, t.recorder.Builder)[0]
 	return t.scope.Err()
 }
 
-func (a *application) backward(grad gorgonia.Value) (err error) {
+// Backward computes the wanted gradients.
+func (a *tapeOp) Backward(grad gorgonia.Value) (err error) {
 	defer a.guard(&err)
-	t := a.tape
+	t := a.state
 	if t == nil {
 		return errors.New("backward ran before forward")
 	}
 	values := []gorgonia.Value{grad}
-	if t.backwardProgram == nil || !t.reads(len(a.inputs), values) {
-		if err := withRoom(func() error { return a.linkBackward(grad) }); err != nil {
+	if t.backwardProgram == nil || !t.reads(len(a.Inputs), values) {
+		if err := withRoom(func() error { return t.linkBackward(grad) }); err != nil {
 			return err
 		}
 	}
-	if err := t.run(t.backwardProgram, len(a.inputs), []port{a.output}, values); err != nil {
+	if err := t.run(t.backwardProgram, len(a.Inputs), values); err != nil {
 		return err
 	}
 	for i, value := range t.grads {
 		if value == nil {
 			continue
 		}
-		param := a.inputs[i].param
+		param := a.param(i)
 		if param != nil {
-			param.noteGradient(a.node.Graph())
+			param.NoteGradient(a.Inputs[i])
 		}
 		if t.gradients[i], err = t.deliver(value, t.given[i] != nil && param == nil); err != nil {
 			return err
@@ -196,26 +208,25 @@ func (a *application) backward(grad gorgonia.Value) (err error) {
 	return nil
 }
 
-func (a *application) linkBackward(value gorgonia.Value) error {
-	t, device := a.tape, a.tape.output.device
-	t.given, t.staged = t.given[:len(a.inputs)], t.staged[:len(a.inputs)]
+func (t *tapeState) linkBackward(value gorgonia.Value) error {
+	inputs := len(t.gradients)
+	t.given, t.staged = t.given[:inputs], t.staged[:inputs]
 	if t.backwardScope != nil {
 		defer t.backwardScope.Close()
 	}
-	t.backwardScope = t.newScope(device)
-	t.recorder.Builder, t.recorder.scope = &program.Builder{Site: a.name}, t.backwardScope
-	clear(t.recorder.streams)
-	grad, err := t.admit(a.output, value, device)
+	t.backwardScope = t.newScope()
+	t.recorder.Continue(t.backwardScope)
+	grad, err := t.admit(value, t.output.shape, tensor.Float32)
 	if err != nil {
 		return err
 	}
-	t.grads = make([]*Value, len(a.inputs))
-	for i, o := range t.recorder.differentiate(t.call, t.backward, grad) {
+	t.grads = make([]*Value, inputs)
+	for i, o := range t.recorder.Backward(t.call, grad) {
 		if o != nil {
-			t.grads[i] = t.expose(o, a.inputs[i], device)
+			t.grads[i] = t.expose(o)
 		}
 	}
-	t.recorder.updateHistories()
+	t.recorder.UpdateHistories()
 	t.backwardProgram = t.backwardScope.Link(false, t.recorder.Builder)[0]
 	return t.backwardScope.Err()
 }
@@ -229,50 +240,38 @@ func (t *tapeState) reads(first int, values []gorgonia.Value) bool {
 	})
 }
 
-// admit makes a value the next input of the programs.
-func (t *tapeState) admit(p port, value gorgonia.Value, device *Device) (*operand, error) {
+// admit makes a value, of a node with a checked dtype, the next input of the programs.
+func (t *tapeState) admit(value gorgonia.Value, shape tensor.Shape, dtype tensor.Dtype) (*lower.Operand, error) {
 	v, resident := value.(*Value)
 	var staged backend.Tensor
-	var source backend.Source
+	var data backend.Packed
 	if resident {
-		if err := v.usableOn(device); err != nil {
+		if err := v.usableOn(t.device); err != nil {
 			return nil, err
 		}
-		source = v.source()
+		data = v.data
 	} else {
-		staged = t.recorder.scope.Place(p.newTensor(), backend.ForActivations)
-		source = backend.Read(staged)
+		format, _ := graph.FormatOf(dtype)
+		rows, cols := lower.Matrix(shape)
+		staged = t.recorder.Scope.Place(backend.NewTensor(format, rows, cols), backend.ForActivations)
+		data = backend.Plain(staged)
 	}
 	t.given, t.staged = append(t.given, v), append(t.staged, staged)
-	return &operand{source: source, param: p.param}, nil
-}
-
-// newTensor returns a tensor, with no place yet, for a port of a checked dtype.
-func (p port) newTensor() backend.Tensor {
-	format, _ := formatOf(p.dtype)
-	rows, cols := matrixOf(p.shape)
-	return backend.NewTensor(format, rows, cols)
-}
-
-func (v *Value) usableOn(device *Device) error {
-	if err := v.check(); err != nil || v.device == device {
-		return err
-	}
-	return fmt.Errorf("got a value on another device (%s) than the op's (%s)", v.device.Name(), device.Name())
+	return lower.Leaf(data, shape), nil
 }
 
 // expose makes o readable after its program has run.
-func (t *tapeState) expose(o *operand, p port, device *Device) *Value {
-	v := newValue(device, t.recorder.scope, t.recorder.expose(o, p), p.shape, p.dtype)
+func (t *tapeState) expose(o *lower.Operand) *Value {
+	v := newValue(t.device, t.recorder.Scope, backend.Plain(t.recorder.Expose(o)), o.Shape)
 	v.tape = t
 	return v
 }
 
-func (t *tapeState) run(p *program.Program, first int, ports []port, values []gorgonia.Value) error {
+func (t *tapeState) run(p *program.Program, first int, values []gorgonia.Value) error {
 	for i, value := range values {
 		var err error
-		if given := t.given[first+i]; given == nil {
-			err = send(t.scope.Heap, t.staged[first+i], value, ports[i].vocabulary)
+		if given, staged := t.given[first+i], t.staged[first+i]; given == nil {
+			err = host.Send(t.scope.Heap, staged, value, t.recorder.Limits[staged.Buffer].Check)
 		} else if err = given.check(); given.poisoned {
 			t.control.NonFinite = 1
 		}
@@ -285,21 +284,8 @@ func (t *tapeState) run(p *program.Program, first int, ports []port, values []go
 
 // deliver returns a result as the tape should see it.
 func (t *tapeState) deliver(v *Value, resident bool) (gorgonia.Value, error) {
-	v.poisoned = t.control.NonFinite != 0
-	switch {
-	case v.IsScalar():
-		return v.scalar()
-	case resident || v.dtype != tensor.Float32:
+	if v.poisoned = t.control.NonFinite != 0; resident && !v.IsScalar() {
 		return v, nil
-	default:
-		return v.Download()
 	}
-}
-
-func (v *Value) scalar() (gorgonia.Value, error) {
-	values, err := fetch(v.heap(), v.data, v.poisoned)
-	if err != nil {
-		return nil, err
-	}
-	return gorgonia.NewF32(values[0]), nil
+	return v.onHost()
 }

@@ -1,26 +1,31 @@
 package autograd
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/graph"
+	"github.com/octocoral-ml/octocoral/internal/hidden"
+	"github.com/octocoral-ml/octocoral/internal/host"
+	"github.com/octocoral-ml/octocoral/internal/lower"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/weights"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// Value is a tensor on a device. It is a gorgonia.Value that this package's ops
-// and gorgonia.Add accept; other stock ops cannot read it.
+type deviceField = hidden.Field[*Device]
+
+// Value is a tensor on a device. It is a gorgonia.Value that a [VM] accepts, as do this
+// package's ops and gorgonia.Add on the stock tape, whose other ops cannot read it.
 //
 // A Value that an op or a machine produced holds the result of the latest run.
 type Value struct {
 	opaque
+	deviceField
 	device   *Device
 	data     backend.Packed
 	shape    tensor.Shape
@@ -29,27 +34,30 @@ type Value struct {
 	// scope holds the memory, unless the caller allocated it; owned says that Free closes it.
 	scope *program.Scope
 	owned bool
-	// weight is the parameter whose master this is, if any.
-	weight *weights.Resident
+	// weight is the parameter whose master this is, if any, and gradient the one whose gradient.
+	weight, gradient *weights.Resident
 	// tape keeps a tape op's memory from being collected.
 	tape *tapeState
 	// sums holds the stock tape's additions of this value, by their two operands.
-	sums map[[2]*Value]*application
+	sums map[[2]*Value]*tapeOp
 }
 
-func newValue(device *Device, scope *program.Scope, data backend.Packed, shape tensor.Shape, dtype tensor.Dtype) *Value {
-	return &Value{opaque: new(tensor.Dense), device: device, scope: scope, data: data, shape: shape, dtype: dtype}
+func newValue(device *Device, scope *program.Scope, data backend.Packed, shape tensor.Shape) *Value {
+	return &Value{
+		opaque: new(tensor.Dense), deviceField: hidden.New(device),
+		device: device, scope: scope, data: data, shape: shape, dtype: graph.DtypeOf(data.Codes.Format),
+	}
 }
 
 // allocate returns a Value of zeros that the user owns.
 func allocate(device *Device, shape tensor.Shape, format quant.Format) (*Value, error) {
-	rows, cols := matrixOf(shape)
+	rows, cols := lower.Matrix(shape)
 	if rows*cols == 0 {
 		return nil, fmt.Errorf("autograd: a tensor of shape %v is empty", shape)
 	}
 	scope := program.NewScope(backend.HeapOf(device))
 	data := scope.Place(backend.NewTensor(format, rows, cols), backend.ForActivations)
-	v := newValue(device, scope, backend.Plain(data), shape, dtypeOf(format))
+	v := newValue(device, scope, backend.Plain(data), shape)
 	v.owned = true
 	if err := scope.Err(); err != nil {
 		return nil, fmt.Errorf("autograd: %w", err)
@@ -59,18 +67,18 @@ func allocate(device *Device, shape tensor.Shape, format quant.Format) (*Value, 
 
 // Upload copies a float32 tensor to a device, rounded to FP32, BF16 or FP16.
 // FP16 serves only as an addend or a source for [Quantize].
-func Upload(device *Device, host *tensor.Dense, format quant.Format) (*Value, error) {
+func Upload(device *Device, dense *tensor.Dense, format quant.Format) (*Value, error) {
 	if format != quant.FP32 && format != quant.BF16 && format != quant.FP16 {
 		return nil, fmt.Errorf("autograd: cannot upload as %v: upload as FP32, then Quantize", format)
 	}
-	if host == nil || host.Dtype().Type == nil {
+	if dense == nil || dense.Dtype().Type == nil {
 		return nil, errors.New("autograd: upload: the tensor is nil, or was not made by tensor.New")
 	}
-	v, err := allocate(orDefault(device), host.Shape().Clone(), format)
+	v, err := allocate(orDefault(device), dense.Shape().Clone(), format)
 	if err != nil {
 		return nil, err
 	}
-	if err := send(v.heap(), v.data.Codes, host, 0); err != nil {
+	if err := host.Send(v.heap(), v.data.Codes, dense, nil); err != nil {
 		v.Free()
 		return nil, fmt.Errorf("autograd: upload: %w", err)
 	}
@@ -89,6 +97,8 @@ func (v *Value) check() error {
 		return errors.New("the value was freed, or its machine closed")
 	case v.weight != nil && v.weight.CheckWhole() != nil:
 		return v.weight.CheckWhole()
+	case v.gradient != nil: // within a step, it is elsewhere
+		v.data, v.poisoned = v.gradient.GradSoFar(), v.gradient.Poisoned
 	}
 	return v.heap().Err()
 }
@@ -98,11 +108,29 @@ func (v *Value) Download() (*tensor.Dense, error) {
 	if err := v.check(); err != nil {
 		return nil, fmt.Errorf("autograd: download: %w", err)
 	}
-	values, err := fetch(v.heap(), v.data, v.poisoned)
+	values, err := host.Fetch(v.heap(), v.data, v.poisoned)
 	if err != nil {
 		return nil, fmt.Errorf("autograd: download: %w", err)
 	}
-	return newDense(v.shape, values), nil
+	return host.NewDense(v.shape, values), nil
+}
+
+// onHost is Download, with a scalar as Gorgonia has them.
+func (v *Value) onHost() (gorgonia.Value, error) {
+	dense, err := v.Download()
+	if err != nil {
+		return nil, err
+	} else if v.IsScalar() {
+		return gorgonia.NewF32(dense.ScalarValue().(float32)), nil
+	}
+	return dense, nil
+}
+
+func (v *Value) usableOn(device *Device) error {
+	if err := v.check(); err != nil || v.device == device {
+		return err
+	}
+	return fmt.Errorf("got a value on another device (%s) than the op's (%s)", v.device.Name(), device.Name())
 }
 
 // Free releases a value that came from [Upload] or [Quantized.Dequantize]. It
@@ -149,46 +177,3 @@ func (v *Value) String() string {
 
 // Format prints String, whatever the verb.
 func (v *Value) Format(state fmt.State, _ rune) { _, _ = fmt.Fprint(state, v.String()) }
-
-// adder is how the stock tape's Add reaches two Values.
-type adder struct{ tensor.Engine }
-
-// AllocAccessible is false: the memory is the device's.
-func (adder) AllocAccessible() bool { return false }
-
-// Add ignores the tape's hints to overwrite an operand, which an op may have saved.
-func (adder) Add(a, b tensor.Tensor, _ ...tensor.FuncOpt) (tensor.Tensor, error) {
-	left, leftOK := a.(*Value)
-	right, rightOK := b.(*Value)
-	if !leftOK || !rightOK {
-		return nil, errMixedAdd
-	}
-	// The addition goes with the operand that an op made: an uploaded one outlives its graphs.
-	holder, operands := left, [2]*Value{left, right}
-	if left.tape == nil {
-		holder = right
-	}
-	if holder.sums[operands] == nil {
-		maps.DeleteFunc(holder.sums, func(pair [2]*Value, _ *application) bool { return cmp.Or(pair[0].check(), pair[1].check()) != nil })
-		if holder.sums == nil {
-			holder.sums = map[[2]*Value]*application{}
-		}
-		ports := []port{{shape: left.shape, dtype: left.dtype}, {shape: left.shape, dtype: left.dtype}}
-		holder.sums[operands] = &application{name: "add", record: recordAdd, device: left.device, inputs: ports, output: ports[0], placement: onDevice}
-	}
-	sum, err := holder.sums[operands].forward([]gorgonia.Value{left, right})
-	if err != nil {
-		return nil, err
-	}
-	if value, ok := sum.(*Value); ok {
-		return value, nil
-	}
-	return tensor.New(tensor.FromScalar(sum.Data())), nil
-}
-
-// AddScalar is not supported.
-func (adder) AddScalar(tensor.Tensor, any, bool, ...tensor.FuncOpt) (tensor.Tensor, error) {
-	return nil, errMixedAdd
-}
-
-var errMixedAdd = errors.New("autograd: cannot add a host value to a device value: pass one through ToDevice or ToHost")

@@ -12,5 +12,5 @@ import (
 // FromMemory returns a matrix that its caller allocated as a Value, with no copy.
 func FromMemory(memory *cuda.Memory) *Value {
 	device, t := backend.Unwrap(memory)
-	return newValue(device, nil, backend.Plain(t), tensor.Shape{t.Rows, t.Cols}, dtypeOf(t.Format))
+	return newValue(device, nil, backend.Plain(t), tensor.Shape{t.Rows, t.Cols})
 }

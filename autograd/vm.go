@@ -6,16 +6,21 @@ import (
 	"fmt"
 
 	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
-	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/internal/graph"
+	"github.com/octocoral-ml/octocoral/internal/hidden"
+	"github.com/octocoral-ml/octocoral/internal/lower"
+	"github.com/octocoral-ml/octocoral/internal/step"
 	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // VMOptions configure a [VM].
 type VMOptions struct {
-	// Solver, if set, updates every [Param] that was given to gorgonia.Grad. It
-	// must come from package optim, and the machine steps it.
+	// Solver, if set, updates every [Param] and every stock variable that was given to
+	// gorgonia.Grad. It must come from package optim, and the machine steps it. In a graph
+	// with no stock op but Add, it updates a stock variable only after [AsParam].
 	Solver gorgonia.Solver
 	// MicroBatches is how many runs make one step; 0 means 1. Their gradients add
 	// up, and the solver uses the mean. A gradient that is stored in FP8 and has more
@@ -38,23 +43,28 @@ type VMOptions struct {
 	Ranks Ranks
 	// Telemetry measures each linear layer's casts at an interval.
 	Telemetry Telemetry
+	// Inputs lists the stock variables that were given to gorgonia.Grad only to read their
+	// gradients. The solver leaves them alone.
+	Inputs []*gorgonia.Node
+	// Device is for a graph of stock ops alone, which names none: by default, the CPU.
+	Device *Device
 }
 
-// VM is a gorgonia.VM that runs a graph of this package's ops, and of
-// gorgonia.Add, on the device of its parameters.
+// VM is a gorgonia.VM that runs a graph of this package's ops, and of Gorgonia's
+// arithmetic, reductions, products and changes of shape, on the device of its parameters.
 //
 // Give the variables their values with gorgonia.Let, then call RunAll. After it,
 // a scalar node's Value is a *gorgonia.F32, and another kept node's a [*Value].
+// gorgonia.Read gives a copy on the host, as it does on the tape.
 type VM struct {
-	layout  *layout
-	options VMOptions
-	solver  weights.Solver
-	built   *build // nil once closed
-	control backend.Control
-	// micro is the next run's place in its step.
-	micro, runs, steps int
-	// firstAffected is the layer where a traced step met its first non-finite value.
-	firstAffected string
+	reading *graph.Reading
+	device  *Device
+	machine *step.Machine
+	report  func([]CastStats)
+	// results has the values that kept nodes are bound to. gradients has the nodes that are
+	// bound to a parameter's gradient.
+	results   map[int]*Value
+	gradients map[*gorgonia.Node]*weights.Param
 }
 
 // NewVM plans and compiles g, and moves its parameters to their device until Close.
@@ -65,194 +75,93 @@ func NewVM(g *gorgonia.ExprGraph, options VMOptions) (*VM, error) {
 	if options.Telemetry.Every < 0 {
 		return nil, fmt.Errorf("autograd: telemetry every %d steps: give at least 1", options.Telemetry.Every)
 	}
-	options.MicroBatches = max(options.MicroBatches, 1)
-	vm := &VM{options: options}
-	if options.Solver != nil {
-		var ours bool
-		if vm.solver, ours = weights.Follow[weights.Solver](options.Solver); !ours || vm.solver == nil {
-			return nil, fmt.Errorf("autograd: solver %T cannot update device values: use optim.NewAdamW, or the stock TapeMachine", options.Solver)
-		}
-	}
-	if err := vm.start(g); err != nil {
-		return nil, fmt.Errorf("autograd: %w", err)
+	vm := &VM{report: options.Telemetry.Report, results: map[int]*Value{}, gradients: map[*gorgonia.Node]*weights.Param{}}
+	if err := vm.start(g, options); err != nil {
+		return nil, wrap(err)
 	}
 	return vm, nil
 }
 
-func (vm *VM) start(g *gorgonia.ExprGraph) (err error) {
-	if vm.layout, err = newLayout(g, vm.options); err != nil {
+func (vm *VM) start(g *gorgonia.ExprGraph, options VMOptions) (err error) {
+	s := &step.Setup{
+		Formats: map[int]quant.Format{}, MicroBatches: max(options.MicroBatches, 1),
+		Capture: !options.NoCapture, SampleEvery: options.Telemetry.interval(),
+	}
+	if s.Solver, _ = hidden.Of[weights.Solver](options.Solver); s.Solver == nil && options.Solver != nil {
+		return fmt.Errorf("solver %T cannot update device values: use optim.NewAdamW, or the stock TapeMachine", options.Solver)
+	}
+	if vm.reading, err = graph.Read(g, options.Keep, options.RecomputeBetween); err != nil {
 		return err
 	}
-	link, err := linkOf(vm.options, vm.layout.device)
-	if err != nil {
+	vm.device = orDefault(cmp.Or(vm.reading.Device, options.Device))
+	if options.Device != nil && options.Device != vm.device {
+		return fmt.Errorf("the graph's layers are on %s, and VMOptions.Device is another one (%s)", vm.device.Name(), options.Device.Name())
+	}
+	s.Graph, s.Device = vm.reading.Graph, vm.device
+	if s.Link, err = linkOf(options, vm.device); err != nil {
 		return err
 	}
-	if vm.built, err = newBuild(vm.layout, vm.options, vm.solver, link); err != nil || link == nil {
+	if err := vm.takeLeaves(s, options); err != nil {
 		return err
 	}
-	if err := vm.built.adoptFirstRanksWeights(); err != nil {
-		return errors.Join(err, vm.built.scope.Close())
-	}
-	return nil
-}
-
-var errClosed = errors.New("the machine is closed")
-
-// RunAll runs one micro-batch and waits for it. A step's last one also runs the
-// solver. It does not need Reset in between.
-func (vm *VM) RunAll() error {
-	if err := vm.run(); err != nil {
-		return fmt.Errorf("autograd: %w", err)
-	}
-	return nil
-}
-
-func (vm *VM) run() error {
-	if err := vm.gatherInputs(); err != nil {
-		return err
-	}
-	last := vm.micro == vm.options.MicroBatches-1
-	if err := vm.prepareControl(); err != nil {
-		return err
-	}
-	if err := vm.refreshCopies(); err != nil {
-		return err
-	}
-	if len(vm.built.sharded) > 0 && !vm.built.stale() {
-		weights.Scatter(vm.built.sharded)
-	}
-	pass, step := vm.built.pass(vm.micro, last), vm.step()
-	if last && vm.options.Telemetry.samples(step) {
-		pass = vm.built.sampling
-	}
-	if err := vm.execute(pass.program); err != nil {
-		return err
-	}
-	vm.runs++
-	vm.micro = (vm.micro + 1) % vm.options.MicroBatches
-	skipped := vm.control.NonFinite != 0
-	if err := vm.built.publish(pass, last, skipped); err != nil || !last {
-		return err
-	}
-	// The step that ends training is the one most worth a report.
-	ended := vm.endStep(skipped)
-	if pass.probes == nil {
-		return ended
-	}
-	stats, err := pass.probes.read(vm.built.scope.Heap, step)
-	if err == nil {
-		vm.options.Telemetry.Report(stats)
-	}
-	return errors.Join(ended, err)
-}
-
-// step returns the number, from 1, of the step under way.
-func (vm *VM) step() int {
-	if vm.solver == nil {
-		return vm.steps + 1
-	}
-	taken, skipped := vm.solver.Steps()
-	return taken + skipped + 1
-}
-
-func (vm *VM) endStep(skipped bool) (err error) {
-	vm.steps++
-	if !skipped {
-		vm.built.noteStep(vm.solver != nil, vm.control.Draw)
-	}
-	if vm.solver == nil {
-		return nil
-	}
-	if skipped && vm.built.link != nil && vm.solver.LastChance() {
-		vm.firstAffected, err = vm.built.blame(vm.firstAffected)
-	}
-	err = cmp.Or(err, vm.solver.Finish(vm.control, vm.firstAffected))
-	if skipped {
-		// The casts that follow the update ran all the same.
-		err = errors.Join(err, vm.built.redraw())
+	if vm.machine, err = step.New(s); err == nil {
+		vm.bindGradients()
 	}
 	return err
 }
 
-// refreshCopies casts the weights again, if one has changed behind the machine's back.
-func (vm *VM) refreshCopies() error {
-	if !vm.built.stale() {
+func wrap(err error) error {
+	if err == nil {
 		return nil
 	}
-	refresh := vm.built.refresh
-	if refresh == nil {
-		scope := program.NewScope(vm.built.scope.Heap)
-		defer scope.Close()
-		if refresh = scope.Link(false, vm.built.recordRefresh())[0]; scope.Err() != nil {
-			return scope.Err()
-		}
-	}
-	if err := vm.execute(refresh); err != nil {
-		return err
-	}
-	// Copies of a non-finite weight stay stale, so that every run reports it.
-	if vm.control.NonFinite == 0 {
-		vm.built.noteCast()
-	}
-	if vm.solver == nil && vm.layout.trains {
-		return nil // its weights change by other means, and take each run's draw
-	}
-	return vm.built.redraw()
+	return fmt.Errorf("autograd: %w", err)
 }
 
-// prepareControl sets what differs between runs. A NaN's flag lasts for its step.
-func (vm *VM) prepareControl() error {
-	if vm.micro == 0 {
-		vm.control, vm.firstAffected = backend.Control{}, ""
-	} else if err := vm.built.checkAccumulation(); err != nil {
-		vm.micro = 0
-		return err
+// RunAll runs one micro-batch and waits for it. A step's last one also runs the
+// solver. It does not need Reset in between.
+func (vm *VM) RunAll() error { return wrap(vm.run(nil, nil)) }
+
+// Batch has values for some of a graph's inputs.
+type Batch map[*gorgonia.Node]*tensor.Dense
+
+// RunBatch is RunAll with the batch in the place of those inputs' values. Its tensors may have
+// fewer rows along their first axis than their nodes, as an epoch's last batch does, and all
+// then have the same share. The results are those of a graph that was built for so many rows.
+//
+// The first call with a number of rows compiles its programs, and the last four are kept. It
+// fails, and changes nothing, if the graph cuts, joins or reshapes away the rows' axis, or
+// combines it with a tensor that the batch leaves out.
+func (vm *VM) RunBatch(batch Batch) error {
+	if vm.reading == nil {
+		return vm.RunAll() // which says that it is closed
 	}
-	if vm.built.poisonedInput() {
-		vm.control.NonFinite = 1
+	shapes, err := vm.shapesOf(batch)
+	if err == nil {
+		err = vm.run(batch, shapes)
 	}
-	if vm.solver == nil {
-		vm.control.Draw = uint32(vm.runs)
-		return nil
+	if misfit := new(*lower.ShapeError); errors.As(err, misfit) {
+		err = fmt.Errorf("the rows of a short batch cannot be followed through %w; give every input that has those rows, "+
+			"or build a second graph for them", err)
 	}
-	taken, _ := vm.solver.Steps()
-	vm.control.Draw = uint32(taken*vm.options.MicroBatches + vm.micro)
-	return vm.solver.Prepare(&vm.control)
+	return wrap(err)
 }
 
-func (vm *VM) gatherInputs() error {
-	if vm.built == nil {
-		return errClosed
-	}
-	if err := vm.built.checkWhole(); err != nil {
+func (vm *VM) run(batch Batch, shapes map[int]tensor.Shape) error {
+	plan, err := vm.machine.Prepare(shapes)
+	if err != nil {
 		return err
 	}
-	if vm.built.outdated() {
-		rebuilt, err := newBuild(vm.layout, vm.options, vm.solver, vm.built.link)
-		if err != nil {
-			return err
-		}
-		old := vm.built
-		vm.built = rebuilt
-		if err := old.scope.Close(); err != nil {
-			return err
-		}
+	poisoned, err := vm.send(plan, batch)
+	if err != nil {
+		return err
 	}
-	for _, p := range vm.layout.params {
-		if err := p.adoptLet(); err != nil {
-			return err
-		}
+	outcome, err := vm.machine.Run(plan, poisoned)
+	if outcome == nil {
+		return err
 	}
-	return vm.built.sendInputs()
-}
-
-// execute runs a program. The step that would stop training is traced instead,
-// to find the layer to blame, so that ordinary steps pay nothing for it.
-func (vm *VM) execute(p *program.Program) (err error) {
-	if vm.solver == nil || !vm.solver.LastChance() || vm.firstAffected != "" {
-		return p.Run(&vm.control)
+	if err = errors.Join(err, vm.publish(outcome, batch)); outcome.Sampled {
+		vm.report(statsOf(outcome.Probes, outcome.Step))
 	}
-	vm.firstAffected, err = p.Trace(&vm.control)
 	return err
 }
 
@@ -262,14 +171,4 @@ func (vm *VM) Reset() {}
 // Close frees the machine's memory, and brings back to the host each parameter
 // that no other machine holds. It first gathers sharded weights; if the group is
 // lost, so are they, and they read as NaN.
-func (vm *VM) Close() error {
-	if vm.built == nil {
-		return nil
-	}
-	scope := vm.built.scope
-	vm.built = nil
-	if err := scope.Close(); err != nil {
-		return fmt.Errorf("autograd: %w", err)
-	}
-	return nil
-}
+func (vm *VM) Close() error { return wrap(vm.machine.Close()) }

@@ -33,7 +33,7 @@ func (e *engine) Compile(kernels []backend.Kernel, options backend.Options) (bac
 	}
 	for i, k := range kernels {
 		all := true
-		if backend.Visit(k, func(t *backend.Tensor) { all = all && placed(*t) }); !all {
+		if backend.Visit(k, func(t backend.Tensor, _ backend.Access) { all = all && placed(t) }); !all {
 			return nil, fmt.Errorf("kernel %d (%T): %w", i, k, errNoPlace)
 		}
 	}

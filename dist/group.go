@@ -7,8 +7,8 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/hidden"
 	"github.com/octocoral-ml/octocoral/internal/ranks"
-	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
 var (
@@ -20,7 +20,7 @@ var (
 	ErrPeer = ranks.ErrPeer
 )
 
-type groupLink = weights.Link[*backend.Link]
+type groupField = hidden.Field[*backend.Link]
 
 // Group is the ranks of a job, as one of them sees it. It belongs to one goroutine
 // at a time, with the machines that use it.
@@ -28,7 +28,7 @@ type groupLink = weights.Link[*backend.Link]
 // Sum, Check, Agree and Close wait for the other ranks, so all must make the same
 // calls in the same order.
 type Group struct {
-	groupLink
+	groupField
 	launch    Launch
 	device    *autograd.Device
 	transport string

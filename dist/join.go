@@ -12,9 +12,9 @@ import (
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/cuda"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/hidden"
 	"github.com/octocoral-ml/octocoral/internal/mpi"
 	"github.com/octocoral-ml/octocoral/internal/ranks"
-	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
 // Options configure [Join]. A zero field takes its default.
@@ -66,7 +66,7 @@ func Join(ctx context.Context, options Options) (*Group, error) {
 		g.Abort()
 		return nil, errors.Join(err, g.Close())
 	}
-	g.groupLink = weights.NewLink(g.link)
+	g.groupField = hidden.New(g.link)
 	return g, nil
 }
 

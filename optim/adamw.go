@@ -5,20 +5,21 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/octocoral-ml/octocoral/internal/hidden"
 	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
 // ErrDiverged is in the error that ends a long run of skipped steps.
 var ErrDiverged = errors.New("training diverged")
 
-type solverLink = weights.Link[weights.Solver]
+type solverField = hidden.Field[weights.Solver]
 
 // AdamW is Adam with decoupled weight decay. It is a gorgonia.Solver.
 //
 // A step whose gradients, or whose casts, hold a NaN or an Inf is skipped and
 // counted. It changes no weight, moment or scale, and the schedule waits.
 type AdamW struct {
-	solverLink
+	solverField
 	core *core
 }
 
@@ -31,7 +32,7 @@ func NewAdamW(options AdamWOptions) (*AdamW, error) {
 	c := &core{options: options, moments: momentsByOwner{}}
 	// Code written for the stock solvers never calls Close.
 	runtime.AddCleanup(c, momentsByOwner.free, c.moments)
-	return &AdamW{solverLink: weights.NewLink[weights.Solver](c), core: c}, nil
+	return &AdamW{solverField: hidden.New[weights.Solver](c), core: c}, nil
 }
 
 // state gives a solver that NewAdamW did not make the state of a closed one.

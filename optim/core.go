@@ -129,7 +129,7 @@ func (c *core) record(heap *backend.Heap, b *program.Builder, step weights.Step)
 	for _, p := range step.Params {
 		stream := weights.Stream(p.Name, named[p.Name])
 		named[p.Name]++
-		if norm.Grads = append(norm.Grads, p.Grad); p.Away() {
+		if norm.Grads = append(norm.Grads, p.Grad); p.Remote() {
 			continue
 		}
 		m, err := c.momentsOf(heap, p)

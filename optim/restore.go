@@ -205,9 +205,9 @@ func (r *restoration) apply(c *core) (err error) {
 	maps.Copy(c.moments, r.moments) // the solver's cleanup holds this very map
 	clear(r.moments)
 	for _, p := range r.params {
-		lasting := lastingOf(p.Param)
-		lasting.Draw = r.draws[p.Name()]
-		err = errors.Join(err, p.Write(p.values()), lasting.Histories.Replace(p.histories))
+		state := stateOf(p.Param)
+		state.Draw = r.draws[p.Name()]
+		err = errors.Join(err, p.Write(p.values()), state.Histories.Replace(p.histories))
 	}
 	return err
 }

@@ -15,7 +15,7 @@ import (
 type sharding struct {
 	link  *backend.Link
 	heap  *backend.Heap
-	homes map[any]int // by parameter
+	roots map[any]int // by parameter
 	loads []int       // elements, by rank
 }
 
@@ -29,19 +29,19 @@ func (c *core) Shard(link *backend.Link, params []*weights.Resident) error {
 	case link == nil || c.options.Level != O3:
 		return nil
 	case s.link == nil:
-		*s = sharding{link: link, homes: map[any]int{}, loads: make([]int, link.Size)}
+		*s = sharding{link: link, roots: map[any]int{}, loads: make([]int, link.Size)}
 	}
 	size := func(p *weights.Resident) int { return p.Master.Codes.Len() }
 	for _, p := range slices.SortedStableFunc(slices.Values(params), func(a, b *weights.Resident) int { return size(b) - size(a) }) {
 		if p.Master.Codes.Rows == 1 {
 			continue
 		}
-		if _, dealt := s.homes[p.Owner]; !dealt {
-			s.homes[p.Owner] = slices.Index(s.loads, slices.Min(s.loads))
-			s.loads[s.homes[p.Owner]] += size(p)
+		if _, dealt := s.roots[p.Owner]; !dealt {
+			s.roots[p.Owner] = slices.Index(s.loads, slices.Min(s.loads))
+			s.loads[s.roots[p.Owner]] += size(p)
 		}
-		p.Shard, s.heap = &weights.Shard{Link: link, Home: s.homes[p.Owner]}, p.Heap()
-		if restored := c.moments[p.Owner]; restored != nil && p.Away() {
+		p.Shard, s.heap = &weights.Shard{Link: link, Root: s.roots[p.Owner]}, p.Heap()
+		if restored := c.moments[p.Owner]; restored != nil && p.Remote() {
 			_ = restored.scope.Close() // it only frees
 			delete(c.moments, p.Owner)
 		}
@@ -50,20 +50,20 @@ func (c *core) Shard(link *backend.Link, params []*weights.Resident) error {
 }
 
 // collect makes the weights whole on every rank, and brings to rank 0's host the
-// moments whose home is elsewhere.
+// moments whose root is elsewhere.
 func (c *core) collect(params []*autograd.Param) (map[*autograd.Param][2]*quant.Tensor, error) {
 	fetched := map[*autograd.Param][2]*quant.Tensor{}
 	for _, p := range params {
-		home, sharded := c.sharding.homes[p]
+		root, sharded := c.sharding.roots[p]
 		if !sharded {
 			continue
 		}
-		resident, err := lastingOf(p).Resident()
+		resident, err := stateOf(p).OnDevice()
 		if err == nil && resident != nil {
 			err = weights.Gather([]*weights.Resident{resident})
 		}
-		if err == nil && home != 0 {
-			fetched[p], err = c.fetchMoments(p, home)
+		if err == nil && root != 0 {
+			fetched[p], err = c.fetchMoments(p, root)
 		}
 		if err != nil {
 			return nil, c.sharding.link.Fail(err)
@@ -72,7 +72,7 @@ func (c *core) collect(params []*autograd.Param) (map[*autograd.Param][2]*quant.
 	return fetched, nil
 }
 
-func (c *core) fetchMoments(p *autograd.Param, home int) (fetched [2]*quant.Tensor, err error) {
+func (c *core) fetchMoments(p *autograd.Param, root int) (fetched [2]*quant.Tensor, err error) {
 	s, m := c.sharding, c.moments[p]
 	if m == nil {
 		shape := p.Shape()
@@ -81,7 +81,7 @@ func (c *core) fetchMoments(p *autograd.Param, home int) (fetched [2]*quant.Tens
 		defer m.scope.Close()
 	}
 	if err = m.scope.Err(); err == nil {
-		err = weights.Broadcast(s.heap, s.link, home, m.first, m.second)
+		err = weights.Broadcast(s.heap, s.link, root, m.first, m.second)
 	}
 	if err != nil || s.link.Rank > 0 {
 		return fetched, err

@@ -13,6 +13,7 @@ import (
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/checkpoint"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/hidden"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/weights"
@@ -28,7 +29,7 @@ const (
 	stepsKey   = "adamw.steps"
 	skippedKey = "adamw.skipped"
 	skipRunKey = "adamw.skipped_in_a_row"
-	// trainedKey has a JSON object: for each parameter with moments, its weights.Lasting.Draw.
+	// trainedKey has a JSON object: for each parameter with moments, its weights.Param.Draw.
 	trainedKey = "adamw.trained"
 )
 
@@ -101,7 +102,7 @@ func (s *snapshot) take(params []*autograd.Param) (map[string]string, error) {
 			return nil, fmt.Errorf("parameter %s: %w", p.Name(), err)
 		}
 		if s.trains(p) {
-			trained[p.Name()] = lastingOf(p).Draw
+			trained[p.Name()] = stateOf(p).Draw
 		}
 	}
 	draws, err := json.Marshal(trained)
@@ -144,7 +145,7 @@ func (s *snapshot) addParam(p *autograd.Param) error {
 			return err
 		}
 	}
-	histories, err := lastingOf(p).Histories.Read()
+	histories, err := stateOf(p).Histories.Read()
 	for _, name := range slices.Sorted(maps.Keys(histories)) {
 		s.tensors = append(s.tensors, checkpoint.FromFloat32(p.Name()+historyInfix+name, histories[name], len(histories[name])))
 	}
@@ -153,7 +154,7 @@ func (s *snapshot) addParam(p *autograd.Param) error {
 
 // addWeight gives a weight on the host the form that its next machine would.
 func (s *snapshot) addWeight(p *autograd.Param, trained bool) error {
-	resident, err := lastingOf(p).Resident()
+	resident, err := stateOf(p).OnDevice()
 	if err != nil {
 		return err
 	}
@@ -226,7 +227,7 @@ func distinct(params []*autograd.Param) (each []*autograd.Param, err error) {
 	return each, nil
 }
 
-func lastingOf(p *autograd.Param) *weights.Lasting {
-	lasting, _ := weights.Follow[*weights.Lasting](p)
-	return lasting
+func stateOf(p *autograd.Param) *weights.Param {
+	state, _ := hidden.Of[*weights.Param](p)
+	return state
 }

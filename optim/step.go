@@ -1,7 +1,6 @@
 package optim
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu"
+	"github.com/octocoral-ml/octocoral/internal/hidden"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/weights"
@@ -80,12 +80,14 @@ func (c *core) step(model []gorgonia.ValueGrad) error {
 func gather(model []gorgonia.ValueGrad) (params []*weights.Resident, heap *backend.Heap, err error) {
 	seen := map[gorgonia.ValueGrad]gorgonia.ValueGrad{} // each owner's member
 	for i, member := range model {
-		if weights.IsNil(member) {
+		if hidden.IsNil(member) {
 			return nil, nil, fmt.Errorf("parameter %d is nil", i)
 		}
 		owner := member
 		if node, isNode := member.(*gorgonia.Node); isNode {
-			owner = cmp.Or(weights.OwnerOf(node), member)
+			if param := weights.ParamOf(node); param != nil {
+				owner = param.Owner
+			}
 		}
 		if seen[owner] == member {
 			continue
@@ -113,8 +115,8 @@ func gather(model []gorgonia.ValueGrad) (params []*weights.Resident, heap *backe
 // weightsOf returns a member's weight and gradient. Its owner is the parameter
 // that it stands for, or else itself.
 func weightsOf(member, owner gorgonia.ValueGrad, name string) (*weights.Resident, *backend.Heap, error) {
-	if lasting, ok := weights.Follow[*weights.Lasting](owner); ok {
-		switch p, err := lasting.Resident(); {
+	if param, ok := hidden.Of[*weights.Param](owner); ok {
+		switch p, err := param.OnDevice(); {
 		case err != nil:
 			return nil, nil, err
 		case p != nil && p.Writer == nil:

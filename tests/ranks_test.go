@@ -10,18 +10,18 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/hidden"
 	"github.com/octocoral-ml/octocoral/internal/ranks"
-	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
 // The models here are so small that one bucket would hold them.
 func init() { ranks.BucketElements = 500 }
 
-type groupLink = weights.Link[*backend.Link]
+type groupField = hidden.Field[*backend.Link]
 
 // rank is an autograd.Ranks whose other ranks are goroutines. Package dist tests MPI itself.
 type rank struct {
-	groupLink
+	groupField
 	*env
 	link *backend.Link
 }
@@ -41,7 +41,7 @@ func together[T any](e *env, size int, body func(rank) T) []T {
 		link := &backend.Link{Rank: number, Size: size, Transport: pipes{number, size, wires}}
 		engine := openEngine(e.T, e.kind)
 		all.Go(func() {
-			enter(e.T, e.kind, engine, func(own *env) { results[number] = body(rank{weights.NewLink(link), own, link}) })
+			enter(e.T, e.kind, engine, func(own *env) { results[number] = body(rank{hidden.New(link), own, link}) })
 		})
 	}
 	all.Wait()

@@ -2,52 +2,6 @@ package backend
 
 import "github.com/octocoral-ml/octocoral/quant"
 
-// Kernel is a pointer to one of this package's kernel structs. Unless a field
-// says otherwise, tensors do not overlap, outputs are overwritten whole, an
-// activation is FP32 or BF16, and arithmetic is FP32.
-type Kernel interface{ kernel() }
-
-// SourceOp is the elementwise function of a Source.
-type SourceOp uint8
-
-// The functions of a Source.
-const (
-	Identity  SourceOp = iota // X
-	Add                       // X + Y
-	GELU                      // gelu(X), in its tanh form
-	GELUGrad                  // Y * gelu'(X)
-	Normalize                 // each row of X, by Norm
-)
-
-// Source is a matrix that a Cast computes as it reads, so that it need not pass
-// through memory.
-type Source struct {
-	Op SourceOp
-	// X is FP32, BF16 or FP16; Y, of the same shape, is FP32 or BF16.
-	X, Y Tensor
-	// Scale, if present, is FP32, and its first element multiplies X before Op.
-	Scale Tensor
-	Norm  Norm
-	// Format, FP32 or BF16, is what the result is rounded to before any use.
-	Format quant.Format
-}
-
-// Read returns the Source that is an FP32 or BF16 tensor as it stands.
-func Read(t Tensor) Source { return Source{X: t, Format: t.Format} }
-
-// Norm is LayerNorm or RMSNorm along rows:
-//
-//	h = (x - mean) * rstd, with rstd = 1/sqrt(mean((x - mean)²) + Epsilon)
-//	z = h * Gamma + Beta
-type Norm struct {
-	Gamma, Beta Tensor // FP32, 1 x cols; Beta is optional
-	// Stats is FP32, rows x 2: mean and rstd. Cast writes it; NormBackward reads it.
-	Stats        Tensor
-	Epsilon      float32
-	RMS          bool // the mean is taken to be zero
-	ZeroCentered bool // Gamma + 1 stands for Gamma
-}
-
 // Gradient is an FP32 output that may be added to, instead of overwritten.
 type Gradient struct {
 	Tensor
@@ -72,8 +26,8 @@ type Target struct {
 // Target, a non-finite value in Source sets Control.NonFinite.
 type Cast struct {
 	Source Source
-	// Dense is Source in FP32 or BF16. It may be the same tensor as X or Y when it
-	// is the only output.
+	// Dense is Source in FP32 or BF16. It may be one of its Whole inputs when it is the
+	// only output.
 	Dense Tensor
 	// Rows is Source quantized to FP8 or FP4, and Cols is its transpose quantized.
 	Rows, Cols Target
@@ -109,8 +63,3 @@ type HistoryState struct {
 // UpdateHistories ends a step of delayed scaling. If Control.NonFinite is set,
 // it discards the step's amaxes instead.
 type UpdateHistories struct{ States []HistoryState }
-
-func (*Cast) kernel()            {}
-func (*Widen) kernel()           {}
-func (*AddFP8) kernel()          {}
-func (*UpdateHistories) kernel() {}

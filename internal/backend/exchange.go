@@ -96,9 +96,3 @@ type SumShards struct {
 	In, Out  Tensor
 	Headroom float32 // a power of two
 }
-
-func (*Exchange) kernel()  {}
-func (*Aside) kernel()     {}
-func (*Join) kernel()      {}
-func (*Recode) kernel()    {}
-func (*SumShards) kernel() {}

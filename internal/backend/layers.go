@@ -28,6 +28,23 @@ type MatMul struct {
 	FastAccumulation bool
 }
 
+// BatchedMatMul is Batch products of plain FP32 or BF16 factors. Each tensor is their
+// matrices, one below another.
+type BatchedMatMul struct {
+	A, B  Factor
+	Out   Tensor
+	Batch int
+}
+
+// Part returns one of the products.
+func (k *BatchedMatMul) Part(i int) *MatMul {
+	part := &MatMul{A: k.A, B: k.B, Out: k.Out}
+	for _, t := range []*Tensor{&part.A.Codes, &part.B.Codes, &part.Out} {
+		*t = t.Slice(t.Rows/k.Batch*i, t.Rows/k.Batch)
+	}
+	return part
+}
+
 // NormBackward differentiates Norm. With u = DZ * Gamma,
 //
 //	DX = rstd * (u - mean(u) - h * mean(u*h)) + Addend
@@ -86,15 +103,3 @@ type CrossEntropy struct {
 	// GradScale, unless zero, replaces Logits by (softmax - onehot) * GradScale.
 	GradScale float32
 }
-
-// Mean averages FP32 values into the one element of Out.
-type Mean struct{ In, Out Tensor }
-
-func (*MatMul) kernel()            {}
-func (*NormBackward) kernel()      {}
-func (*Attention) kernel()         {}
-func (*AttentionBackward) kernel() {}
-func (*Embed) kernel()             {}
-func (*EmbedBackward) kernel()     {}
-func (*CrossEntropy) kernel()      {}
-func (*Mean) kernel()              {}

@@ -5,8 +5,8 @@ package backend
 type Measure struct {
 	// Original is FP32 or BF16.
 	Original Tensor
-	// Turned says that the cast was of Original's transpose.
-	Turned bool
+	// Transposed says that the cast was of Original's transpose.
+	Transposed bool
 	// Quantized is the cast, of which only the spec and the scales are read. It is
 	// absent for a cast to FP32 or BF16. Original is compared after any transform.
 	Quantized Packed
@@ -34,5 +34,3 @@ const MeasuresLength = 5
 
 // SaturationSlack allows for the rounding of a scale that maps amax to the largest code.
 const SaturationSlack = 1 + 0x1p-20
-
-func (*Measure) kernel() {}

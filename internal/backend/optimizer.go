@@ -6,11 +6,19 @@ import "github.com/octocoral-ml/octocoral/quant"
 // which is the weight divided by the product of its two scales in Quantized.
 type Estimate struct {
 	Grad Tensor // FP32
-	// Weight, an Identity source, is what Quantized was cast from.
-	Weight    Source
+	// Weight is plain. Rounded to Format, FP32 or BF16, it is what Quantized was cast from.
+	Weight    Packed
+	Format    quant.Format
 	Quantized Packed
 	Estimator quant.Estimator
 	Out       Gradient
+}
+
+// Source returns the values that Quantized was cast from.
+func (k *Estimate) Source() Source {
+	s := ReadScaled(k.Weight)
+	s.Format = k.Format
+	return s
 }
 
 // GradNorm measures the global norm of Scale times the gradients. It sets
@@ -51,7 +59,3 @@ type AdamW struct {
 	Beta1, Beta2, Epsilon float32
 	Seed                  uint64
 }
-
-func (*Estimate) kernel() {}
-func (*GradNorm) kernel() {}
-func (*AdamW) kernel()    {}

@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"reflect"
 	"unsafe"
 
 	"github.com/octocoral-ml/octocoral/quant"
@@ -101,27 +100,4 @@ func As[T any](bytes []byte) []T {
 func Bytes[T any](values []T) []byte {
 	var element T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(element)))
-}
-
-// Visit calls visit with each Tensor that is present in what root points to: a
-// kernel, or any nest of structs and slices. visit may change the tensor.
-func Visit(root any, visit func(*Tensor)) { walk(reflect.ValueOf(root).Elem(), visit) }
-
-func walk(v reflect.Value, visit func(*Tensor)) {
-	switch {
-	case v.Type() == reflect.TypeFor[Tensor]():
-		if t := v.Addr().Interface().(*Tensor); t.Present() {
-			visit(t)
-		}
-	case v.Type() == reflect.TypeFor[Kernel]():
-		walk(v.Elem().Elem(), visit)
-	case v.Kind() == reflect.Struct:
-		for i := range v.NumField() {
-			walk(v.Field(i), visit)
-		}
-	case v.Kind() == reflect.Slice:
-		for i := range v.Len() {
-			walk(v.Index(i), visit)
-		}
-	}
 }

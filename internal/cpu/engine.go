@@ -57,11 +57,17 @@ func (p *program) plan(kernel backend.Kernel) error {
 	switch k := kernel.(type) {
 	case *backend.Cast:
 		p.cast(k, true)
+	case *backend.Scatter:
+		p.scatter(k)
+	case *backend.Reduce:
+		p.reduce(k)
+	case *backend.BatchedMatMul:
+		p.batchedMatMul(k)
 	case *backend.Widen:
 		p.widen(k)
 	case *backend.AddFP8:
 		p.addFP8(k)
-	case *backend.UpdateHistories, *backend.Mean, *backend.Exchange:
+	case *backend.UpdateHistories, *backend.Exchange:
 		p.serial(func() { reference.Run(k, p.control()) })
 	case *backend.Measure:
 		p.measure(k)

@@ -13,11 +13,11 @@ import (
 func (p *program) estimate(k *backend.Estimate) {
 	cols := k.Grad.Cols
 	b := newBands(k.Grad.Rows, cols, 1)
-	weights, scales, slopes := p.newSource(k.Weight, b), p.newScaleReader(k.Quantized), p.scratch.slopeTable(k.Estimator)
+	weights, scales, slopes := p.newSource(k.Source(), false), p.newScaleReader(k.Quantized), p.scratch.slopeTable(k.Estimator)
 	buffer, divisors := p.scratch.local(b.size()), p.scratch.local(cols)
 	p.eachBand(b, func(w worker, r band) {
 		y := w.floats(buffer)[:r.rows*cols]
-		x := weights.evaluate(w, r, y)
+		x := weights.evaluate(w, r.first*cols, y)
 		for i := range r.rows {
 			if row := r.first + i; i == 0 || row%scales.height == 0 {
 				simd.Scale(w.floats(divisors), scales.columns(w, row), scaleOf(k.Quantized.Scale))

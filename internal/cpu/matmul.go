@@ -31,13 +31,37 @@ func (p *program) matMul(k *backend.MatMul) error {
 	slabCols := max(slabSize/depth/tileCols, 1) * tileCols
 	for first := 0; first < k.Out.Cols; first += slabCols {
 		p.scratch.restart()
-		s := &slab{MatMul: k, first: first, cols: min(slabCols, k.Out.Cols-first), depth: depth}
-		s.padded = backend.RoundUp(s.cols, simd.Panel)
-		s.packed = p.scratch.temporary(quant.FP32, depth, s.padded)
+		s := p.newSlab(k, first, min(slabCols, k.Out.Cols-first))
 		p.pack(s)
 		p.multiply(s)
 	}
 	return nil
+}
+
+// batchedMatMul takes the products as slabs, as many at once as slabSize allows.
+func (p *program) batchedMatMul(k *backend.BatchedMatMul) {
+	atOnce := max(slabSize/k.Part(0).B.Codes.Len(), 1)
+	for first := 0; first < k.Batch; first += atOnce {
+		p.scratch.restart()
+		slabs := make([]*slab, min(atOnce, k.Batch-first))
+		for i := range slabs {
+			slabs[i] = p.newSlab(k.Part(first+i), 0, k.Out.Cols)
+		}
+		p.pack(slabs...)
+		p.multiply(slabs...)
+	}
+}
+
+func (p *program) newSlab(k *backend.MatMul, first, cols int) *slab {
+	s := &slab{MatMul: k, first: first, cols: cols, padded: backend.RoundUp(cols, simd.Panel)}
+	_, s.depth = k.A.Shape()
+	s.packed = p.scratch.temporary(quant.FP32, s.depth, s.padded)
+	return s
+}
+
+// eachSlab adds a step with count tasks for each slab.
+func (p *program) eachSlab(slabs []*slab, count int, task func(w worker, s *slab, i int)) {
+	p.parallel(len(slabs)*count, func(w worker, i int) { task(w, slabs[i/count], i%count) })
 }
 
 // slab is the part of a MatMul that makes cols columns of the output, from first on.
@@ -46,9 +70,10 @@ type slab struct {
 	first, cols, padded, depth int
 	// packed is Bᵀ in blocks of tileDepth rows, each cut into panels that are dense.
 	packed backend.Tensor
-
-	a, c, bias span
 }
+
+// staging is where a worker keeps its copies of a tile of A, of the output and of the bias.
+type staging struct{ a, c, bias span }
 
 // panel returns packed B from row k on, in the panel that starts at col, and the
 // distance to the next panel.
@@ -59,15 +84,16 @@ func (s *slab) panel(k, col int) (panel simd.Matrix, next int) {
 	return simd.Matrix{Data: floats(s.packed)[at:], Stride: simd.Panel}, blockDepth * simd.Panel
 }
 
-func (p *program) pack(s *slab) {
+// pack and multiply take slabs of one shape.
+func (p *program) pack(slabs ...*slab) {
 	// Each task reads long runs of B's memory.
-	b := view{s.B.Codes, !s.B.Transposed}
+	s := slabs[0]
 	depth, width := tileDepth, 64
 	if s.B.Transposed {
 		depth, width = 32, 512
 	}
 	across := ceilDiv(s.cols, width)
-	p.parallel(ceilDiv(s.depth, depth)*across, func(_ worker, i int) {
+	p.eachSlab(slabs, ceilDiv(s.depth, depth)*across, func(_ worker, s *slab, i int) {
 		k, first := i/across*depth, i%across*width
 		rows := min(depth, s.depth-k)
 		for col := first; col < min(first+width, s.cols); col += simd.Panel {
@@ -76,7 +102,7 @@ func (p *program) pack(s *slab) {
 			if cols < simd.Panel {
 				clear(panel.Data[:rows*simd.Panel])
 			}
-			b.load(panel, k, s.first+col, rows, cols)
+			view{s.B.Codes, !s.B.Transposed}.load(panel, k, s.first+col, rows, cols)
 		}
 	})
 }
@@ -84,8 +110,9 @@ func (p *program) pack(s *slab) {
 // tile is part of a slab's output.
 type tile struct{ row, col, rows, cols int }
 
-func (p *program) multiply(s *slab) {
-	rows, threads := s.Out.Rows, p.engine.threads
+func (p *program) multiply(slabs ...*slab) {
+	s := slabs[0]
+	rows, threads := s.Out.Rows, ceilDiv(p.engine.threads, len(slabs))
 	across := ceilDiv(s.cols, tileCols)
 	down := ceilDiv(rows, tileRows)
 	// Equal tiles, as many for each thread, keep all busy to the end.
@@ -95,25 +122,25 @@ func (p *program) multiply(s *slab) {
 	across = max(across, ceilDiv(threads, down))
 	height, width := backend.RoundUp(ceilDiv(rows, down), simd.Lanes), backend.RoundUp(ceilDiv(s.cols, across), simd.Panel)
 	down, across = ceilDiv(rows, height), ceilDiv(s.cols, width)
-	s.a, s.c, s.bias = p.scratch.local(height*stagedStride), p.scratch.local(height*width), p.scratch.local(width)
-	p.parallel(down*across, func(w worker, i int) {
+	room := staging{p.scratch.local(height * stagedStride), p.scratch.local(height * width), p.scratch.local(width)}
+	p.eachSlab(slabs, down*across, func(w worker, s *slab, i int) {
 		row, col := i%down*height, i/down*width
-		s.compute(w, tile{row, col, min(height, rows-row), min(width, s.cols-col)})
+		s.compute(w, room, tile{row, col, min(height, rows-row), min(width, s.cols-col)})
 	})
 }
 
 // stagedStride keeps the rows of a copy of A in different sets of the cache.
 const stagedStride = tileDepth + simd.Panel
 
-func (s *slab) compute(w worker, t tile) {
+func (s *slab) compute(w worker, room staging, t tile) {
 	col := s.first + t.col
 	product := simd.Product{Rows: t.rows, Panels: ceilDiv(t.cols, simd.Panel), AStep: 1, Alpha: scaleOf(s.A.Scale) * scaleOf(s.B.Scale)}
 	if s.Bias.Present() {
-		product.Bias = w.floats(s.bias)
+		product.Bias = w.floats(room.bias)
 		view{tensor: s.Bias}.load(simd.Matrix{Data: product.Bias}, 0, col, 1, t.cols)
 	}
 	direct := s.Out.Format == quant.FP32 && t.cols%simd.Panel == 0
-	if product.C = w.matrix(s.c, product.Panels*simd.Panel); direct {
+	if product.C = w.matrix(room.c, product.Panels*simd.Panel); direct {
 		product.C = matrixOf(s.Out).From(t.row, col)
 	}
 	if s.Addend.Present() && direct {
@@ -127,7 +154,7 @@ func (s *slab) compute(w worker, t tile) {
 		if s.A.Codes.Format == quant.FP32 && !s.A.Transposed {
 			product.A = matrixOf(s.A.Codes).From(t.row, k)
 		} else {
-			product.A = w.matrix(s.a, stagedStride)
+			product.A = w.matrix(room.a, stagedStride)
 			view{s.A.Codes, s.A.Transposed}.load(product.A, t.row, k, t.rows, product.Depth)
 		}
 		product.B, product.BPanel = s.panel(k, t.col)

@@ -37,8 +37,7 @@ func (p *program) adamW(k *backend.AdamW) {
 		p.adamTensor(k, t)
 		if t.Dense.Present() || t.Rows.Present() || t.Cols.Present() {
 			p.scratch.restart()
-			stored := backend.Source{X: t.Weight.Codes, Scale: t.Weight.Scale}
-			p.cast(&backend.Cast{Source: stored, Dense: t.Dense, Rows: t.Rows, Cols: t.Cols}, false)
+			p.cast(&backend.Cast{Source: backend.ReadScaled(t.Weight), Dense: t.Dense, Rows: t.Rows, Cols: t.Cols}, false)
 		}
 	}
 	for i, s := range p.steps[first:] {

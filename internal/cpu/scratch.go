@@ -5,6 +5,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
+	"github.com/octocoral-ml/octocoral/internal/expr"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -18,6 +19,7 @@ type scratch struct {
 	sharedEnd, localEnd int // of the kernel being planned, in bytes
 	localSize           int
 	slopes              map[quant.Estimator]*slopeTable
+	constants           map[expr.Node][]float32
 }
 
 // span is a place in each worker's memory, in bytes.
@@ -51,9 +53,21 @@ func (s *scratch) local(count int) span {
 	return reserved
 }
 
+// constant returns a strip of one number, which all workers share.
+func (s *scratch) constant(number expr.Node) []float32 {
+	if s.constants == nil {
+		s.constants = map[expr.Node][]float32{}
+	}
+	if s.constants[number] == nil {
+		s.constants[number] = backend.As[float32](alignedBytes(4 * strip))
+		simd.Spread(s.constants[number], []float32{number.Value()}, strip)
+	}
+	return s.constants[number]
+}
+
 // bytes returns the size of all the scratch memory, for that many workers.
 func (s *scratch) bytes(threads int) int64 {
-	return int64(s.shared.Size + threads*s.localSize + len(s.slopes)*int(unsafe.Sizeof(slopeTable{})))
+	return int64(s.shared.Size + threads*s.localSize + 4*strip*len(s.constants) + len(s.slopes)*int(unsafe.Sizeof(slopeTable{})))
 }
 
 // allocate returns that many workers.

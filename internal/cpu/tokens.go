@@ -29,13 +29,13 @@ func loadRow(t backend.Tensor, row int, buffer []float32) []float32 {
 }
 
 func (p *program) embedBackward(k *backend.EmbedBackward) {
-	p.scatter(k.DTable, k.DOut, func(token int) int { return int(backend.Elements[int32](k.IDs)[token]) })
-	p.scatter(k.DPositions, k.DOut, func(token int) int { return token % k.Period })
+	p.addRowsAt(k.DTable, k.DOut, func(token int) int { return int(backend.Elements[int32](k.IDs)[token]) })
+	p.addRowsAt(k.DPositions, k.DOut, func(token int) int { return token % k.Period })
 }
 
-// scatter adds each row i of x to row place(i) of an optional gradient. Each task
+// addRowsAt adds each row i of x to row place(i) of an optional gradient. Each task
 // owns some of the gradient's rows and goes through all of x in order.
-func (p *program) scatter(g backend.Gradient, x backend.Tensor, place func(int) int) {
+func (p *program) addRowsAt(g backend.Gradient, x backend.Tensor, place func(int) int) {
 	if !g.Present() {
 		return
 	}

@@ -21,8 +21,8 @@ func (b *Builder) temporaries() []*temporary {
 	var all []*temporary
 	index := map[*backend.Buffer]*temporary{}
 	for i, k := range b.kernels {
-		backend.Visit(k, func(t *backend.Tensor) {
-			if !Temporary(*t) {
+		backend.Visit(k, func(t backend.Tensor, _ backend.Access) {
+			if !Temporary(t) {
 				return
 			}
 			if index[t.Buffer] == nil {

@@ -1,7 +1,3 @@
-// Package program records kernels, plans their memory and compiles them.
-//
-// A tensor whose buffer has no place when it is recorded is a temporary. It
-// lives from the first kernel that names it to the last, so nobody frees it.
 package program
 
 import "github.com/octocoral-ml/octocoral/internal/backend"
@@ -19,7 +15,7 @@ type Builder struct {
 	pinned  []*backend.Buffer
 }
 
-// Emit appends a kernel. It may still be changed until it is linked.
+// Emit appends a kernel, which must not change afterwards.
 func (b *Builder) Emit(k backend.Kernel) {
 	b.kernels = append(b.kernels, k)
 	b.sites = append(b.sites, b.Site)
@@ -34,6 +30,6 @@ func (b *Builder) Pin(t backend.Tensor) { b.pinned = append(b.pinned, t.Buffer) 
 // PinAll pins every temporary recorded so far.
 func (b *Builder) PinAll() {
 	for _, k := range b.kernels {
-		backend.Visit(k, func(t *backend.Tensor) { b.Pin(*t) })
+		backend.Visit(k, func(t backend.Tensor, _ backend.Access) { b.Pin(t) })
 	}
 }

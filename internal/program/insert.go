@@ -10,7 +10,7 @@ import (
 func (b *Builder) LastUses() map[*backend.Buffer]int {
 	last := map[*backend.Buffer]int{}
 	for i, k := range b.kernels {
-		backend.Visit(k, func(t *backend.Tensor) { last[t.Buffer] = i })
+		backend.Visit(k, func(t backend.Tensor, _ backend.Access) { last[t.Buffer] = i })
 	}
 	return last
 }
@@ -24,7 +24,8 @@ func (b *Builder) InsertAfter(additions map[int][]backend.Kernel) {
 	b.splice(before)
 }
 
-// splice puts other builders' kernels in front of the ones at their indices, in one pass.
+// splice puts other builders' kernels in front of the ones at their indices, and drops
+// those that are nil, in one pass.
 func (b *Builder) splice(before map[int]*Builder) {
 	kernels, sites := b.kernels, b.sites
 	b.kernels, b.sites = nil, nil
@@ -32,7 +33,7 @@ func (b *Builder) splice(before map[int]*Builder) {
 		if added := before[i]; added != nil {
 			b.kernels, b.sites = append(b.kernels, added.kernels...), append(b.sites, added.sites...)
 		}
-		if i < len(kernels) {
+		if i < len(kernels) && kernels[i] != nil {
 			b.kernels, b.sites = append(b.kernels, kernels[i]), append(b.sites, sites[i])
 		}
 	}

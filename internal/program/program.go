@@ -70,10 +70,10 @@ func (p *Program) Trace(control *backend.Control) (site string, err error) {
 			continue
 		}
 		found := control.NonFinite != flagged
-		backend.Visit(k, func(t *backend.Tensor) {
+		backend.Visit(k, func(t backend.Tensor, _ backend.Access) {
 			if !found && err == nil && (t.Format == quant.FP32 || t.Format == quant.BF16) {
 				var values []float32
-				values, err = backend.ReadFloats(p.heap, *t)
+				values, err = backend.ReadFloats(p.heap, t)
 				found = !numeric.AllFinite(values)
 			}
 		})

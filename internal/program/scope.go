@@ -20,6 +20,9 @@ type Scope struct {
 // NewScope returns an empty scope on a device.
 func NewScope(heap *backend.Heap) *Scope { return &Scope{Heap: heap} }
 
+// Child returns a scope that can be closed before s, and whose programs share its control block.
+func (s *Scope) Child() *Scope { return &Scope{Heap: s.Heap, control: s.Control()} }
+
 // Err returns the first failure.
 func (s *Scope) Err() error { return s.err }
 
@@ -60,13 +63,13 @@ func (s *Scope) Place(t backend.Tensor, use backend.Use) backend.Tensor {
 
 // PlacePacked is Place for each part of p. All but its codes count as scales.
 func (s *Scope) PlacePacked(p backend.Packed, use backend.Use) backend.Packed {
-	backend.Visit(&p, func(t *backend.Tensor) {
-		if t.Buffer == p.Codes.Buffer || use == backend.ForActivations {
-			s.Place(*t, use)
+	for _, t := range p.Tensors() {
+		if t == p.Codes || use == backend.ForActivations {
+			s.Place(t, use)
 		} else {
-			s.Place(*t, backend.ForScales)
+			s.Place(t, backend.ForScales)
 		}
-	})
+	}
 	return p
 }
 
@@ -81,13 +84,16 @@ func (s *Scope) Control() backend.Tensor {
 // Link compiles programs that never run at the same time, so that their
 // temporaries share one arena.
 func (s *Scope) Link(capture bool, builders ...*Builder) []*Program {
-	return s.LinkIn(func(size int) *backend.Buffer {
-		arena := &backend.Buffer{Size: size}
-		if size > 0 {
-			s.alloc(arena, backend.ForActivations)
-		}
-		return arena
-	}, capture, builders...)
+	return s.LinkIn(s.Arena, capture, builders...)
+}
+
+// Arena returns memory for temporaries.
+func (s *Scope) Arena(size int) *backend.Buffer {
+	arena := &backend.Buffer{Size: size}
+	if size > 0 {
+		s.alloc(arena, backend.ForActivations)
+	}
+	return arena
 }
 
 // LinkIn is Link with the caller's arena: provide returns at least size bytes, or

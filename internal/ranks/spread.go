@@ -7,35 +7,35 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/weights"
 )
 
-// Spread has the home of each sharded weight hand the others what their next step
+// Spread has the root of each sharded weight hand the others what their next step
 // reads of it: its casts, and its master too where that stays on every rank.
 func Spread(b *program.Builder, link *backend.Link, params []*weights.Resident, copies []*weights.Copy) {
-	fromHome := make([][]backend.Tensor, link.Size)
-	add := func(p *weights.Resident, tensors any) {
-		backend.Visit(tensors, func(t *backend.Tensor) { fromHome[p.Shard.Home] = append(fromHome[p.Shard.Home], *t) })
+	fromRoot := make([][]backend.Tensor, link.Size)
+	add := func(p *weights.Resident, matrix backend.Packed) {
+		fromRoot[p.Shard.Root] = append(fromRoot[p.Shard.Root], matrix.Tensors()...)
 	}
 	for _, p := range params {
-		if p.Shard != nil && p.Shard.Everywhere {
-			add(p, &p.Master)
+		if p.Shard != nil && p.Shard.Replicated {
+			add(p, p.Master)
 		}
 	}
 	for _, c := range copies {
 		if c.Of.Shard == nil {
 			continue
 		}
-		add(c.Of, &c.Dense)
+		add(c.Of, backend.Plain(c.Dense))
 		var previous backend.Tensor
 		for _, target := range c.Targets() {
-			add(c.Of, &target.Packed)
+			add(c.Of, target.Packed)
 			if target.History.Present() && target.History != previous {
-				add(c.Of, new(backend.Word(target.History, numeric.PendingAmax)))
+				add(c.Of, backend.Plain(backend.Word(target.History, numeric.PendingAmax)))
 				previous = target.History
 			}
 		}
 	}
-	for home, tensors := range fromHome {
+	for root, tensors := range fromRoot {
 		if len(tensors) > 0 {
-			b.Emit(&backend.Exchange{Link: link, Op: backend.Broadcast, Root: home, Tensors: tensors})
+			b.Emit(&backend.Exchange{Link: link, Op: backend.Broadcast, Root: root, Tensors: tensors})
 		}
 	}
 }

@@ -1,8 +1,6 @@
 package reference
 
 import (
-	"math"
-
 	"github.com/octocoral-ml/octocoral/fp8"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
@@ -10,8 +8,8 @@ import (
 )
 
 func cast(k *backend.Cast, control *backend.Control) {
-	rows, cols := k.Source.X.Rows, k.Source.X.Cols
-	x := evaluate(k.Source)
+	rows, cols := k.Source.Rows, k.Source.Cols
+	x := evaluate(k.Source, control)
 	store(k.Dense, x)
 	if k.Rows.Present() {
 		Quantize(k.Rows, x, rows, cols, control)
@@ -40,40 +38,6 @@ func Quantize(target backend.Target, x []float32, rows, cols int, control *backe
 		Draw:    control.Draw,
 		Share:   func(amax float32) float32 { return SharedAmax(target.Ranks, amax) },
 	}))
-}
-
-func evaluate(s backend.Source) []float32 {
-	x, y := load(s.X), load(s.Y)
-	if scale := load(s.Scale); scale != nil {
-		for i := range x {
-			x[i] *= scale[0]
-		}
-	}
-	if s.Op == backend.Normalize {
-		normalize(x, s.X.Cols, s.Norm)
-	}
-	for i, value := range x {
-		switch s.Op {
-		case backend.Add:
-			value += y[i]
-		case backend.GELU:
-			activation, _ := gelu(float64(value))
-			value = float32(activation)
-		case backend.GELUGrad:
-			_, slope := gelu(float64(value))
-			value = float32(slope * float64(y[i]))
-		case backend.Identity, backend.Normalize:
-		}
-		x[i] = s.Format.Round(value)
-	}
-	return x
-}
-
-// gelu returns x/2 * (1 + tanh(sqrt(2/π) * (x + 0.044715 x³))) and its derivative.
-func gelu(x float64) (value, slope float64) {
-	const cubic, rootTwoOverPi = 0.044715, math.Sqrt2 / math.SqrtPi
-	t := math.Tanh(rootTwoOverPi * (x + cubic*x*x*x))
-	return x / 2 * (1 + t), (1+t)/2 + x/2*(1-t*t)*rootTwoOverPi*(1+3*cubic*x*x)
 }
 
 func widen(k *backend.Widen) {

@@ -75,6 +75,10 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 	switch k := kernel.(type) {
 	case *backend.Cast:
 		cast(k, control)
+	case *backend.Scatter:
+		scatter(k, control)
+	case *backend.Reduce:
+		reduce(k, control)
 	case *backend.Widen:
 		widen(k)
 	case *backend.AddFP8:
@@ -85,6 +89,10 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		measure(k)
 	case *backend.MatMul:
 		matMul(k)
+	case *backend.BatchedMatMul:
+		for i := range k.Batch {
+			matMul(k.Part(i))
+		}
 	case *backend.NormBackward:
 		normBackward(k)
 	case *backend.Attention:
@@ -97,8 +105,6 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		embedBackward(k)
 	case *backend.CrossEntropy:
 		crossEntropy(k)
-	case *backend.Mean:
-		mean(k)
 	case *backend.Estimate:
 		estimate(k)
 	case *backend.GradNorm:

@@ -53,7 +53,7 @@ func CeilingOf(k *backend.Measure) float32 {
 
 func measure(k *backend.Measure) {
 	x, rows, cols := load(k.Original), k.Original.Rows, k.Original.Cols
-	if k.Turned {
+	if k.Transposed {
 		x, rows, cols = numeric.Transpose(x, rows, cols), cols, rows
 	}
 	if k.Quantized.Spec.Hadamard {
@@ -70,7 +70,7 @@ func measure(k *backend.Measure) {
 		}
 	}
 	t := Tally{Amax: numeric.Amax(x), Step: numeric.Amax(steps)}
-	for i, rounded := range evaluate(backend.Source{X: k.Rounded.Codes, Scale: k.Rounded.Scale}) {
+	for i, rounded := range evaluate(backend.ReadScaled(k.Rounded), nil) {
 		t.Add(x[i], rounded, CeilingOf(k)*steps[i])
 	}
 	FinishMeasure(k, []Tally{t})

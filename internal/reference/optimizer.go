@@ -10,7 +10,7 @@ import (
 )
 
 func estimate(k *backend.Estimate) {
-	weight, quantized := evaluate(k.Weight), download(k.Quantized)
+	weight, quantized := evaluate(k.Source(), nil), download(k.Quantized)
 	out := make([]float64, len(weight))
 	for i, grad := range load(k.Grad) {
 		y := weight[i] / (quantized.BlockScale(i/quantized.Cols, i%quantized.Cols) * quantized.Scale)
@@ -67,9 +67,8 @@ func adamW(k *backend.AdamW, control *backend.Control) {
 		keep(t.Weight, w)
 		keep(t.M, m)
 		keep(t.V, v)
-		stored := backend.Source{X: t.Weight.Codes, Scale: t.Weight.Scale}
 		// The step is already taken, so the copies' cast must not report it as skipped.
 		scratch := *control
-		cast(&backend.Cast{Source: stored, Dense: t.Dense, Rows: t.Rows, Cols: t.Cols}, &scratch)
+		cast(&backend.Cast{Source: backend.ReadScaled(t.Weight), Dense: t.Dense, Rows: t.Rows, Cols: t.Cols}, &scratch)
 	}
 }

@@ -47,11 +47,3 @@ func crossEntropy(k *backend.CrossEntropy) {
 		store(k.Logits, logits)
 	}
 }
-
-func mean(k *backend.Mean) {
-	var sum float64
-	for _, value := range backend.Elements[float32](k.In) {
-		sum += float64(value)
-	}
-	store(k.Out, []float64{sum / float64(k.In.Len())})
-}

@@ -12,6 +12,8 @@ func Operations(kernel backend.Kernel) float64 {
 	case *backend.MatMul:
 		_, inner := k.A.Shape()
 		return 2 * float64(k.Out.Len()) * float64(inner)
+	case *backend.BatchedMatMul:
+		return float64(k.Batch) * Operations(k.Part(0))
 	case *backend.Attention: // being causal, half of two products
 		return 2 * float64(k.Out.Len()) * float64(k.LogSumExp.Cols)
 	case *backend.AttentionBackward: // half of five
@@ -24,11 +26,13 @@ func Operations(kernel backend.Kernel) float64 {
 // Bytes counts each tensor once, and again for each further pass that the
 // kernel must make: to write what it has read, or to find an amax first.
 func Bytes(kernel backend.Kernel) (bytes int) {
-	backend.Visit(kernel, func(t *backend.Tensor) { bytes += t.Size() })
+	backend.Visit(kernel, func(t backend.Tensor, _ backend.Access) { bytes += t.Size() })
 	switch k := kernel.(type) {
 	case *backend.Cast:
 		if measures(k.Rows) || measures(k.Cols) {
-			bytes += k.Source.X.Size() + k.Source.Y.Size()
+			for _, v := range k.Source.Inputs {
+				bytes += v.Tensor.Size()
+			}
 		}
 	case *backend.CrossEntropy:
 		bytes += k.Logits.Size()

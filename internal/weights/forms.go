@@ -77,7 +77,7 @@ func (f *Forms) Record(b *program.Builder, source backend.Source, sums backend.G
 	if f.Simulated.Present() {
 		source.Format = quant.BF16
 		b.Emit(&backend.Cast{Source: source, Rows: f.Simulated})
-		wide := backend.NewTensor(quant.BF16, source.X.Rows, source.X.Cols)
+		wide := backend.NewTensor(quant.BF16, source.Rows, source.Cols)
 		b.Emit(&backend.Widen{In: f.Simulated.Packed, Out: wide})
 		source = backend.Read(wide)
 	}

@@ -1,6 +1,3 @@
-// Package weights holds what a parameter owns on a device: its master weight,
-// its gradient, its cast copies and its amax histories. It is also where the
-// machine and the solvers meet, out of users' sight.
 package weights
 
 import (
@@ -18,8 +15,9 @@ type Storage struct{ Weight, Grad quant.Spec }
 // Resident is a parameter on a device.
 type Resident struct {
 	Name string
-	// Owner is the parameter, which outlives its stays on the device.
+	// Owner is what a solver knows the weight by. Param is nil for a frozen one, and for a stock node on the host.
 	Owner   any
+	Param   *Param
 	Storage Storage
 	Master  backend.Packed
 	// Grad is absent until a machine asks for it.
@@ -102,9 +100,7 @@ func (r *Resident) GradSoFar() backend.Packed {
 }
 
 // Source reads the master weight as FP32.
-func (r *Resident) Source() backend.Source {
-	return backend.Source{X: r.Master.Codes, Scale: r.Master.Scale}
-}
+func (r *Resident) Source() backend.Source { return backend.ReadScaled(r.Master) }
 
 // Copy is one cast of a master weight, shared by the machines that read it.
 type Copy struct {

@@ -11,32 +11,32 @@ import (
 // one scale, and the same bits as in one process.
 type Shard struct {
 	Link *backend.Link
-	Home int
-	// Everywhere keeps the master on every rank, because the passes read it.
-	Everywhere bool
-	// scattered says that only Home has the master now.
+	Root int
+	// Replicated keeps the master on every rank, because the passes read it.
+	Replicated bool
+	// scattered says that only Root has the master now.
 	scattered bool
 }
 
-// Away reports whether another rank updates the weight.
-func (r *Resident) Away() bool { return r.Shard != nil && r.Shard.Home != r.Shard.Link.Rank }
+// Remote reports whether another rank updates the weight.
+func (r *Resident) Remote() bool { return r.Shard != nil && r.Shard.Root != r.Shard.Link.Rank }
 
-// CheckWhole refuses a master that some ranks lack. It does so on its home too, so
+// CheckWhole refuses a master that some ranks lack. It does so on its root too, so
 // that a program fails alike on all.
 func (r *Resident) CheckWhole() error {
 	if r.Shard != nil && r.Shard.scattered {
-		return fmt.Errorf("parameter %s is sharded, and only rank %d has it: call the training machine's Gather on every rank first", r.Name, r.Shard.Home)
+		return fmt.Errorf("parameter %s is sharded, and only rank %d has it: call the training machine's Gather on every rank first", r.Name, r.Shard.Root)
 	}
 	return nil
 }
 
-// Scatter frees the masters that are sharded and whose home is elsewhere.
+// Scatter frees the masters that are sharded and whose root is elsewhere.
 func Scatter(params []*Resident) {
 	for _, r := range params {
-		if r.Shard == nil || r.Shard.Everywhere || r.Shard.scattered {
+		if r.Shard == nil || r.Shard.Replicated || r.Shard.scattered {
 			continue
 		}
-		if r.Shard.scattered = true; r.Away() {
+		if r.Shard.scattered = true; r.Remote() {
 			r.Heap().Free(r.Master.Codes.Buffer)
 		}
 	}
@@ -51,12 +51,12 @@ func Gather(params []*Resident) error {
 		if err := r.Shard.Link.Err(); err != nil {
 			return err
 		}
-		if r.Away() {
+		if r.Remote() {
 			if err := r.Heap().Alloc(r.Master.Codes.Buffer, backend.ForWeights); err != nil {
 				return r.Shard.Link.Fail(err)
 			}
 		}
-		if err := Broadcast(r.Heap(), r.Shard.Link, r.Shard.Home, r.Master); err != nil {
+		if err := Broadcast(r.Heap(), r.Shard.Link, r.Shard.Root, r.Master); err != nil {
 			return err
 		}
 		r.Shard.scattered = false
@@ -68,7 +68,9 @@ func Gather(params []*Resident) error {
 // Broadcast copies matrices from one rank to the others, outside any machine's programs.
 func Broadcast(heap *backend.Heap, link *backend.Link, root int, matrices ...backend.Packed) error {
 	k := &backend.Exchange{Link: link, Op: backend.Broadcast, Root: root}
-	backend.Visit(&matrices, func(t *backend.Tensor) { k.Tensors = append(k.Tensors, *t) })
+	for _, matrix := range matrices {
+		k.Tensors = append(k.Tensors, matrix.Tensors()...)
+	}
 	var b program.Builder
 	b.Emit(k)
 	return link.Fail(program.RunOnce(heap, &b, new(backend.Control)))

@@ -1,8 +1,6 @@
 package weights
 
 import (
-	"reflect"
-
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/program"
 )
@@ -29,7 +27,7 @@ type Solver interface {
 	DescribeFor(name string, shape []int) string
 	// Shard sets the Shard of each parameter that one rank is to update. link may be nil.
 	Shard(link *backend.Link, params []*Resident) error
-	// Record emits the step, but for the weights that are Away. The solver is the
+	// Record emits the step, but for the weights that are Remote. The solver is the
 	// machine's until scope closes.
 	Record(scope *program.Scope, b *program.Builder, step Step)
 	// Steps returns how many steps were taken, and how many skipped.
@@ -40,28 +38,4 @@ type Solver interface {
 	LastChance() bool
 	// Finish takes the step's outcome. If that ends training, its error names site.
 	Finish(control backend.Control, site string) error
-}
-
-// Link lets a public type, by embedding it under an unexported alias, carry a
-// value that only this module can reach.
-type Link[T any] struct{ value T }
-
-// NewLink wraps a value.
-func NewLink[T any](value T) Link[T] { return Link[T]{value} }
-
-// Follow returns the value of the Link[T] that holder embeds, if there is one.
-func Follow[T any](holder any) (value T, ok bool) {
-	link, ok := holder.(interface{ follow() T })
-	if !ok || IsNil(holder) {
-		return value, false
-	}
-	return link.follow(), true
-}
-
-func (l Link[T]) follow() T { return l.value }
-
-// IsNil reports whether an interface is nil, or holds a nil pointer.
-func IsNil(value any) bool {
-	v := reflect.ValueOf(value)
-	return value == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }

@@ -40,6 +40,7 @@ type Calls struct {
 	DestroyOperation func(operation uintptr) Status                                `c:"cublasLtMatmulDescDestroy"`
 
 	CreateLayout  func(layout *uintptr, dataType int32, rows, cols, stride int) Status `c:"cublasLtMatrixLayoutCreate"`
+	SetLayout     setter                                                               `c:"cublasLtMatrixLayoutSetAttribute"`
 	DestroyLayout func(layout uintptr) Status                                          `c:"cublasLtMatrixLayoutDestroy"`
 
 	CreatePreference  func(preference *uintptr) Status `c:"cublasLtMatmulPreferenceCreate"`

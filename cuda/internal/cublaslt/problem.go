@@ -42,6 +42,8 @@ type Problem struct {
 	// is 1, and beta is 1 with an Addend.
 	DeviceScalars    bool
 	FastAccumulation bool
+	// Batch, if above 1, is the number of products, whose matrices follow one another.
+	Batch int
 }
 
 func (p Problem) String() string {
@@ -69,6 +71,9 @@ const (
 	setBiasType         = 26
 	setLeftScaling      = 31
 	setRightScaling     = 32
+
+	setBatchCount  = 5 // of a layout
+	setBatchStride = 6
 )
 
 var dataTypes = map[quant.Format]int32{quant.FP32: 0, quant.BF16: 14, quant.E4M3: 28, quant.E5M2: 29}
@@ -111,7 +116,11 @@ func (l *Library) describe(p Problem, at Addresses) (descriptors, error) {
 		if f.Transposed {
 			rows, cols = cols, rows
 		}
-		return l.check(l.CreateLayout(out, dataTypes[f.Format], cols, rows, cols), "laying out a matrix")
+		matrix := attributes{set: l.SetLayout, status: l.CreateLayout(out, dataTypes[f.Format], cols, rows, cols)}
+		matrix.descriptor = *out
+		setIf(&matrix, p.Batch > 1, setBatchCount, int32(p.Batch))
+		setIf(&matrix, p.Batch > 1, setBatchStride, int64(rows*cols))
+		return l.check(matrix.status, "laying out a matrix")
 	}
 	err := errors.Join(
 		l.check(a.status, "describing a product"),

@@ -21,33 +21,37 @@ type castPass struct {
 func (p *plan) cast(k *backend.Cast) {
 	t := p.newTargets(k.Rows, k.Cols)
 	pass := castPass{source: k.Source, dense: k.Dense, sums: k.ColumnSums, targets: t}
-	selects := t.rows.selects() || t.cols.selects()
-	// Selection reads its input several times, so that has to be in memory.
-	stored := k.Source.X
-	computed := k.Source.Op != backend.Identity || k.Source.Scale.Present() || k.Source.X.Format != k.Source.Format
-	if selects && computed {
-		stored = p.scratch(k.Source.Format, stored.Rows, stored.Cols)
+	selects, s := t.rows.selects() || t.cols.selects(), newSource(k.Source)
+	// Selection reads its input several times. A tile has registers for two inputs, and
+	// would compile for long if each element had a place of its own.
+	stored, inMemory := k.Source.Tensor()
+	stores := selects && (!inMemory || stored.Format != s.Format) || s.count(scattered) > 0 || s.count(whole, adjacent) > 2
+	if !s.Norm.Present() && !t.present() && !pass.sums.Present() {
+		p.store(k.Source, k.Dense)
+		return
+	} else if stores {
+		stored = p.scratch(s.Format, s.Rows, s.Cols)
+		pass.source = backend.Read(stored)
 	}
 	switch {
-	case k.Source.Op == backend.Normalize && selects:
+	case s.Norm.Present() && stores:
 		p.normForward(k.Source, stored, t)
-	case k.Source.Op == backend.Normalize:
+	case s.Norm.Present():
 		p.normForward(k.Source, pass.dense, t)
 		pass.dense = backend.Tensor{}
-	case selects && computed:
-		p.castPass(castPass{source: k.Source, dense: stored, targets: new(targets)})
+	case stores:
+		p.store(k.Source, stored)
 	}
 	if selects {
-		pass.source = backend.Read(stored)
 		p.selectFor(&t.rows, stored, false)
 		p.selectFor(&t.cols, stored, true)
 	}
 	if t.measure() {
 		first := castPass{source: pass.source, sums: pass.sums, targets: t, measure: true}
 		pass.sums = backend.Gradient{}
-		if s := pass.source; s.Y.Present() {
+		if !stores && s.count(whole, adjacent) > 1 {
 			// Storing a function of two tensors moves no more bytes than reading both again.
-			first.dense = p.scratch(s.Format, s.X.Rows, s.X.Cols)
+			first.dense = p.scratch(s.Format, s.Rows, s.Cols)
 			pass.source = backend.Read(first.dense)
 		}
 		p.castPass(first)
@@ -59,24 +63,25 @@ func (p *plan) cast(k *backend.Cast) {
 }
 
 func (p *plan) castPass(pass castPass) {
-	s, t := pass.source, pass.targets
+	s, t := newSource(pass.source), pass.targets
 	var partials, arrivals backend.Tensor
 	if pass.sums.Present() {
-		partials = p.scratch(quant.FP32, blocksFor(s.X.Rows, tileSide), backend.RoundUp(s.X.Cols, tileSide))
-		arrivals = p.zeroed(backend.Int32, 1, blocksFor(s.X.Cols, tileSide))
+		partials = p.scratch(quant.FP32, blocksFor(s.Rows, tileSide), backend.RoundUp(s.Cols, tileSide))
+		arrivals = p.zeroed(backend.Int32, 1, blocksFor(s.Cols, tileSide))
 	}
-	whole := aligned(s.X, s.Y, s.Norm.Gamma, s.Norm.Beta, pass.dense, t.rows.Codes, t.cols.Codes)
+	inRuns := s.aligned(s.Norm.Gamma, s.Norm.Beta, pass.dense, t.rows.Codes, t.cols.Codes)
 	// One packed BF16 patch leaves registers for a third block.
 	blocks := 2
-	if whole && s.X.Format == quant.BF16 && s.Format == quant.BF16 && !s.Y.Present() && !t.rows.Spec.Hadamard && !t.cols.Spec.Hadamard {
+	if inRuns && len(s.views) == 1 && s.views[0].tensor.Format == quant.BF16 && s.Format == quant.BF16 && !t.rows.Spec.Hadamard && !t.cols.Spec.Hadamard {
 		blocks = 3
 	}
-	settings := slices.Concat(t.defines(), defines(
-		"OP", s.Op, "X_FORMAT", s.X.Format, "Y_FORMAT", s.Y.Format, "SCALED", s.Scale.Present(), "ROUND", s.Format,
-		"DENSE", optionalFormat(pass.dense), "SUMS", pass.sums.Present(), "MEASURE", pass.measure, "ALIGNED", whole, "BLOCKS", blocks,
+	stored, copies := s.Tensor()
+	trim := s.Norm.Present() || s.count(whole) < len(s.views) || s.Expr.Steps().Evaluate(make([]float32, len(s.views))...) != 0
+	settings := slices.Concat(t.defines(), s.defines(
+		"NORM", s.Norm.Present(), "COPIES", copies && stored.Format == s.Format, "TRIM", trim,
+		"DENSE", optionalFormat(pass.dense), "SUMS", pass.sums.Present(), "MEASURE", pass.measure, "ALIGNED", inRuns, "BLOCKS", blocks,
 	))
 	table := tableOf(p, 1, func(int) [2]targetArgs { return t.args() })
-	p.launchSized(variant{"quantizers/cast.cu", "cast", settings}, tiled(s.X),
-		s.X.Rows, s.X.Cols, s.X, s.Y, s.Scale, s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered,
-		pass.dense, table, pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals, p.control)
+	p.launchOn(s, variant{"quantizers/cast.cu", "cast", settings}, tiled(backend.Tensor{Rows: s.Rows, Cols: s.Cols}),
+		s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered, pass.dense, table, pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals)
 }

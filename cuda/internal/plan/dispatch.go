@@ -11,6 +11,8 @@ func (p *plan) add(k backend.Kernel) {
 	switch k := k.(type) {
 	case *backend.MatMul:
 		p.matMul(k)
+	case *backend.BatchedMatMul:
+		p.batchedMatMul(k)
 	case *backend.Attention:
 		p.attention(k)
 	case *backend.AttentionBackward:
@@ -33,8 +35,10 @@ func (p *plan) add(k backend.Kernel) {
 		p.embedBackward(k)
 	case *backend.CrossEntropy:
 		p.crossEntropy(k)
-	case *backend.Mean:
-		p.mean(k)
+	case *backend.Scatter:
+		p.scatter(k)
+	case *backend.Reduce:
+		p.reduce(k)
 	case *backend.Estimate:
 		p.estimate(k)
 	case *backend.GradNorm:

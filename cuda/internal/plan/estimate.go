@@ -7,11 +7,11 @@ import (
 func (p *plan) estimate(k *backend.Estimate) {
 	w := k.Weight
 	settings := defines(
-		"FORMAT", k.Quantized.Spec.Format, "WEIGHT", w.X.Format, "ROUND", w.Format, "FACTORS", optionalFormat(k.Quantized.BlockScales),
-		"ALIGNED", aligned(k.Grad, w.X, k.Out.Tensor),
+		"FORMAT", k.Quantized.Spec.Format, "WEIGHT", w.Codes.Format, "ROUND", k.Format, "FACTORS", optionalFormat(k.Quantized.BlockScales),
+		"ALIGNED", aligned(k.Grad, w.Codes, k.Out.Tensor),
 	)
 	q := k.Quantized
-	p.launchSized(variant{"optimizer/estimate.cu", "estimate", settings}, byRun(w.X.Rows, w.X.Cols), w.X.Rows, w.X.Cols, k.Grad, w.X, w.Scale,
+	p.launchSized(variant{"optimizer/estimate.cu", "estimate", settings}, byRun(w.Codes.Rows, w.Codes.Cols), w.Codes.Rows, w.Codes.Cols, k.Grad, w.Codes, w.Scale,
 		q.BlockScales, sideShift(q.Spec.Block.Rows), sideShift(q.Spec.Block.Cols), q.Scale,
 		k.Estimator.K, k.Estimator.Cap, k.Out.Tensor, k.Out.Accumulate)
 }

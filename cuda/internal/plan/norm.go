@@ -15,14 +15,15 @@ func (p *plan) normForward(s backend.Source, dense backend.Tensor, t *targets) {
 		}
 	}
 	const threads, laneBytes = 128, 128
-	n, runs := s.Norm, blocksFor(s.X.Cols, warpLanes*runLength)
-	rows := min(max(laneBytes/(runs*s.X.Format.Bits()), 1), 2)
+	x := s.First()
+	n, runs := s.Norm, blocksFor(x.Cols, warpLanes*runLength)
+	rows := min(max(laneBytes/(runs*x.Format.Bits()), 1), 2)
 	settings := defines(
-		"X_FORMAT", s.X.Format, "SCALED", s.Scale.Present(), "ROUND", s.Format, "DENSE", optionalFormat(dense), "MEASURE", amax.Present(),
-		"ROWS", rows, "RUNS", runs, "ALIGNED", aligned(s.X, dense, n.Gamma, n.Beta),
+		"X_FORMAT", x.Format, "ROUND", s.Format, "DENSE", optionalFormat(dense), "MEASURE", amax.Present(),
+		"ROWS", rows, "RUNS", runs, "ALIGNED", aligned(x, dense, n.Gamma, n.Beta),
 	)
-	p.launchSized(variant{"layers/norm_forward.cu", "norm_forward", settings}, line(blocksFor(s.X.Rows, rows*threads/warpLanes), threads),
-		s.X.Rows, s.X.Cols, s.X, s.Scale, n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, dense, amax)
+	p.launchSized(variant{"layers/norm_forward.cu", "norm_forward", settings}, line(blocksFor(x.Rows, rows*threads/warpLanes), threads),
+		x.Rows, x.Cols, x, n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, dense, amax)
 }
 
 func (p *plan) normBackward(k *backend.NormBackward) {

@@ -44,7 +44,3 @@ func (p *plan) crossEntropy(k *backend.CrossEntropy) {
 	settings := defines("FORMAT", logits.Format, "CACHED", g.shared > 0, "ALIGNED", aligned(logits))
 	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g, logits.Cols, logits, k.Targets, k.Losses, k.GradScale)
 }
-
-func (p *plan) mean(k *backend.Mean) {
-	p.launch(variant{"optimizer/totals.cu", "mean", nil}, line(1, 1024), k.In, k.In.Len(), k.Out)
-}

@@ -2395,294 +2395,6 @@ DATA constant51<>+16(SB)/8, $0x3e2aaaab3e2aaaab
 DATA constant51<>+24(SB)/8, $0x3e2aaaab3e2aaaab
 GLOBL constant51<>(SB), RODATA|NOPTR, $32
 
-// func geluAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV, FMA3
-TEXT ·geluAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), AX
-	CMPQ    AX, CX
-	CMOVQCS AX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	XORQ    AX, AX
-	JMP     test109
-
-loop108:
-	VMOVUPS     (BX)(AX*4), Y0
-	VMULPS      Y0, Y0, Y1
-	VMOVUPS     Y1, Y1
-	VMOVUPS     constant52<>+0(SB), Y2
-	VFMADD213PS constant53<>+0(SB), Y2, Y1
-	VMULPS      Y1, Y0, Y1
-	VMOVUPS     constant42<>+0(SB), Y2
-	VMAXPS      Y1, Y2, Y1
-	VMOVUPS     constant43<>+0(SB), Y2
-	VMINPS      Y1, Y2, Y1
-	VMOVUPS     Y1, Y2
-	VMOVUPS     constant44<>+0(SB), Y3
-	VFMADD213PS constant45<>+0(SB), Y3, Y2
-	VSUBPS      constant45<>+0(SB), Y2, Y3
-	VMOVUPS     Y3, Y4
-	VMOVUPS     constant47<>+0(SB), Y5
-	VFMADD213PS Y1, Y5, Y4
-	VMOVUPS     Y3, Y1
-	VMOVUPS     constant46<>+0(SB), Y3
-	VFMADD213PS Y4, Y3, Y1
-	VMOVUPS     constant48<>+0(SB), Y3
-	VFMADD213PS constant49<>+0(SB), Y1, Y3
-	VFMADD213PS constant50<>+0(SB), Y1, Y3
-	VFMADD213PS constant51<>+0(SB), Y1, Y3
-	VFMADD213PS constant22<>+0(SB), Y1, Y3
-	VFMADD213PS constant27<>+0(SB), Y1, Y3
-	VFMADD213PS constant27<>+0(SB), Y1, Y3
-	VPSLLD      $0x17, Y2, Y1
-	VMULPS      Y1, Y3, Y1
-	VADDPS      constant27<>+0(SB), Y1, Y1
-	VDIVPS      Y1, Y0, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test109:
-	CMPQ AX, CX
-	JLT  loop108
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-DATA constant52<>+0(SB)/8, $0xbd922279bd922279
-DATA constant52<>+8(SB)/8, $0xbd922279bd922279
-DATA constant52<>+16(SB)/8, $0xbd922279bd922279
-DATA constant52<>+24(SB)/8, $0xbd922279bd922279
-GLOBL constant52<>(SB), RODATA|NOPTR, $32
-
-DATA constant53<>+0(SB)/8, $0xbfcc422abfcc422a
-DATA constant53<>+8(SB)/8, $0xbfcc422abfcc422a
-DATA constant53<>+16(SB)/8, $0xbfcc422abfcc422a
-DATA constant53<>+24(SB)/8, $0xbfcc422abfcc422a
-GLOBL constant53<>(SB), RODATA|NOPTR, $32
-
-// func geluGradAVX2(dst []float32, x []float32, y []float32) (done int)
-// Requires: AVX, AVX2, CMOV, FMA3
-TEXT ·geluGradAVX2(SB), NOSPLIT, $0-80
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+72(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), DI
-	JMP     test111
-
-loop110:
-	VMOVUPS     constant54<>+0(SB), Y0
-	VMAXPS      (BX)(AX*4), Y0, Y0
-	VMOVUPS     constant55<>+0(SB), Y1
-	VMINPS      Y0, Y1, Y0
-	VMULPS      Y0, Y0, Y1
-	VMOVUPS     Y1, Y2
-	VMOVUPS     constant52<>+0(SB), Y3
-	VFMADD213PS constant53<>+0(SB), Y3, Y2
-	VMULPS      Y2, Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y2
-	VMAXPS      Y0, Y2, Y0
-	VMOVUPS     constant43<>+0(SB), Y2
-	VMINPS      Y0, Y2, Y0
-	VMOVUPS     Y0, Y2
-	VMOVUPS     constant44<>+0(SB), Y3
-	VFMADD213PS constant45<>+0(SB), Y3, Y2
-	VSUBPS      constant45<>+0(SB), Y2, Y3
-	VMOVUPS     Y3, Y4
-	VMOVUPS     constant47<>+0(SB), Y5
-	VFMADD213PS Y0, Y5, Y4
-	VMOVUPS     Y3, Y0
-	VMOVUPS     constant46<>+0(SB), Y3
-	VFMADD213PS Y4, Y3, Y0
-	VMOVUPS     constant48<>+0(SB), Y3
-	VFMADD213PS constant49<>+0(SB), Y0, Y3
-	VFMADD213PS constant50<>+0(SB), Y0, Y3
-	VFMADD213PS constant51<>+0(SB), Y0, Y3
-	VFMADD213PS constant22<>+0(SB), Y0, Y3
-	VFMADD213PS constant27<>+0(SB), Y0, Y3
-	VFMADD213PS constant27<>+0(SB), Y0, Y3
-	VPSLLD      $0x17, Y2, Y0
-	VMULPS      Y0, Y3, Y0
-	VADDPS      constant27<>+0(SB), Y0, Y0
-	VMOVUPS     constant27<>+0(SB), Y2
-	VDIVPS      Y0, Y2, Y0
-	VMOVUPS     constant27<>+0(SB), Y2
-	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     Y1, Y1
-	VMOVUPS     constant56<>+0(SB), Y3
-	VFMADD213PS constant57<>+0(SB), Y3, Y1
-	VMULPS      Y1, Y2, Y1
-	VMOVUPS     (BX)(AX*4), Y2
-	VMULPS      Y1, Y2, Y1
-	VMOVUPS     Y0, Y2
-	VFMADD213PS Y0, Y1, Y2
-	VMULPS      (SI)(AX*4), Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-	VMOVUPS     constant54<>+0(SB), Y0
-	VMAXPS      (BX)(AX*4), Y0, Y0
-	VMOVUPS     constant55<>+0(SB), Y1
-	VMINPS      Y0, Y1, Y0
-	VMULPS      Y0, Y0, Y1
-	VMOVUPS     Y1, Y2
-	VMOVUPS     constant52<>+0(SB), Y3
-	VFMADD213PS constant53<>+0(SB), Y3, Y2
-	VMULPS      Y2, Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y2
-	VMAXPS      Y0, Y2, Y0
-	VMOVUPS     constant43<>+0(SB), Y2
-	VMINPS      Y0, Y2, Y0
-	VMOVUPS     Y0, Y2
-	VMOVUPS     constant44<>+0(SB), Y3
-	VFMADD213PS constant45<>+0(SB), Y3, Y2
-	VSUBPS      constant45<>+0(SB), Y2, Y3
-	VMOVUPS     Y3, Y4
-	VMOVUPS     constant47<>+0(SB), Y5
-	VFMADD213PS Y0, Y5, Y4
-	VMOVUPS     Y3, Y0
-	VMOVUPS     constant46<>+0(SB), Y3
-	VFMADD213PS Y4, Y3, Y0
-	VMOVUPS     constant48<>+0(SB), Y3
-	VFMADD213PS constant49<>+0(SB), Y0, Y3
-	VFMADD213PS constant50<>+0(SB), Y0, Y3
-	VFMADD213PS constant51<>+0(SB), Y0, Y3
-	VFMADD213PS constant22<>+0(SB), Y0, Y3
-	VFMADD213PS constant27<>+0(SB), Y0, Y3
-	VFMADD213PS constant27<>+0(SB), Y0, Y3
-	VPSLLD      $0x17, Y2, Y0
-	VMULPS      Y0, Y3, Y0
-	VADDPS      constant27<>+0(SB), Y0, Y0
-	VMOVUPS     constant27<>+0(SB), Y2
-	VDIVPS      Y0, Y2, Y0
-	VMOVUPS     constant27<>+0(SB), Y2
-	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     Y1, Y1
-	VMOVUPS     constant56<>+0(SB), Y3
-	VFMADD213PS constant57<>+0(SB), Y3, Y1
-	VMULPS      Y1, Y2, Y1
-	VMOVUPS     (BX)(AX*4), Y2
-	VMULPS      Y1, Y2, Y1
-	VMOVUPS     Y0, Y2
-	VFMADD213PS Y0, Y1, Y2
-	VMULPS      (SI)(AX*4), Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test111:
-	CMPQ AX, DI
-	JLT  loop110
-	JMP  test113
-
-loop112:
-	VMOVUPS     constant54<>+0(SB), Y0
-	VMAXPS      (BX)(AX*4), Y0, Y0
-	VMOVUPS     constant55<>+0(SB), Y1
-	VMINPS      Y0, Y1, Y0
-	VMULPS      Y0, Y0, Y1
-	VMOVUPS     Y1, Y2
-	VMOVUPS     constant52<>+0(SB), Y3
-	VFMADD213PS constant53<>+0(SB), Y3, Y2
-	VMULPS      Y2, Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y2
-	VMAXPS      Y0, Y2, Y0
-	VMOVUPS     constant43<>+0(SB), Y2
-	VMINPS      Y0, Y2, Y0
-	VMOVUPS     Y0, Y2
-	VMOVUPS     constant44<>+0(SB), Y3
-	VFMADD213PS constant45<>+0(SB), Y3, Y2
-	VSUBPS      constant45<>+0(SB), Y2, Y3
-	VMOVUPS     Y3, Y4
-	VMOVUPS     constant47<>+0(SB), Y5
-	VFMADD213PS Y0, Y5, Y4
-	VMOVUPS     Y3, Y0
-	VMOVUPS     constant46<>+0(SB), Y3
-	VFMADD213PS Y4, Y3, Y0
-	VMOVUPS     constant48<>+0(SB), Y3
-	VFMADD213PS constant49<>+0(SB), Y0, Y3
-	VFMADD213PS constant50<>+0(SB), Y0, Y3
-	VFMADD213PS constant51<>+0(SB), Y0, Y3
-	VFMADD213PS constant22<>+0(SB), Y0, Y3
-	VFMADD213PS constant27<>+0(SB), Y0, Y3
-	VFMADD213PS constant27<>+0(SB), Y0, Y3
-	VPSLLD      $0x17, Y2, Y0
-	VMULPS      Y0, Y3, Y0
-	VADDPS      constant27<>+0(SB), Y0, Y0
-	VMOVUPS     constant27<>+0(SB), Y2
-	VDIVPS      Y0, Y2, Y0
-	VMOVUPS     constant27<>+0(SB), Y2
-	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     Y1, Y1
-	VMOVUPS     constant56<>+0(SB), Y3
-	VFMADD213PS constant57<>+0(SB), Y3, Y1
-	VMULPS      Y1, Y2, Y1
-	VMOVUPS     (BX)(AX*4), Y2
-	VMULPS      Y1, Y2, Y1
-	VMOVUPS     Y0, Y2
-	VFMADD213PS Y0, Y1, Y2
-	VMULPS      (SI)(AX*4), Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test113:
-	CMPQ AX, CX
-	JLT  loop112
-	MOVQ CX, done+72(FP)
-	VZEROUPPER
-	RET
-
-DATA constant54<>+0(SB)/8, $0xc1f00000c1f00000
-DATA constant54<>+8(SB)/8, $0xc1f00000c1f00000
-DATA constant54<>+16(SB)/8, $0xc1f00000c1f00000
-DATA constant54<>+24(SB)/8, $0xc1f00000c1f00000
-GLOBL constant54<>(SB), RODATA|NOPTR, $32
-
-DATA constant55<>+0(SB)/8, $0x41f0000041f00000
-DATA constant55<>+8(SB)/8, $0x41f0000041f00000
-DATA constant55<>+16(SB)/8, $0x41f0000041f00000
-DATA constant55<>+24(SB)/8, $0x41f0000041f00000
-GLOBL constant55<>(SB), RODATA|NOPTR, $32
-
-DATA constant56<>+0(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant56<>+8(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant56<>+16(SB)/8, $0x3e5b33b63e5b33b6
-DATA constant56<>+24(SB)/8, $0x3e5b33b63e5b33b6
-GLOBL constant56<>(SB), RODATA|NOPTR, $32
-
-DATA constant57<>+0(SB)/8, $0x3fcc422a3fcc422a
-DATA constant57<>+8(SB)/8, $0x3fcc422a3fcc422a
-DATA constant57<>+16(SB)/8, $0x3fcc422a3fcc422a
-DATA constant57<>+24(SB)/8, $0x3fcc422a3fcc422a
-GLOBL constant57<>(SB), RODATA|NOPTR, $32
-
 // func softmaxAVX2(x []float32, largest *[16]float32, total *[16]float32) (done int)
 // Requires: AVX, AVX2, CMOV, FMA3
 TEXT ·softmaxAVX2(SB), NOSPLIT, $0-48
@@ -2704,21 +2416,21 @@ supported:
 	VXORPS  Y3, Y3, Y3
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test115
+	JMP     test109
 
-loop114:
+loop108:
 	VMAXPS (DX)(AX*4), Y0, Y0
 	VMAXPS 32(DX)(AX*4), Y1, Y1
 	ADDQ   $0x10, AX
 
-test115:
+test109:
 	CMPQ AX, CX
-	JLT  loop114
+	JLT  loop108
 	ANDQ $-16, CX
 	XORQ AX, AX
-	JMP  test117
+	JMP  test111
 
-loop116:
+loop110:
 	VMOVUPS     (DX)(AX*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VMOVUPS     constant42<>+0(SB), Y5
@@ -2775,9 +2487,9 @@ loop116:
 	VADDPS      Y4, Y3, Y3
 	ADDQ        $0x10, AX
 
-test117:
+test111:
 	CMPQ    AX, CX
-	JLT     loop116
+	JLT     loop110
 	MOVQ    largest+24(FP), AX
 	VMOVUPS Y0, (AX)
 	MOVQ    total+32(FP), AX
@@ -2792,21 +2504,1702 @@ test117:
 	VDIVPS  Y3, Y1, Y1
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test119
+	JMP     test113
 
-loop118:
+loop112:
 	VMULPS  (DX)(AX*4), Y0, Y2
 	VMOVUPS Y2, (DX)(AX*4)
 	VMULPS  32(DX)(AX*4), Y1, Y2
 	VMOVUPS Y2, 32(DX)(AX*4)
 	ADDQ    $0x10, AX
 
-test119:
+test113:
 	CMPQ AX, CX
-	JLT  loop118
+	JLT  loop112
 	MOVQ CX, done+40(FP)
 	VZEROUPPER
 	RET
+
+// func subtractAVX2(dst []float32, x []float32, y []float32) (done int)
+// Requires: AVX, CMOV
+TEXT ·subtractAVX2(SB), NOSPLIT, $0-80
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+72(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), DI
+	JMP     test115
+
+loop114:
+	VMOVUPS (BX)(AX*4), Y0
+	VSUBPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VSUBPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test115:
+	CMPQ AX, DI
+	JLT  loop114
+	JMP  test117
+
+loop116:
+	VMOVUPS (BX)(AX*4), Y0
+	VSUBPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test117:
+	CMPQ AX, CX
+	JLT  loop116
+	MOVQ CX, done+72(FP)
+	VZEROUPPER
+	RET
+
+// func leastAVX2(dst []float32, x []float32, y []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·leastAVX2(SB), NOSPLIT, $0-80
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+72(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), DI
+	JMP     test119
+
+loop118:
+	VMOVUPS (BX)(AX*4), Y0
+	VMINPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS (BX)(AX*4), Y1
+	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VMINPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS (BX)(AX*4), Y1
+	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test119:
+	CMPQ AX, DI
+	JLT  loop118
+	JMP  test121
+
+loop120:
+	VMOVUPS (BX)(AX*4), Y0
+	VMINPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS (BX)(AX*4), Y1
+	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test121:
+	CMPQ AX, CX
+	JLT  loop120
+	MOVQ CX, done+72(FP)
+	VZEROUPPER
+	RET
+
+// func greatestAVX2(dst []float32, x []float32, y []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·greatestAVX2(SB), NOSPLIT, $0-80
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+72(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), DI
+	JMP     test123
+
+loop122:
+	VMOVUPS (BX)(AX*4), Y0
+	VMAXPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS (BX)(AX*4), Y1
+	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VMAXPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS (BX)(AX*4), Y1
+	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test123:
+	CMPQ AX, DI
+	JLT  loop122
+	JMP  test125
+
+loop124:
+	VMOVUPS (BX)(AX*4), Y0
+	VMAXPS  (SI)(AX*4), Y0, Y0
+	VMOVUPS (BX)(AX*4), Y1
+	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test125:
+	CMPQ AX, CX
+	JLT  loop124
+	MOVQ CX, done+72(FP)
+	VZEROUPPER
+	RET
+
+// func lessAVX2(dst []float32, x []float32, y []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·lessAVX2(SB), NOSPLIT, $0-80
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+72(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), DI
+	JMP     test127
+
+loop126:
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x11, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x11, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test127:
+	CMPQ AX, DI
+	JLT  loop126
+	JMP  test129
+
+loop128:
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x11, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test129:
+	CMPQ AX, CX
+	JLT  loop128
+	MOVQ CX, done+72(FP)
+	VZEROUPPER
+	RET
+
+// func lessEqualAVX2(dst []float32, x []float32, y []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·lessEqualAVX2(SB), NOSPLIT, $0-80
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+72(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), DI
+	JMP     test131
+
+loop130:
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x12, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x12, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test131:
+	CMPQ AX, DI
+	JLT  loop130
+	JMP  test133
+
+loop132:
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x12, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test133:
+	CMPQ AX, CX
+	JLT  loop132
+	MOVQ CX, done+72(FP)
+	VZEROUPPER
+	RET
+
+// func equalAVX2(dst []float32, x []float32, y []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·equalAVX2(SB), NOSPLIT, $0-80
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+72(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), DI
+	JMP     test135
+
+loop134:
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x00, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x00, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test135:
+	CMPQ AX, DI
+	JLT  loop134
+	JMP  test137
+
+loop136:
+	VMOVUPS (BX)(AX*4), Y0
+	VCMPPS  $0x00, (SI)(AX*4), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test137:
+	CMPQ AX, CX
+	JLT  loop136
+	MOVQ CX, done+72(FP)
+	VZEROUPPER
+	RET
+
+// func mulAddAVX2(dst []float32, x []float32, y []float32, z []float32) (done int)
+// Requires: AVX, CMOV, FMA3
+TEXT ·mulAddAVX2(SB), NOSPLIT, $0-104
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+96(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	MOVQ    z_len+80(FP), DI
+	CMPQ    DI, CX
+	CMOVQCS DI, CX
+	MOVQ    z_base+72(FP), DI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), R8
+	JMP     test139
+
+loop138:
+	VMOVUPS     (BX)(AX*4), Y0
+	VMOVUPS     (SI)(AX*4), Y1
+	VFMADD213PS (DI)(AX*4), Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	VMOVUPS     (BX)(AX*4), Y0
+	VMOVUPS     (SI)(AX*4), Y1
+	VFMADD213PS (DI)(AX*4), Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test139:
+	CMPQ AX, R8
+	JLT  loop138
+	JMP  test141
+
+loop140:
+	VMOVUPS     (BX)(AX*4), Y0
+	VMOVUPS     (SI)(AX*4), Y1
+	VFMADD213PS (DI)(AX*4), Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test141:
+	CMPQ AX, CX
+	JLT  loop140
+	MOVQ CX, done+96(FP)
+	VZEROUPPER
+	RET
+
+// func chooseAVX2(dst []float32, x []float32, y []float32, z []float32) (done int)
+// Requires: AVX, CMOV
+TEXT ·chooseAVX2(SB), NOSPLIT, $0-104
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+96(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	MOVQ    y_len+56(FP), SI
+	CMPQ    SI, CX
+	CMOVQCS SI, CX
+	MOVQ    y_base+48(FP), SI
+	MOVQ    z_len+80(FP), DI
+	CMPQ    DI, CX
+	CMOVQCS DI, CX
+	MOVQ    z_base+72(FP), DI
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), R8
+	JMP     test143
+
+loop142:
+	VXORPS    Y0, Y0, Y0
+	VCMPPS    $0x00, (BX)(AX*4), Y0, Y0
+	VMOVUPS   (SI)(AX*4), Y1
+	VBLENDVPS Y0, (DI)(AX*4), Y1, Y0
+	VMOVUPS   Y0, (DX)(AX*4)
+	ADDQ      $0x08, AX
+	VXORPS    Y0, Y0, Y0
+	VCMPPS    $0x00, (BX)(AX*4), Y0, Y0
+	VMOVUPS   (SI)(AX*4), Y1
+	VBLENDVPS Y0, (DI)(AX*4), Y1, Y0
+	VMOVUPS   Y0, (DX)(AX*4)
+	ADDQ      $0x08, AX
+
+test143:
+	CMPQ AX, R8
+	JLT  loop142
+	JMP  test145
+
+loop144:
+	VXORPS    Y0, Y0, Y0
+	VCMPPS    $0x00, (BX)(AX*4), Y0, Y0
+	VMOVUPS   (SI)(AX*4), Y1
+	VBLENDVPS Y0, (DI)(AX*4), Y1, Y0
+	VMOVUPS   Y0, (DX)(AX*4)
+	ADDQ      $0x08, AX
+
+test145:
+	CMPQ AX, CX
+	JLT  loop144
+	MOVQ CX, done+96(FP)
+	VZEROUPPER
+	RET
+
+// func negateAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·negateAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test147
+
+loop146:
+	VMOVUPS (BX)(AX*4), Y0
+	VPXOR   constant25<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VPXOR   constant25<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test147:
+	CMPQ AX, SI
+	JLT  loop146
+	JMP  test149
+
+loop148:
+	VMOVUPS (BX)(AX*4), Y0
+	VPXOR   constant25<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test149:
+	CMPQ AX, CX
+	JLT  loop148
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+// func absAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·absAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test151
+
+loop150:
+	VMOVUPS (BX)(AX*4), Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test151:
+	CMPQ AX, SI
+	JLT  loop150
+	JMP  test153
+
+loop152:
+	VMOVUPS (BX)(AX*4), Y0
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test153:
+	CMPQ AX, CX
+	JLT  loop152
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+// func floorAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, CMOV
+TEXT ·floorAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test155
+
+loop154:
+	VMOVUPS  (BX)(AX*4), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, (DX)(AX*4)
+	ADDQ     $0x08, AX
+	VMOVUPS  (BX)(AX*4), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, (DX)(AX*4)
+	ADDQ     $0x08, AX
+
+test155:
+	CMPQ AX, SI
+	JLT  loop154
+	JMP  test157
+
+loop156:
+	VMOVUPS  (BX)(AX*4), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, (DX)(AX*4)
+	ADDQ     $0x08, AX
+
+test157:
+	CMPQ AX, CX
+	JLT  loop156
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+// func sqrtAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, CMOV
+TEXT ·sqrtAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test159
+
+loop158:
+	VMOVUPS (BX)(AX*4), Y0
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	VMOVUPS (BX)(AX*4), Y0
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test159:
+	CMPQ AX, SI
+	JLT  loop158
+	JMP  test161
+
+loop160:
+	VMOVUPS (BX)(AX*4), Y0
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, (DX)(AX*4)
+	ADDQ    $0x08, AX
+
+test161:
+	CMPQ AX, CX
+	JLT  loop160
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+// func exponentialAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·exponentialAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test163
+
+loop162:
+	VMOVUPS     (BX)(AX*4), Y0
+	VMOVUPS     constant52<>+0(SB), Y1
+	VCMPPS      $0x11, Y0, Y1, Y1
+	VCMPPS      $0x11, constant53<>+0(SB), Y0, Y2
+	VPAND       constant54<>+0(SB), Y1, Y3
+	VPAND       constant55<>+0(SB), Y2, Y4
+	VPOR        Y4, Y3, Y3
+	VSUBPS      Y3, Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y3
+	VMAXPS      Y0, Y3, Y0
+	VMOVUPS     constant43<>+0(SB), Y3
+	VMINPS      Y0, Y3, Y0
+	VMOVUPS     Y0, Y3
+	VMOVUPS     constant44<>+0(SB), Y4
+	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VSUBPS      constant45<>+0(SB), Y3, Y4
+	VMOVUPS     Y4, Y5
+	VMOVUPS     constant47<>+0(SB), Y6
+	VFMADD213PS Y0, Y6, Y5
+	VMOVUPS     Y4, Y0
+	VMOVUPS     constant46<>+0(SB), Y4
+	VFMADD213PS Y5, Y4, Y0
+	VMOVUPS     constant48<>+0(SB), Y4
+	VFMADD213PS constant49<>+0(SB), Y0, Y4
+	VFMADD213PS constant50<>+0(SB), Y0, Y4
+	VFMADD213PS constant51<>+0(SB), Y0, Y4
+	VFMADD213PS constant22<>+0(SB), Y0, Y4
+	VFMADD213PS constant27<>+0(SB), Y0, Y4
+	VFMADD213PS constant27<>+0(SB), Y0, Y4
+	VPSLLD      $0x17, Y3, Y0
+	VMULPS      Y0, Y4, Y0
+	VMOVUPS     constant27<>+0(SB), Y3
+	VBLENDVPS   Y2, constant57<>+0(SB), Y3, Y2
+	VBLENDVPS   Y1, constant56<>+0(SB), Y2, Y1
+	VMULPS      Y1, Y0, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	VMOVUPS     (BX)(AX*4), Y0
+	VMOVUPS     constant52<>+0(SB), Y1
+	VCMPPS      $0x11, Y0, Y1, Y1
+	VCMPPS      $0x11, constant53<>+0(SB), Y0, Y2
+	VPAND       constant54<>+0(SB), Y1, Y3
+	VPAND       constant55<>+0(SB), Y2, Y4
+	VPOR        Y4, Y3, Y3
+	VSUBPS      Y3, Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y3
+	VMAXPS      Y0, Y3, Y0
+	VMOVUPS     constant43<>+0(SB), Y3
+	VMINPS      Y0, Y3, Y0
+	VMOVUPS     Y0, Y3
+	VMOVUPS     constant44<>+0(SB), Y4
+	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VSUBPS      constant45<>+0(SB), Y3, Y4
+	VMOVUPS     Y4, Y5
+	VMOVUPS     constant47<>+0(SB), Y6
+	VFMADD213PS Y0, Y6, Y5
+	VMOVUPS     Y4, Y0
+	VMOVUPS     constant46<>+0(SB), Y4
+	VFMADD213PS Y5, Y4, Y0
+	VMOVUPS     constant48<>+0(SB), Y4
+	VFMADD213PS constant49<>+0(SB), Y0, Y4
+	VFMADD213PS constant50<>+0(SB), Y0, Y4
+	VFMADD213PS constant51<>+0(SB), Y0, Y4
+	VFMADD213PS constant22<>+0(SB), Y0, Y4
+	VFMADD213PS constant27<>+0(SB), Y0, Y4
+	VFMADD213PS constant27<>+0(SB), Y0, Y4
+	VPSLLD      $0x17, Y3, Y0
+	VMULPS      Y0, Y4, Y0
+	VMOVUPS     constant27<>+0(SB), Y3
+	VBLENDVPS   Y2, constant57<>+0(SB), Y3, Y2
+	VBLENDVPS   Y1, constant56<>+0(SB), Y2, Y1
+	VMULPS      Y1, Y0, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test163:
+	CMPQ AX, SI
+	JLT  loop162
+	JMP  test165
+
+loop164:
+	VMOVUPS     (BX)(AX*4), Y0
+	VMOVUPS     constant52<>+0(SB), Y1
+	VCMPPS      $0x11, Y0, Y1, Y1
+	VCMPPS      $0x11, constant53<>+0(SB), Y0, Y2
+	VPAND       constant54<>+0(SB), Y1, Y3
+	VPAND       constant55<>+0(SB), Y2, Y4
+	VPOR        Y4, Y3, Y3
+	VSUBPS      Y3, Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y3
+	VMAXPS      Y0, Y3, Y0
+	VMOVUPS     constant43<>+0(SB), Y3
+	VMINPS      Y0, Y3, Y0
+	VMOVUPS     Y0, Y3
+	VMOVUPS     constant44<>+0(SB), Y4
+	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VSUBPS      constant45<>+0(SB), Y3, Y4
+	VMOVUPS     Y4, Y5
+	VMOVUPS     constant47<>+0(SB), Y6
+	VFMADD213PS Y0, Y6, Y5
+	VMOVUPS     Y4, Y0
+	VMOVUPS     constant46<>+0(SB), Y4
+	VFMADD213PS Y5, Y4, Y0
+	VMOVUPS     constant48<>+0(SB), Y4
+	VFMADD213PS constant49<>+0(SB), Y0, Y4
+	VFMADD213PS constant50<>+0(SB), Y0, Y4
+	VFMADD213PS constant51<>+0(SB), Y0, Y4
+	VFMADD213PS constant22<>+0(SB), Y0, Y4
+	VFMADD213PS constant27<>+0(SB), Y0, Y4
+	VFMADD213PS constant27<>+0(SB), Y0, Y4
+	VPSLLD      $0x17, Y3, Y0
+	VMULPS      Y0, Y4, Y0
+	VMOVUPS     constant27<>+0(SB), Y3
+	VBLENDVPS   Y2, constant57<>+0(SB), Y3, Y2
+	VBLENDVPS   Y1, constant56<>+0(SB), Y2, Y1
+	VMULPS      Y1, Y0, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test165:
+	CMPQ AX, CX
+	JLT  loop164
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+DATA constant52<>+0(SB)/8, $0x4280000042800000
+DATA constant52<>+8(SB)/8, $0x4280000042800000
+DATA constant52<>+16(SB)/8, $0x4280000042800000
+DATA constant52<>+24(SB)/8, $0x4280000042800000
+GLOBL constant52<>(SB), RODATA|NOPTR, $32
+
+DATA constant53<>+0(SB)/8, $0xc2800000c2800000
+DATA constant53<>+8(SB)/8, $0xc2800000c2800000
+DATA constant53<>+16(SB)/8, $0xc2800000c2800000
+DATA constant53<>+24(SB)/8, $0xc2800000c2800000
+GLOBL constant53<>(SB), RODATA|NOPTR, $32
+
+DATA constant54<>+0(SB)/8, $0x4200000042000000
+DATA constant54<>+8(SB)/8, $0x4200000042000000
+DATA constant54<>+16(SB)/8, $0x4200000042000000
+DATA constant54<>+24(SB)/8, $0x4200000042000000
+GLOBL constant54<>(SB), RODATA|NOPTR, $32
+
+DATA constant55<>+0(SB)/8, $0xc2000000c2000000
+DATA constant55<>+8(SB)/8, $0xc2000000c2000000
+DATA constant55<>+16(SB)/8, $0xc2000000c2000000
+DATA constant55<>+24(SB)/8, $0xc2000000c2000000
+GLOBL constant55<>(SB), RODATA|NOPTR, $32
+
+DATA constant56<>+0(SB)/8, $0x568fa1fe568fa1fe
+DATA constant56<>+8(SB)/8, $0x568fa1fe568fa1fe
+DATA constant56<>+16(SB)/8, $0x568fa1fe568fa1fe
+DATA constant56<>+24(SB)/8, $0x568fa1fe568fa1fe
+GLOBL constant56<>(SB), RODATA|NOPTR, $32
+
+DATA constant57<>+0(SB)/8, $0x2864232828642328
+DATA constant57<>+8(SB)/8, $0x2864232828642328
+DATA constant57<>+16(SB)/8, $0x2864232828642328
+DATA constant57<>+24(SB)/8, $0x2864232828642328
+GLOBL constant57<>(SB), RODATA|NOPTR, $32
+
+// func logAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·logAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test167
+
+loop166:
+	VMOVUPS     (BX)(AX*4), Y0
+	VCMPPS      $0x11, constant10<>+0(SB), Y0, Y1
+	VMULPS      constant58<>+0(SB), Y0, Y2
+	VBLENDVPS   Y1, Y2, Y0, Y2
+	VPSUBD      constant59<>+0(SB), Y2, Y2
+	VPSRAVD     constant60<>+0(SB), Y2, Y3
+	VCVTDQ2PS   Y3, Y3
+	VPAND       constant61<>+0(SB), Y1, Y1
+	VSUBPS      Y1, Y3, Y1
+	VPAND       constant62<>+0(SB), Y2, Y2
+	VPADDD      constant59<>+0(SB), Y2, Y2
+	VSUBPS      constant27<>+0(SB), Y2, Y3
+	VADDPS      constant27<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y3, Y2
+	VMULPS      Y2, Y2, Y3
+	VMOVUPS     constant64<>+0(SB), Y4
+	VFMADD213PS constant65<>+0(SB), Y3, Y4
+	VFMADD213PS constant66<>+0(SB), Y3, Y4
+	VFMADD213PS constant67<>+0(SB), Y3, Y4
+	VFMADD213PS constant21<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y2, Y2
+	VMOVUPS     Y1, Y1
+	VMOVUPS     constant63<>+0(SB), Y3
+	VFMADD213PS Y2, Y3, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x00, Y2, Y0, Y2
+	VBLENDVPS   Y2, constant41<>+0(SB), Y1, Y1
+	VCMPPS      $0x11, constant8<>+0(SB), Y0, Y2
+	VBLENDVPS   Y2, Y1, Y0, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x11, Y2, Y0, Y0
+	VPOR        Y0, Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	VMOVUPS     (BX)(AX*4), Y0
+	VCMPPS      $0x11, constant10<>+0(SB), Y0, Y1
+	VMULPS      constant58<>+0(SB), Y0, Y2
+	VBLENDVPS   Y1, Y2, Y0, Y2
+	VPSUBD      constant59<>+0(SB), Y2, Y2
+	VPSRAVD     constant60<>+0(SB), Y2, Y3
+	VCVTDQ2PS   Y3, Y3
+	VPAND       constant61<>+0(SB), Y1, Y1
+	VSUBPS      Y1, Y3, Y1
+	VPAND       constant62<>+0(SB), Y2, Y2
+	VPADDD      constant59<>+0(SB), Y2, Y2
+	VSUBPS      constant27<>+0(SB), Y2, Y3
+	VADDPS      constant27<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y3, Y2
+	VMULPS      Y2, Y2, Y3
+	VMOVUPS     constant64<>+0(SB), Y4
+	VFMADD213PS constant65<>+0(SB), Y3, Y4
+	VFMADD213PS constant66<>+0(SB), Y3, Y4
+	VFMADD213PS constant67<>+0(SB), Y3, Y4
+	VFMADD213PS constant21<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y2, Y2
+	VMOVUPS     Y1, Y1
+	VMOVUPS     constant63<>+0(SB), Y3
+	VFMADD213PS Y2, Y3, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x00, Y2, Y0, Y2
+	VBLENDVPS   Y2, constant41<>+0(SB), Y1, Y1
+	VCMPPS      $0x11, constant8<>+0(SB), Y0, Y2
+	VBLENDVPS   Y2, Y1, Y0, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x11, Y2, Y0, Y0
+	VPOR        Y0, Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test167:
+	CMPQ AX, SI
+	JLT  loop166
+	JMP  test169
+
+loop168:
+	VMOVUPS     (BX)(AX*4), Y0
+	VCMPPS      $0x11, constant10<>+0(SB), Y0, Y1
+	VMULPS      constant58<>+0(SB), Y0, Y2
+	VBLENDVPS   Y1, Y2, Y0, Y2
+	VPSUBD      constant59<>+0(SB), Y2, Y2
+	VPSRAVD     constant60<>+0(SB), Y2, Y3
+	VCVTDQ2PS   Y3, Y3
+	VPAND       constant61<>+0(SB), Y1, Y1
+	VSUBPS      Y1, Y3, Y1
+	VPAND       constant62<>+0(SB), Y2, Y2
+	VPADDD      constant59<>+0(SB), Y2, Y2
+	VSUBPS      constant27<>+0(SB), Y2, Y3
+	VADDPS      constant27<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y3, Y2
+	VMULPS      Y2, Y2, Y3
+	VMOVUPS     constant64<>+0(SB), Y4
+	VFMADD213PS constant65<>+0(SB), Y3, Y4
+	VFMADD213PS constant66<>+0(SB), Y3, Y4
+	VFMADD213PS constant67<>+0(SB), Y3, Y4
+	VFMADD213PS constant21<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y2, Y2
+	VMOVUPS     Y1, Y1
+	VMOVUPS     constant63<>+0(SB), Y3
+	VFMADD213PS Y2, Y3, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x00, Y2, Y0, Y2
+	VBLENDVPS   Y2, constant41<>+0(SB), Y1, Y1
+	VCMPPS      $0x11, constant8<>+0(SB), Y0, Y2
+	VBLENDVPS   Y2, Y1, Y0, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x11, Y2, Y0, Y0
+	VPOR        Y0, Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test169:
+	CMPQ AX, CX
+	JLT  loop168
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+DATA constant58<>+0(SB)/8, $0x4b8000004b800000
+DATA constant58<>+8(SB)/8, $0x4b8000004b800000
+DATA constant58<>+16(SB)/8, $0x4b8000004b800000
+DATA constant58<>+24(SB)/8, $0x4b8000004b800000
+GLOBL constant58<>(SB), RODATA|NOPTR, $32
+
+DATA constant59<>+0(SB)/8, $0x3f3504f33f3504f3
+DATA constant59<>+8(SB)/8, $0x3f3504f33f3504f3
+DATA constant59<>+16(SB)/8, $0x3f3504f33f3504f3
+DATA constant59<>+24(SB)/8, $0x3f3504f33f3504f3
+GLOBL constant59<>(SB), RODATA|NOPTR, $32
+
+DATA constant60<>+0(SB)/8, $0x0000001700000017
+DATA constant60<>+8(SB)/8, $0x0000001700000017
+DATA constant60<>+16(SB)/8, $0x0000001700000017
+DATA constant60<>+24(SB)/8, $0x0000001700000017
+GLOBL constant60<>(SB), RODATA|NOPTR, $32
+
+DATA constant61<>+0(SB)/8, $0x41c0000041c00000
+DATA constant61<>+8(SB)/8, $0x41c0000041c00000
+DATA constant61<>+16(SB)/8, $0x41c0000041c00000
+DATA constant61<>+24(SB)/8, $0x41c0000041c00000
+GLOBL constant61<>(SB), RODATA|NOPTR, $32
+
+DATA constant62<>+0(SB)/8, $0x007fffff007fffff
+DATA constant62<>+8(SB)/8, $0x007fffff007fffff
+DATA constant62<>+16(SB)/8, $0x007fffff007fffff
+DATA constant62<>+24(SB)/8, $0x007fffff007fffff
+GLOBL constant62<>(SB), RODATA|NOPTR, $32
+
+DATA constant63<>+0(SB)/8, $0x3f3172183f317218
+DATA constant63<>+8(SB)/8, $0x3f3172183f317218
+DATA constant63<>+16(SB)/8, $0x3f3172183f317218
+DATA constant63<>+24(SB)/8, $0x3f3172183f317218
+GLOBL constant63<>(SB), RODATA|NOPTR, $32
+
+DATA constant64<>+0(SB)/8, $0x3e638e393e638e39
+DATA constant64<>+8(SB)/8, $0x3e638e393e638e39
+DATA constant64<>+16(SB)/8, $0x3e638e393e638e39
+DATA constant64<>+24(SB)/8, $0x3e638e393e638e39
+GLOBL constant64<>(SB), RODATA|NOPTR, $32
+
+DATA constant65<>+0(SB)/8, $0x3e9249253e924925
+DATA constant65<>+8(SB)/8, $0x3e9249253e924925
+DATA constant65<>+16(SB)/8, $0x3e9249253e924925
+DATA constant65<>+24(SB)/8, $0x3e9249253e924925
+GLOBL constant65<>(SB), RODATA|NOPTR, $32
+
+DATA constant66<>+0(SB)/8, $0x3ecccccd3ecccccd
+DATA constant66<>+8(SB)/8, $0x3ecccccd3ecccccd
+DATA constant66<>+16(SB)/8, $0x3ecccccd3ecccccd
+DATA constant66<>+24(SB)/8, $0x3ecccccd3ecccccd
+GLOBL constant66<>(SB), RODATA|NOPTR, $32
+
+DATA constant67<>+0(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constant67<>+8(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constant67<>+16(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constant67<>+24(SB)/8, $0x3f2aaaab3f2aaaab
+GLOBL constant67<>(SB), RODATA|NOPTR, $32
+
+// func sigmoidAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test171
+
+loop170:
+	VMOVUPS     (BX)(AX*4), Y0
+	VPXOR       constant25<>+0(SB), Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y1
+	VMAXPS      Y0, Y1, Y0
+	VMOVUPS     constant43<>+0(SB), Y1
+	VMINPS      Y0, Y1, Y0
+	VMOVUPS     Y0, Y1
+	VMOVUPS     constant44<>+0(SB), Y2
+	VFMADD213PS constant45<>+0(SB), Y2, Y1
+	VSUBPS      constant45<>+0(SB), Y1, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     constant47<>+0(SB), Y4
+	VFMADD213PS Y0, Y4, Y3
+	VMOVUPS     Y2, Y0
+	VMOVUPS     constant46<>+0(SB), Y2
+	VFMADD213PS Y3, Y2, Y0
+	VMOVUPS     constant48<>+0(SB), Y2
+	VFMADD213PS constant49<>+0(SB), Y0, Y2
+	VFMADD213PS constant50<>+0(SB), Y0, Y2
+	VFMADD213PS constant51<>+0(SB), Y0, Y2
+	VFMADD213PS constant22<>+0(SB), Y0, Y2
+	VFMADD213PS constant27<>+0(SB), Y0, Y2
+	VFMADD213PS constant27<>+0(SB), Y0, Y2
+	VPSLLD      $0x17, Y1, Y0
+	VMULPS      Y0, Y2, Y0
+	VADDPS      constant27<>+0(SB), Y0, Y0
+	VMOVUPS     constant27<>+0(SB), Y1
+	VDIVPS      Y0, Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	VMOVUPS     (BX)(AX*4), Y0
+	VPXOR       constant25<>+0(SB), Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y1
+	VMAXPS      Y0, Y1, Y0
+	VMOVUPS     constant43<>+0(SB), Y1
+	VMINPS      Y0, Y1, Y0
+	VMOVUPS     Y0, Y1
+	VMOVUPS     constant44<>+0(SB), Y2
+	VFMADD213PS constant45<>+0(SB), Y2, Y1
+	VSUBPS      constant45<>+0(SB), Y1, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     constant47<>+0(SB), Y4
+	VFMADD213PS Y0, Y4, Y3
+	VMOVUPS     Y2, Y0
+	VMOVUPS     constant46<>+0(SB), Y2
+	VFMADD213PS Y3, Y2, Y0
+	VMOVUPS     constant48<>+0(SB), Y2
+	VFMADD213PS constant49<>+0(SB), Y0, Y2
+	VFMADD213PS constant50<>+0(SB), Y0, Y2
+	VFMADD213PS constant51<>+0(SB), Y0, Y2
+	VFMADD213PS constant22<>+0(SB), Y0, Y2
+	VFMADD213PS constant27<>+0(SB), Y0, Y2
+	VFMADD213PS constant27<>+0(SB), Y0, Y2
+	VPSLLD      $0x17, Y1, Y0
+	VMULPS      Y0, Y2, Y0
+	VADDPS      constant27<>+0(SB), Y0, Y0
+	VMOVUPS     constant27<>+0(SB), Y1
+	VDIVPS      Y0, Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test171:
+	CMPQ AX, SI
+	JLT  loop170
+	JMP  test173
+
+loop172:
+	VMOVUPS     (BX)(AX*4), Y0
+	VPXOR       constant25<>+0(SB), Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y1
+	VMAXPS      Y0, Y1, Y0
+	VMOVUPS     constant43<>+0(SB), Y1
+	VMINPS      Y0, Y1, Y0
+	VMOVUPS     Y0, Y1
+	VMOVUPS     constant44<>+0(SB), Y2
+	VFMADD213PS constant45<>+0(SB), Y2, Y1
+	VSUBPS      constant45<>+0(SB), Y1, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     constant47<>+0(SB), Y4
+	VFMADD213PS Y0, Y4, Y3
+	VMOVUPS     Y2, Y0
+	VMOVUPS     constant46<>+0(SB), Y2
+	VFMADD213PS Y3, Y2, Y0
+	VMOVUPS     constant48<>+0(SB), Y2
+	VFMADD213PS constant49<>+0(SB), Y0, Y2
+	VFMADD213PS constant50<>+0(SB), Y0, Y2
+	VFMADD213PS constant51<>+0(SB), Y0, Y2
+	VFMADD213PS constant22<>+0(SB), Y0, Y2
+	VFMADD213PS constant27<>+0(SB), Y0, Y2
+	VFMADD213PS constant27<>+0(SB), Y0, Y2
+	VPSLLD      $0x17, Y1, Y0
+	VMULPS      Y0, Y2, Y0
+	VADDPS      constant27<>+0(SB), Y0, Y0
+	VMOVUPS     constant27<>+0(SB), Y1
+	VDIVPS      Y0, Y1, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test173:
+	CMPQ AX, CX
+	JLT  loop172
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+// func tanhAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·tanhAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test175
+
+loop174:
+	VMOVUPS     (BX)(AX*4), Y0
+	VPAND       constant6<>+0(SB), Y0, Y1
+	VADDPS      Y1, Y1, Y2
+	VMOVUPS     constant42<>+0(SB), Y3
+	VMAXPS      Y2, Y3, Y2
+	VMOVUPS     constant43<>+0(SB), Y3
+	VMINPS      Y2, Y3, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     constant44<>+0(SB), Y4
+	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VSUBPS      constant45<>+0(SB), Y3, Y4
+	VMOVUPS     Y4, Y5
+	VMOVUPS     constant47<>+0(SB), Y6
+	VFMADD213PS Y2, Y6, Y5
+	VMOVUPS     Y4, Y2
+	VMOVUPS     constant46<>+0(SB), Y4
+	VFMADD213PS Y5, Y4, Y2
+	VMOVUPS     constant48<>+0(SB), Y4
+	VFMADD213PS constant49<>+0(SB), Y2, Y4
+	VFMADD213PS constant50<>+0(SB), Y2, Y4
+	VFMADD213PS constant51<>+0(SB), Y2, Y4
+	VFMADD213PS constant22<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
+	VPSLLD      $0x17, Y3, Y2
+	VMULPS      Y2, Y4, Y2
+	VADDPS      constant27<>+0(SB), Y2, Y2
+	VMOVUPS     constant21<>+0(SB), Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     constant27<>+0(SB), Y3
+	VSUBPS      Y2, Y3, Y2
+	VPAND       constant25<>+0(SB), Y0, Y3
+	VPOR        Y3, Y2, Y2
+	VCMPPS      $0x11, constant66<>+0(SB), Y1, Y1
+	VMULPS      Y0, Y0, Y3
+	VMOVUPS     constant68<>+0(SB), Y4
+	VFMADD213PS constant69<>+0(SB), Y3, Y4
+	VFMADD213PS constant70<>+0(SB), Y3, Y4
+	VFMADD213PS constant71<>+0(SB), Y3, Y4
+	VFMADD213PS constant72<>+0(SB), Y3, Y4
+	VFMADD213PS constant27<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y0, Y0
+	VBLENDVPS   Y1, Y0, Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	VMOVUPS     (BX)(AX*4), Y0
+	VPAND       constant6<>+0(SB), Y0, Y1
+	VADDPS      Y1, Y1, Y2
+	VMOVUPS     constant42<>+0(SB), Y3
+	VMAXPS      Y2, Y3, Y2
+	VMOVUPS     constant43<>+0(SB), Y3
+	VMINPS      Y2, Y3, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     constant44<>+0(SB), Y4
+	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VSUBPS      constant45<>+0(SB), Y3, Y4
+	VMOVUPS     Y4, Y5
+	VMOVUPS     constant47<>+0(SB), Y6
+	VFMADD213PS Y2, Y6, Y5
+	VMOVUPS     Y4, Y2
+	VMOVUPS     constant46<>+0(SB), Y4
+	VFMADD213PS Y5, Y4, Y2
+	VMOVUPS     constant48<>+0(SB), Y4
+	VFMADD213PS constant49<>+0(SB), Y2, Y4
+	VFMADD213PS constant50<>+0(SB), Y2, Y4
+	VFMADD213PS constant51<>+0(SB), Y2, Y4
+	VFMADD213PS constant22<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
+	VPSLLD      $0x17, Y3, Y2
+	VMULPS      Y2, Y4, Y2
+	VADDPS      constant27<>+0(SB), Y2, Y2
+	VMOVUPS     constant21<>+0(SB), Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     constant27<>+0(SB), Y3
+	VSUBPS      Y2, Y3, Y2
+	VPAND       constant25<>+0(SB), Y0, Y3
+	VPOR        Y3, Y2, Y2
+	VCMPPS      $0x11, constant66<>+0(SB), Y1, Y1
+	VMULPS      Y0, Y0, Y3
+	VMOVUPS     constant68<>+0(SB), Y4
+	VFMADD213PS constant69<>+0(SB), Y3, Y4
+	VFMADD213PS constant70<>+0(SB), Y3, Y4
+	VFMADD213PS constant71<>+0(SB), Y3, Y4
+	VFMADD213PS constant72<>+0(SB), Y3, Y4
+	VFMADD213PS constant27<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y0, Y0
+	VBLENDVPS   Y1, Y0, Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test175:
+	CMPQ AX, SI
+	JLT  loop174
+	JMP  test177
+
+loop176:
+	VMOVUPS     (BX)(AX*4), Y0
+	VPAND       constant6<>+0(SB), Y0, Y1
+	VADDPS      Y1, Y1, Y2
+	VMOVUPS     constant42<>+0(SB), Y3
+	VMAXPS      Y2, Y3, Y2
+	VMOVUPS     constant43<>+0(SB), Y3
+	VMINPS      Y2, Y3, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     constant44<>+0(SB), Y4
+	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VSUBPS      constant45<>+0(SB), Y3, Y4
+	VMOVUPS     Y4, Y5
+	VMOVUPS     constant47<>+0(SB), Y6
+	VFMADD213PS Y2, Y6, Y5
+	VMOVUPS     Y4, Y2
+	VMOVUPS     constant46<>+0(SB), Y4
+	VFMADD213PS Y5, Y4, Y2
+	VMOVUPS     constant48<>+0(SB), Y4
+	VFMADD213PS constant49<>+0(SB), Y2, Y4
+	VFMADD213PS constant50<>+0(SB), Y2, Y4
+	VFMADD213PS constant51<>+0(SB), Y2, Y4
+	VFMADD213PS constant22<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
+	VFMADD213PS constant27<>+0(SB), Y2, Y4
+	VPSLLD      $0x17, Y3, Y2
+	VMULPS      Y2, Y4, Y2
+	VADDPS      constant27<>+0(SB), Y2, Y2
+	VMOVUPS     constant21<>+0(SB), Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     constant27<>+0(SB), Y3
+	VSUBPS      Y2, Y3, Y2
+	VPAND       constant25<>+0(SB), Y0, Y3
+	VPOR        Y3, Y2, Y2
+	VCMPPS      $0x11, constant66<>+0(SB), Y1, Y1
+	VMULPS      Y0, Y0, Y3
+	VMOVUPS     constant68<>+0(SB), Y4
+	VFMADD213PS constant69<>+0(SB), Y3, Y4
+	VFMADD213PS constant70<>+0(SB), Y3, Y4
+	VFMADD213PS constant71<>+0(SB), Y3, Y4
+	VFMADD213PS constant72<>+0(SB), Y3, Y4
+	VFMADD213PS constant27<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y0, Y0
+	VBLENDVPS   Y1, Y0, Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test177:
+	CMPQ AX, CX
+	JLT  loop176
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+DATA constant68<>+0(SB)/8, $0xbc11371bbc11371b
+DATA constant68<>+8(SB)/8, $0xbc11371bbc11371b
+DATA constant68<>+16(SB)/8, $0xbc11371bbc11371b
+DATA constant68<>+24(SB)/8, $0xbc11371bbc11371b
+GLOBL constant68<>(SB), RODATA|NOPTR, $32
+
+DATA constant69<>+0(SB)/8, $0x3cb327a43cb327a4
+DATA constant69<>+8(SB)/8, $0x3cb327a43cb327a4
+DATA constant69<>+16(SB)/8, $0x3cb327a43cb327a4
+DATA constant69<>+24(SB)/8, $0x3cb327a43cb327a4
+GLOBL constant69<>(SB), RODATA|NOPTR, $32
+
+DATA constant70<>+0(SB)/8, $0xbd5d0dd1bd5d0dd1
+DATA constant70<>+8(SB)/8, $0xbd5d0dd1bd5d0dd1
+DATA constant70<>+16(SB)/8, $0xbd5d0dd1bd5d0dd1
+DATA constant70<>+24(SB)/8, $0xbd5d0dd1bd5d0dd1
+GLOBL constant70<>(SB), RODATA|NOPTR, $32
+
+DATA constant71<>+0(SB)/8, $0x3e0888893e088889
+DATA constant71<>+8(SB)/8, $0x3e0888893e088889
+DATA constant71<>+16(SB)/8, $0x3e0888893e088889
+DATA constant71<>+24(SB)/8, $0x3e0888893e088889
+GLOBL constant71<>(SB), RODATA|NOPTR, $32
+
+DATA constant72<>+0(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constant72<>+8(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constant72<>+16(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constant72<>+24(SB)/8, $0xbeaaaaabbeaaaaab
+GLOBL constant72<>(SB), RODATA|NOPTR, $32
+
+// func erfAVX2(dst []float32, x []float32) (done int)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·erfAVX2(SB), NOSPLIT, $0-56
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+48(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, CX
+	CMOVQCS DX, CX
+	MOVQ    dst_base+0(FP), DX
+	MOVQ    x_len+32(FP), BX
+	CMPQ    BX, CX
+	CMOVQCS BX, CX
+	MOVQ    x_base+24(FP), BX
+	ANDQ    $-8, CX
+	LEAQ    -8(CX), SI
+	JMP     test179
+
+loop178:
+	VMOVUPS     (BX)(AX*4), Y0
+	VPAND       constant6<>+0(SB), Y0, Y1
+	VMOVUPS     Y1, Y2
+	VMOVUPS     constant73<>+0(SB), Y3
+	VFMADD213PS constant27<>+0(SB), Y3, Y2
+	VMOVUPS     constant27<>+0(SB), Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     constant74<>+0(SB), Y3
+	VFMADD213PS constant75<>+0(SB), Y2, Y3
+	VFMADD213PS constant76<>+0(SB), Y2, Y3
+	VFMADD213PS constant77<>+0(SB), Y2, Y3
+	VFMADD213PS constant78<>+0(SB), Y2, Y3
+	VMULPS      Y3, Y2, Y2
+	VPXOR       constant25<>+0(SB), Y1, Y3
+	VMULPS      Y1, Y3, Y3
+	VMOVUPS     constant42<>+0(SB), Y4
+	VMAXPS      Y3, Y4, Y3
+	VMOVUPS     constant43<>+0(SB), Y4
+	VMINPS      Y3, Y4, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     constant44<>+0(SB), Y5
+	VFMADD213PS constant45<>+0(SB), Y5, Y4
+	VSUBPS      constant45<>+0(SB), Y4, Y5
+	VMOVUPS     Y5, Y6
+	VMOVUPS     constant47<>+0(SB), Y7
+	VFMADD213PS Y3, Y7, Y6
+	VMOVUPS     Y5, Y3
+	VMOVUPS     constant46<>+0(SB), Y5
+	VFMADD213PS Y6, Y5, Y3
+	VMOVUPS     constant48<>+0(SB), Y5
+	VFMADD213PS constant49<>+0(SB), Y3, Y5
+	VFMADD213PS constant50<>+0(SB), Y3, Y5
+	VFMADD213PS constant51<>+0(SB), Y3, Y5
+	VFMADD213PS constant22<>+0(SB), Y3, Y5
+	VFMADD213PS constant27<>+0(SB), Y3, Y5
+	VFMADD213PS constant27<>+0(SB), Y3, Y5
+	VPSLLD      $0x17, Y4, Y3
+	VMULPS      Y3, Y5, Y3
+	VMOVUPS     Y2, Y2
+	VFMADD213PS constant27<>+0(SB), Y3, Y2
+	VPAND       constant25<>+0(SB), Y0, Y3
+	VPOR        Y3, Y2, Y2
+	VCMPPS      $0x11, constant22<>+0(SB), Y1, Y1
+	VMULPS      Y0, Y0, Y3
+	VMOVUPS     constant79<>+0(SB), Y4
+	VFMADD213PS constant80<>+0(SB), Y3, Y4
+	VFMADD213PS constant81<>+0(SB), Y3, Y4
+	VFMADD213PS constant82<>+0(SB), Y3, Y4
+	VFMADD213PS constant83<>+0(SB), Y3, Y4
+	VFMADD213PS constant84<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y0, Y0
+	VBLENDVPS   Y1, Y0, Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	VMOVUPS     (BX)(AX*4), Y0
+	VPAND       constant6<>+0(SB), Y0, Y1
+	VMOVUPS     Y1, Y2
+	VMOVUPS     constant73<>+0(SB), Y3
+	VFMADD213PS constant27<>+0(SB), Y3, Y2
+	VMOVUPS     constant27<>+0(SB), Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     constant74<>+0(SB), Y3
+	VFMADD213PS constant75<>+0(SB), Y2, Y3
+	VFMADD213PS constant76<>+0(SB), Y2, Y3
+	VFMADD213PS constant77<>+0(SB), Y2, Y3
+	VFMADD213PS constant78<>+0(SB), Y2, Y3
+	VMULPS      Y3, Y2, Y2
+	VPXOR       constant25<>+0(SB), Y1, Y3
+	VMULPS      Y1, Y3, Y3
+	VMOVUPS     constant42<>+0(SB), Y4
+	VMAXPS      Y3, Y4, Y3
+	VMOVUPS     constant43<>+0(SB), Y4
+	VMINPS      Y3, Y4, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     constant44<>+0(SB), Y5
+	VFMADD213PS constant45<>+0(SB), Y5, Y4
+	VSUBPS      constant45<>+0(SB), Y4, Y5
+	VMOVUPS     Y5, Y6
+	VMOVUPS     constant47<>+0(SB), Y7
+	VFMADD213PS Y3, Y7, Y6
+	VMOVUPS     Y5, Y3
+	VMOVUPS     constant46<>+0(SB), Y5
+	VFMADD213PS Y6, Y5, Y3
+	VMOVUPS     constant48<>+0(SB), Y5
+	VFMADD213PS constant49<>+0(SB), Y3, Y5
+	VFMADD213PS constant50<>+0(SB), Y3, Y5
+	VFMADD213PS constant51<>+0(SB), Y3, Y5
+	VFMADD213PS constant22<>+0(SB), Y3, Y5
+	VFMADD213PS constant27<>+0(SB), Y3, Y5
+	VFMADD213PS constant27<>+0(SB), Y3, Y5
+	VPSLLD      $0x17, Y4, Y3
+	VMULPS      Y3, Y5, Y3
+	VMOVUPS     Y2, Y2
+	VFMADD213PS constant27<>+0(SB), Y3, Y2
+	VPAND       constant25<>+0(SB), Y0, Y3
+	VPOR        Y3, Y2, Y2
+	VCMPPS      $0x11, constant22<>+0(SB), Y1, Y1
+	VMULPS      Y0, Y0, Y3
+	VMOVUPS     constant79<>+0(SB), Y4
+	VFMADD213PS constant80<>+0(SB), Y3, Y4
+	VFMADD213PS constant81<>+0(SB), Y3, Y4
+	VFMADD213PS constant82<>+0(SB), Y3, Y4
+	VFMADD213PS constant83<>+0(SB), Y3, Y4
+	VFMADD213PS constant84<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y0, Y0
+	VBLENDVPS   Y1, Y0, Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test179:
+	CMPQ AX, SI
+	JLT  loop178
+	JMP  test181
+
+loop180:
+	VMOVUPS     (BX)(AX*4), Y0
+	VPAND       constant6<>+0(SB), Y0, Y1
+	VMOVUPS     Y1, Y2
+	VMOVUPS     constant73<>+0(SB), Y3
+	VFMADD213PS constant27<>+0(SB), Y3, Y2
+	VMOVUPS     constant27<>+0(SB), Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     constant74<>+0(SB), Y3
+	VFMADD213PS constant75<>+0(SB), Y2, Y3
+	VFMADD213PS constant76<>+0(SB), Y2, Y3
+	VFMADD213PS constant77<>+0(SB), Y2, Y3
+	VFMADD213PS constant78<>+0(SB), Y2, Y3
+	VMULPS      Y3, Y2, Y2
+	VPXOR       constant25<>+0(SB), Y1, Y3
+	VMULPS      Y1, Y3, Y3
+	VMOVUPS     constant42<>+0(SB), Y4
+	VMAXPS      Y3, Y4, Y3
+	VMOVUPS     constant43<>+0(SB), Y4
+	VMINPS      Y3, Y4, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     constant44<>+0(SB), Y5
+	VFMADD213PS constant45<>+0(SB), Y5, Y4
+	VSUBPS      constant45<>+0(SB), Y4, Y5
+	VMOVUPS     Y5, Y6
+	VMOVUPS     constant47<>+0(SB), Y7
+	VFMADD213PS Y3, Y7, Y6
+	VMOVUPS     Y5, Y3
+	VMOVUPS     constant46<>+0(SB), Y5
+	VFMADD213PS Y6, Y5, Y3
+	VMOVUPS     constant48<>+0(SB), Y5
+	VFMADD213PS constant49<>+0(SB), Y3, Y5
+	VFMADD213PS constant50<>+0(SB), Y3, Y5
+	VFMADD213PS constant51<>+0(SB), Y3, Y5
+	VFMADD213PS constant22<>+0(SB), Y3, Y5
+	VFMADD213PS constant27<>+0(SB), Y3, Y5
+	VFMADD213PS constant27<>+0(SB), Y3, Y5
+	VPSLLD      $0x17, Y4, Y3
+	VMULPS      Y3, Y5, Y3
+	VMOVUPS     Y2, Y2
+	VFMADD213PS constant27<>+0(SB), Y3, Y2
+	VPAND       constant25<>+0(SB), Y0, Y3
+	VPOR        Y3, Y2, Y2
+	VCMPPS      $0x11, constant22<>+0(SB), Y1, Y1
+	VMULPS      Y0, Y0, Y3
+	VMOVUPS     constant79<>+0(SB), Y4
+	VFMADD213PS constant80<>+0(SB), Y3, Y4
+	VFMADD213PS constant81<>+0(SB), Y3, Y4
+	VFMADD213PS constant82<>+0(SB), Y3, Y4
+	VFMADD213PS constant83<>+0(SB), Y3, Y4
+	VFMADD213PS constant84<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y0, Y0
+	VBLENDVPS   Y1, Y0, Y2, Y0
+	VMOVUPS     Y0, (DX)(AX*4)
+	ADDQ        $0x08, AX
+
+test181:
+	CMPQ AX, CX
+	JLT  loop180
+	MOVQ CX, done+48(FP)
+	VZEROUPPER
+	RET
+
+DATA constant73<>+0(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant73<>+8(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant73<>+16(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant73<>+24(SB)/8, $0x3ea7ba053ea7ba05
+GLOBL constant73<>(SB), RODATA|NOPTR, $32
+
+DATA constant74<>+0(SB)/8, $0xbf87dc22bf87dc22
+DATA constant74<>+8(SB)/8, $0xbf87dc22bf87dc22
+DATA constant74<>+16(SB)/8, $0xbf87dc22bf87dc22
+DATA constant74<>+24(SB)/8, $0xbf87dc22bf87dc22
+GLOBL constant74<>(SB), RODATA|NOPTR, $32
+
+DATA constant75<>+0(SB)/8, $0x3fba00e33fba00e3
+DATA constant75<>+8(SB)/8, $0x3fba00e33fba00e3
+DATA constant75<>+16(SB)/8, $0x3fba00e33fba00e3
+DATA constant75<>+24(SB)/8, $0x3fba00e33fba00e3
+GLOBL constant75<>(SB), RODATA|NOPTR, $32
+
+DATA constant76<>+0(SB)/8, $0xbfb5f0e3bfb5f0e3
+DATA constant76<>+8(SB)/8, $0xbfb5f0e3bfb5f0e3
+DATA constant76<>+16(SB)/8, $0xbfb5f0e3bfb5f0e3
+DATA constant76<>+24(SB)/8, $0xbfb5f0e3bfb5f0e3
+GLOBL constant76<>(SB), RODATA|NOPTR, $32
+
+DATA constant77<>+0(SB)/8, $0x3e91a98e3e91a98e
+DATA constant77<>+8(SB)/8, $0x3e91a98e3e91a98e
+DATA constant77<>+16(SB)/8, $0x3e91a98e3e91a98e
+DATA constant77<>+24(SB)/8, $0x3e91a98e3e91a98e
+GLOBL constant77<>(SB), RODATA|NOPTR, $32
+
+DATA constant78<>+0(SB)/8, $0xbe827906be827906
+DATA constant78<>+8(SB)/8, $0xbe827906be827906
+DATA constant78<>+16(SB)/8, $0xbe827906be827906
+DATA constant78<>+24(SB)/8, $0xbe827906be827906
+GLOBL constant78<>(SB), RODATA|NOPTR, $32
+
+DATA constant79<>+0(SB)/8, $0xba6016daba6016da
+DATA constant79<>+8(SB)/8, $0xba6016daba6016da
+DATA constant79<>+16(SB)/8, $0xba6016daba6016da
+DATA constant79<>+24(SB)/8, $0xba6016daba6016da
+GLOBL constant79<>(SB), RODATA|NOPTR, $32
+
+DATA constant80<>+0(SB)/8, $0x3bab2de73bab2de7
+DATA constant80<>+8(SB)/8, $0x3bab2de73bab2de7
+DATA constant80<>+16(SB)/8, $0x3bab2de73bab2de7
+DATA constant80<>+24(SB)/8, $0x3bab2de73bab2de7
+GLOBL constant80<>(SB), RODATA|NOPTR, $32
+
+DATA constant81<>+0(SB)/8, $0xbcdc1672bcdc1672
+DATA constant81<>+8(SB)/8, $0xbcdc1672bcdc1672
+DATA constant81<>+16(SB)/8, $0xbcdc1672bcdc1672
+DATA constant81<>+24(SB)/8, $0xbcdc1672bcdc1672
+GLOBL constant81<>(SB), RODATA|NOPTR, $32
+
+DATA constant82<>+0(SB)/8, $0x3de717913de71791
+DATA constant82<>+8(SB)/8, $0x3de717913de71791
+DATA constant82<>+16(SB)/8, $0x3de717913de71791
+DATA constant82<>+24(SB)/8, $0x3de717913de71791
+GLOBL constant82<>(SB), RODATA|NOPTR, $32
+
+DATA constant83<>+0(SB)/8, $0xbec093a3bec093a3
+DATA constant83<>+8(SB)/8, $0xbec093a3bec093a3
+DATA constant83<>+16(SB)/8, $0xbec093a3bec093a3
+DATA constant83<>+24(SB)/8, $0xbec093a3bec093a3
+GLOBL constant83<>(SB), RODATA|NOPTR, $32
+
+DATA constant84<>+0(SB)/8, $0x3f906ebb3f906ebb
+DATA constant84<>+8(SB)/8, $0x3f906ebb3f906ebb
+DATA constant84<>+16(SB)/8, $0x3f906ebb3f906ebb
+DATA constant84<>+24(SB)/8, $0x3f906ebb3f906ebb
+GLOBL constant84<>(SB), RODATA|NOPTR, $32
 
 // func normalizeAVX2(dst []float32, x []float32, gamma []float32, beta []float32, mean float32, rstd float32) (done int)
 // Requires: AVX, CMOV, FMA3
@@ -2839,9 +4232,9 @@ supported:
 	VBROADCASTSS rstd+100(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test121
+	JMP          test183
 
-loop120:
+loop182:
 	VMOVUPS     (BX)(AX*4), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMULPS      Y1, Y2, Y2
@@ -2851,9 +4244,9 @@ loop120:
 	VMOVUPS     Y2, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test121:
+test183:
 	CMPQ AX, CX
-	JLT  loop120
+	JLT  loop182
 	MOVQ CX, done+104(FP)
 	VZEROUPPER
 	RET
@@ -2897,9 +4290,9 @@ supported:
 	VXORPS       Y3, Y3, Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test123
+	JMP          test185
 
-loop122:
+loop184:
 	VMOVUPS     (SI)(AX*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VMULPS      Y1, Y4, Y4
@@ -2914,9 +4307,9 @@ loop122:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $0x08, AX
 
-test123:
+test185:
 	CMPQ      AX, CX
-	JLT       loop122
+	JLT       loop184
 	VPERMPD   $0x4e, Y2, Y0
 	VADDPS    Y0, Y2, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -2968,9 +4361,9 @@ supported:
 	VBROADCASTSS meanUH+108(FP), Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test125
+	JMP          test187
 
-loop124:
+loop186:
 	VMOVUPS     (SI)(AX*4), Y4
 	VMULPS      (DI)(AX*4), Y4, Y4
 	VMOVUPS     (BX)(AX*4), Y5
@@ -2983,9 +4376,9 @@ loop124:
 	VMOVUPS     Y4, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test125:
+test187:
 	CMPQ AX, CX
-	JLT  loop124
+	JLT  loop186
 	MOVQ CX, done+112(FP)
 	VZEROUPPER
 	RET
@@ -3030,9 +4423,9 @@ supported:
 	VSUBPS       Y2, Y8, Y8
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test127
+	JMP          test189
 
-loop126:
+loop188:
 	VMULPS  (DI)(AX*4), Y0, Y9
 	VMULPS  (BX)(AX*4), Y1, Y10
 	VMULPS  Y9, Y7, Y11
@@ -3053,9 +4446,9 @@ loop126:
 	VMOVUPS Y9, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test127:
+test189:
 	CMPQ AX, CX
-	JLT  loop126
+	JLT  loop188
 	MOVQ CX, done+128(FP)
 	VZEROUPPER
 	RET
@@ -3079,9 +4472,9 @@ panel:
 	MOVQ       (SP), SI
 	XORQ       DI, DI
 	MOVQ       depth+88(FP), R8
-	JMP        test129
+	JMP        test191
 
-loop128:
+loop190:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -3112,12 +4505,12 @@ loop128:
 	ADDQ         CX, DI
 	SUBQ         $0x04, R8
 
-test129:
+test191:
 	CMPQ R8, $0x04
-	JGE  loop128
-	JMP  test131
+	JGE  loop190
+	JMP  test193
 
-loop130:
+loop192:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -3127,26 +4520,26 @@ loop130:
 	ADDQ         CX, DI
 	SUBQ         $0x01, R8
 
-test131:
+test193:
 	CMPQ         R8, $0x01
-	JGE          loop130
+	JGE          loop192
 	VBROADCASTSS alpha+104(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y2, Y1, Y1
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent132
+	JEQ          absent194
 	MOVQ         bias+32(FP), SI
 	VADDPS       (SI)(BX*1), Y0, Y0
 	VADDPS       32(SI)(BX*1), Y1, Y1
 
-absent132:
+absent194:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent133
+	JEQ    absent195
 	MOVQ   addend+24(FP), SI
 	VADDPS (SI)(BX*1), Y0, Y0
 	VADDPS 32(SI)(BX*1), Y1, Y1
 
-absent133:
+absent195:
 	MOVQ    c+0(FP), SI
 	VMOVUPS Y0, (SI)(BX*1)
 	VMOVUPS Y1, 32(SI)(BX*1)
@@ -3182,9 +4575,9 @@ panel:
 	MOVQ       (SP), DI
 	XORQ       R8, R8
 	MOVQ       depth+88(FP), R9
-	JMP        test135
+	JMP        test197
 
-loop134:
+loop196:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -3227,12 +4620,12 @@ loop134:
 	ADDQ         DX, R8
 	SUBQ         $0x04, R9
 
-test135:
+test197:
 	CMPQ R9, $0x04
-	JGE  loop134
-	JMP  test137
+	JGE  loop196
+	JMP  test199
 
-loop136:
+loop198:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -3245,25 +4638,25 @@ loop136:
 	ADDQ         DX, R8
 	SUBQ         $0x01, R9
 
-test137:
+test199:
 	CMPQ         R9, $0x01
-	JGE          loop136
+	JGE          loop198
 	VBROADCASTSS alpha+104(FP), Y4
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y4, Y2, Y2
 	VMULPS       Y4, Y3, Y3
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent138
+	JEQ          absent200
 	MOVQ         bias+32(FP), DI
 	VADDPS       (DI)(SI*1), Y0, Y0
 	VADDPS       32(DI)(SI*1), Y1, Y1
 	VADDPS       (DI)(SI*1), Y2, Y2
 	VADDPS       32(DI)(SI*1), Y3, Y3
 
-absent138:
+absent200:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent139
+	JEQ    absent201
 	MOVQ   addend+24(FP), DI
 	VADDPS (DI)(SI*1), Y0, Y0
 	VADDPS 32(DI)(SI*1), Y1, Y1
@@ -3271,7 +4664,7 @@ absent138:
 	VADDPS (DI)(SI*1), Y2, Y2
 	VADDPS 32(DI)(SI*1), Y3, Y3
 
-absent139:
+absent201:
 	MOVQ    c+0(FP), DI
 	VMOVUPS Y0, (DI)(SI*1)
 	VMOVUPS Y1, 32(DI)(SI*1)
@@ -3315,9 +4708,9 @@ panel:
 	MOVQ       (SP), R8
 	XORQ       R9, R9
 	MOVQ       depth+88(FP), R10
-	JMP        test141
+	JMP        test203
 
-loop140:
+loop202:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -3372,12 +4765,12 @@ loop140:
 	ADDQ         BX, R9
 	SUBQ         $0x04, R10
 
-test141:
+test203:
 	CMPQ R10, $0x04
-	JGE  loop140
-	JMP  test143
+	JGE  loop202
+	JMP  test205
 
-loop142:
+loop204:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -3393,9 +4786,9 @@ loop142:
 	ADDQ         BX, R9
 	SUBQ         $0x01, R10
 
-test143:
+test205:
 	CMPQ         R10, $0x01
-	JGE          loop142
+	JGE          loop204
 	VBROADCASTSS alpha+104(FP), Y6
 	VMULPS       Y6, Y0, Y0
 	VMULPS       Y6, Y1, Y1
@@ -3404,7 +4797,7 @@ test143:
 	VMULPS       Y6, Y4, Y4
 	VMULPS       Y6, Y5, Y5
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent144
+	JEQ          absent206
 	MOVQ         bias+32(FP), R8
 	VADDPS       (R8)(DI*1), Y0, Y0
 	VADDPS       32(R8)(DI*1), Y1, Y1
@@ -3413,9 +4806,9 @@ test143:
 	VADDPS       (R8)(DI*1), Y4, Y4
 	VADDPS       32(R8)(DI*1), Y5, Y5
 
-absent144:
+absent206:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent145
+	JEQ    absent207
 	MOVQ   addend+24(FP), R8
 	VADDPS (R8)(DI*1), Y0, Y0
 	VADDPS 32(R8)(DI*1), Y1, Y1
@@ -3426,7 +4819,7 @@ absent144:
 	VADDPS (R8)(DI*1), Y4, Y4
 	VADDPS 32(R8)(DI*1), Y5, Y5
 
-absent145:
+absent207:
 	MOVQ    c+0(FP), R8
 	VMOVUPS Y0, (R8)(DI*1)
 	VMOVUPS Y1, 32(R8)(DI*1)
@@ -3478,9 +4871,9 @@ panel:
 	MOVQ       (SP), R9
 	XORQ       R10, R10
 	MOVQ       depth+88(FP), R11
-	JMP        test147
+	JMP        test209
 
-loop146:
+loop208:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -3547,12 +4940,12 @@ loop146:
 	ADDQ         SI, R10
 	SUBQ         $0x04, R11
 
-test147:
+test209:
 	CMPQ R11, $0x04
-	JGE  loop146
-	JMP  test149
+	JGE  loop208
+	JMP  test211
 
-loop148:
+loop210:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -3571,9 +4964,9 @@ loop148:
 	ADDQ         SI, R10
 	SUBQ         $0x01, R11
 
-test149:
+test211:
 	CMPQ         R11, $0x01
-	JGE          loop148
+	JGE          loop210
 	VBROADCASTSS alpha+104(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -3584,7 +4977,7 @@ test149:
 	VMULPS       Y8, Y6, Y6
 	VMULPS       Y8, Y7, Y7
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent150
+	JEQ          absent212
 	MOVQ         bias+32(FP), R9
 	VADDPS       (R9)(R8*1), Y0, Y0
 	VADDPS       32(R9)(R8*1), Y1, Y1
@@ -3595,9 +4988,9 @@ test149:
 	VADDPS       (R9)(R8*1), Y6, Y6
 	VADDPS       32(R9)(R8*1), Y7, Y7
 
-absent150:
+absent212:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent151
+	JEQ    absent213
 	MOVQ   addend+24(FP), R9
 	VADDPS (R9)(R8*1), Y0, Y0
 	VADDPS 32(R9)(R8*1), Y1, Y1
@@ -3611,7 +5004,7 @@ absent150:
 	VADDPS (R9)(R8*1), Y6, Y6
 	VADDPS 32(R9)(R8*1), Y7, Y7
 
-absent151:
+absent213:
 	MOVQ    c+0(FP), R9
 	VMOVUPS Y0, (R9)(R8*1)
 	VMOVUPS Y1, 32(R9)(R8*1)
@@ -3671,9 +5064,9 @@ panel:
 	MOVQ       (SP), R10
 	XORQ       R11, R11
 	MOVQ       depth+88(FP), R12
-	JMP        test153
+	JMP        test215
 
-loop152:
+loop214:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -3752,12 +5145,12 @@ loop152:
 	ADDQ         DI, R11
 	SUBQ         $0x04, R12
 
-test153:
+test215:
 	CMPQ R12, $0x04
-	JGE  loop152
-	JMP  test155
+	JGE  loop214
+	JMP  test217
 
-loop154:
+loop216:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -3779,9 +5172,9 @@ loop154:
 	ADDQ         DI, R11
 	SUBQ         $0x01, R12
 
-test155:
+test217:
 	CMPQ         R12, $0x01
-	JGE          loop154
+	JGE          loop216
 	VBROADCASTSS alpha+104(FP), Y10
 	VMULPS       Y10, Y0, Y0
 	VMULPS       Y10, Y1, Y1
@@ -3794,7 +5187,7 @@ test155:
 	VMULPS       Y10, Y8, Y8
 	VMULPS       Y10, Y9, Y9
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent156
+	JEQ          absent218
 	MOVQ         bias+32(FP), R10
 	VADDPS       (R10)(R9*1), Y0, Y0
 	VADDPS       32(R10)(R9*1), Y1, Y1
@@ -3807,9 +5200,9 @@ test155:
 	VADDPS       (R10)(R9*1), Y8, Y8
 	VADDPS       32(R10)(R9*1), Y9, Y9
 
-absent156:
+absent218:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent157
+	JEQ    absent219
 	MOVQ   addend+24(FP), R10
 	VADDPS (R10)(R9*1), Y0, Y0
 	VADDPS 32(R10)(R9*1), Y1, Y1
@@ -3826,7 +5219,7 @@ absent156:
 	VADDPS (R10)(R9*1), Y8, Y8
 	VADDPS 32(R10)(R9*1), Y9, Y9
 
-absent157:
+absent219:
 	MOVQ    c+0(FP), R10
 	VMOVUPS Y0, (R10)(R9*1)
 	VMOVUPS Y1, 32(R10)(R9*1)
@@ -3894,9 +5287,9 @@ panel:
 	MOVQ       (SP), R11
 	XORQ       R12, R12
 	MOVQ       depth+88(FP), R13
-	JMP        test159
+	JMP        test221
 
-loop158:
+loop220:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -3987,12 +5380,12 @@ loop158:
 	ADDQ         R8, R12
 	SUBQ         $0x04, R13
 
-test159:
+test221:
 	CMPQ R13, $0x04
-	JGE  loop158
-	JMP  test161
+	JGE  loop220
+	JMP  test223
 
-loop160:
+loop222:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -4017,9 +5410,9 @@ loop160:
 	ADDQ         R8, R12
 	SUBQ         $0x01, R13
 
-test161:
+test223:
 	CMPQ         R13, $0x01
-	JGE          loop160
+	JGE          loop222
 	VBROADCASTSS alpha+104(FP), Y12
 	VMULPS       Y12, Y0, Y0
 	VMULPS       Y12, Y1, Y1
@@ -4034,7 +5427,7 @@ test161:
 	VMULPS       Y12, Y10, Y10
 	VMULPS       Y12, Y11, Y11
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent162
+	JEQ          absent224
 	MOVQ         bias+32(FP), R11
 	VADDPS       (R11)(R10*1), Y0, Y0
 	VADDPS       32(R11)(R10*1), Y1, Y1
@@ -4049,9 +5442,9 @@ test161:
 	VADDPS       (R11)(R10*1), Y10, Y10
 	VADDPS       32(R11)(R10*1), Y11, Y11
 
-absent162:
+absent224:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent163
+	JEQ    absent225
 	MOVQ   addend+24(FP), R11
 	VADDPS (R11)(R10*1), Y0, Y0
 	VADDPS 32(R11)(R10*1), Y1, Y1
@@ -4071,7 +5464,7 @@ absent162:
 	VADDPS (R11)(R10*1), Y10, Y10
 	VADDPS 32(R11)(R10*1), Y11, Y11
 
-absent163:
+absent225:
 	MOVQ    c+0(FP), R11
 	VMOVUPS Y0, (R11)(R10*1)
 	VMOVUPS Y1, 32(R11)(R10*1)

@@ -51,30 +51,6 @@ func Softmax(x []float32) (logSums [Panel]float32) {
 	return logSums
 }
 
-// GELU's tanh form is x / (1 + exp(-u)), with u = linear*x + cubic*x³.
-const (
-	linear = 2 * math.Sqrt2 / math.SqrtPi
-	cubic  = linear * 0.044715
-)
-
-func geluDivisor(x float32) float32 { return 1 + exp(-x*(linear+cubic*x*x)) }
-
-// GELU computes gelu(x).
-func GELU(dst, x []float32) {
-	for i := geluAVX2(dst, x); i < len(dst); i++ {
-		dst[i] = x[i] / geluDivisor(x[i])
-	}
-}
-
-// GELUGrad computes y * gelu'(x).
-func GELUGrad(dst, x, y []float32) {
-	for i := geluGradAVX2(dst, x, y); i < len(dst); i++ {
-		near := clamp(x[i], -30, 30) // beyond this the gate is 0 or 1, and x² might overflow
-		gate := 1 / geluDivisor(near)
-		dst[i] = y[i] * (gate + gate*(1-gate)*(linear+3*cubic*near*near)*x[i])
-	}
-}
-
 // Stats turns a row's values x into h = (x - Mean) * Rstd.
 type Stats struct{ Mean, Rstd float32 }
 

@@ -123,12 +123,10 @@ func exactTwins() map[string]twin {
 var someStats = Stats{Mean: 0.3, Rstd: 0.8}
 
 var closeTwins = map[string]twin{
-	"Sum":      reducing(func(x, _ []float32) float32 { return Sum(x) }),
-	"Dot":      reducing(Dot),
-	"Squares":  reducing(func(x, _ []float32) float32 { return Squares(x, 0.3) }),
-	"Exp":      reducing(func(dst, x []float32) float32 { return Exp(dst, x, 0.3) }),
-	"GELU":     unary(GELU),
-	"GELUGrad": binary(GELUGrad),
+	"Sum":     reducing(func(x, _ []float32) float32 { return Sum(x) }),
+	"Dot":     reducing(Dot),
+	"Squares": reducing(func(x, _ []float32) float32 { return Squares(x, 0.3) }),
+	"Exp":     reducing(func(dst, x []float32) float32 { return Exp(dst, x, 0.3) }),
 	"Softmax": func(a, _, _, _, _ []float32) []float32 {
 		if len(a) < Panel {
 			return nil

@@ -5,7 +5,7 @@
 constexpr int kUnroll = RUNS <= 16 ? RUNS : 1;
 
 extern "C" __global__ void __launch_bounds__(128)
-    norm_forward(Size rows, Size cols, const void* x, const float* scale, const float* gamma, const float* beta,
+    norm_forward(Size rows, Size cols, const void* x, const float* gamma, const float* beta,
                  float epsilon, int rms, int zero_centered, float2* stats, void* dense, float* amax) {
   const Size top = (Size(gridDim.x - 1 - blockIdx.x) * blockDim.x + threadIdx.x) / 32 * ROWS;
   const auto column = [](int run) { return Size(run * 32 + threadIdx.x % 32) * kRun; };
@@ -16,17 +16,13 @@ extern "C" __global__ void __launch_bounds__(128)
 #pragma unroll kUnroll
     for (int r = 0; r < RUNS; ++r) runs[i][r] = Matrix<X_FORMAT>{x, rows, cols}.load(top + i, column(r));
   }
-  const auto read = [&](int i, int r, Values& v) {
-    runs[i][r].unpack(v);
-    if constexpr (SCALED) scale_run(v, *scale);
-  };
   const float share = 1.0f / float(cols);
   const auto mean_of = [&](int i, auto add) {
     float sum = 0.0f;
 #pragma unroll kUnroll
     for (int r = 0; r < RUNS; ++r) {
       Values v;
-      read(i, r, v);
+      runs[i][r].unpack(v);
 #pragma unroll
       for (int j = 0; j < kRun; ++j) sum = inside(r, j) ? add(v[j], sum) : sum;
     }
@@ -37,7 +33,7 @@ extern "C" __global__ void __launch_bounds__(128)
   for (int i = 0; i < ROWS; ++i) {
     // Summing differences from the first element keeps a constant row exact, and a large offset out of the sum.
     Values first;
-    read(i, 0, first);
+    runs[i][0].unpack(first);
     const float origin = __shfl_sync(kAllLanes, first[0], 0);
     const float offset = mean_of(i, [&](float v, float sum) { return sum + (v - origin); });
     const float mean = rms ? 0.0f : origin + offset;
@@ -54,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(128)
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
       Values v;
-      read(i, r, v);
+      runs[i][r].unpack(v);
       affine.apply(v, own[i]);
       if constexpr (DENSE != kAbsent) {
         if constexpr (DENSE != ROUND) round_run<ROUND>(v);

@@ -1,4 +1,4 @@
-// The kernels that end in one number. Each is one block, and sums in FP64 in a fixed order.
+// The end of the gradients' norm: one block, which sums in FP64 in a fixed order.
 #include "common/common.cuh"
 
 __device__ inline double total_of(const float* values, Index count) {
@@ -6,11 +6,6 @@ __device__ inline double total_of(const float* values, Index count) {
 #pragma unroll 8
   for (Index i = threadIdx.x; i < count; i += blockDim.x) sum += values[i];
   return block_reduce<0>(sum, 0.0, Sum());
-}
-
-extern "C" __global__ void __launch_bounds__(1024) mean(const float* values, Index count, float* out) {
-  const double total = total_of(values, count);
-  if (threadIdx.x == 0) *out = total / double(count);
 }
 
 // reference.FinishGradNorm.

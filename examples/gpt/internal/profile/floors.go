@@ -45,8 +45,8 @@ func describe(kernel backend.Kernel) string {
 		mark(k.Bias.Present(), "+bias")
 		mark(k.Addend.Present(), "+addend")
 	case *backend.Cast:
-		op := []string{"copy", "add", "gelu", "gelu'", "norm"}[k.Source.Op]
-		name += fmt.Sprintf(" %s %dx%d", op, k.Source.X.Rows, k.Source.X.Cols)
+		name += fmt.Sprintf(" %v %dx%d", k.Source.Expr.Steps(), k.Source.Rows, k.Source.Cols)
+		mark(k.Source.Norm.Present(), "norm")
 		mark(k.Dense.Present(), k.Dense.Format.String())
 		mark(k.Rows.Present(), k.Rows.Spec.Format.String())
 		mark(k.Cols.Present(), k.Cols.Spec.Format.String()+"ᵀ")

@@ -22,16 +22,6 @@ func exp(v value) reg.VecVirtual {
 	return mul(series, left(biased, 23))
 }
 
-// GELU is x / (1 + exp(-u)), with u = linear*x + cubic*x³.
-const (
-	linear = 2 * math.Sqrt2 / math.SqrtPi
-	cubic  = linear * 0.044715
-)
-
-func geluDivisor(x, square value) reg.VecVirtual {
-	return add(exp(mul(x, fma(square, number(-cubic), number(-linear)))), number(1))
-}
-
 func exponentials() {
 	r := begin("exp", "dst, x []float32, shift float32", "total float32")
 	dst, x, shift := r.floats("dst"), r.floats("x"), scalar("shift")
@@ -39,22 +29,6 @@ func exponentials() {
 		e := exp(sub(x, shift))
 		store(dst, e)
 		return e
-	})
-
-	r = begin("gelu", "dst, x []float32")
-	dst, x = r.floats("dst"), r.floats("x")
-	r.each(func() {
-		v := load(x)
-		store(dst, div(v, geluDivisor(v, mul(v, v))))
-	})
-	r.end()
-
-	pairwise("geluGrad", func(x, y value) reg.VecVirtual {
-		v := clamp(x, number(-30), number(30))
-		square := mul(v, v)
-		gate := div(number(1), geluDivisor(v, square))
-		rise := mul(x, mul(sub(number(1), gate), fma(square, number(3*cubic), number(linear))))
-		return mul(fma(gate, rise, gate), y)
 	})
 
 	softmax()

@@ -25,6 +25,7 @@ func main() {
 	reductions()
 	selection()
 	exponentials()
+	formulas()
 	norms()
 	adam()
 	products()

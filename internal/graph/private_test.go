@@ -1,0 +1,28 @@
+package graph
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
+)
+
+func TestGorgoniasPrivateFields(t *testing.T) {
+	g := gorgonia.NewGraph()
+	declare := func(name string) *gorgonia.Node {
+		return gorgonia.NewVector(g, gorgonia.Float32, gorgonia.WithShape(2), gorgonia.WithName(name))
+	}
+	x, named := declare(""), declare("named")
+	declare("")
+	assert.Equal(t, gorgonia.Nodes{x, named, x}, declarations(g))
+	assert.Equal(t, []bool{true, false}, []bool{isUnnamed(x), isUnnamed(named)})
+
+	expectNode(g)
+	assert.Equal(t, 2, places(g)[2])
+	assert.False(t, g.Has(2), "a node that is only expected")
+	y, err := GELU(named)
+	require.NoError(t, err)
+	assert.Same(t, y, g.Node(y.ID()))
+	assert.Equal(t, map[int64]int{0: 0, 1: 1, 2: 2}, places(g))
+}

@@ -1,0 +1,130 @@
+package lower
+
+import (
+	"fmt"
+
+	"gorgonia.org/tensor"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// Linear is x Wᵀ + bias, and the one implementation of every recipe. Its inputs are x, the
+// weight, and those that Bias and Norm give the indices of. An index of 0 stands for none.
+type Linear struct {
+	Recipe quant.Recipe
+	Bias   int
+	Norm   *Norm
+}
+
+// Shape is Op's.
+func (l Linear) Shape(inputs ...tensor.Shape) (tensor.Shape, error) {
+	x, weight := inputs[0], inputs[1]
+	if err := checkProduct(x, weight); err != nil {
+		return nil, err
+	}
+	err := checkVector("bias", inputs, l.Bias, weight[0])
+	if err == nil && l.Norm != nil {
+		_, err = l.Norm.Shape(inputs...)
+	}
+	return append(x[:len(x)-1].Clone(), weight[0]), err
+}
+
+// checkProduct checks x (..., K) against weight (N, K).
+func checkProduct(x, weight tensor.Shape) error {
+	if _, width := Matrix(x); width != weight[1] {
+		return fmt.Errorf("input %v is %d wide, but weight %v takes %d", x, width, weight, weight[1])
+	}
+	return nil
+}
+
+// checkVector checks an optional input.
+func checkVector(role string, inputs []tensor.Shape, index, length int) error {
+	if rows, cols := Matrix(inputs[index]); index > 0 && (rows != 1 || cols != length) {
+		return fmt.Errorf("%s is float32 %v, but must be float32 (%d)", role, inputs[index], length)
+	}
+	return nil
+}
+
+func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
+	x, weight := c.inputs[0], c.inputs[1]
+	if weight.Resident == nil && l.Recipe.Estimator != (quant.Estimator{}) {
+		r.tensor(weight) // the estimator reads it from memory
+	}
+	rows, inner := x.matrix()
+	outer, _ := weight.matrix()
+	format := x.Format()
+	needDW, needDZ := c.Wanted[1], c.Wanted[0] || l.Norm.wanted(c)
+	uses := planUses(l.Recipe, r.info, needDZ, needDW)
+	r.Recipes = append(r.Recipes, l.Recipe)
+	how := func(role weights.Role) scaling {
+		s := scaling{role: role, histories: c.Histories, observe: r.Training, namesakes: c.Namesakes}
+		s.reduce = l.Recipe.ReduceAmax && r.Link != nil && role != weights.Weight
+		if weight.Param != nil {
+			s.histories = &weight.Param.Histories
+		}
+		return s
+	}
+
+	z := x
+	var normBackward func(*Recorder, backend.Tensor) *Operand
+	if l.Norm != nil {
+		z, normBackward = l.Norm.formula(r, c)
+		if a := l.Recipe.Forward.A; a.Spec.History.Length > 0 && a.Simulate == (quant.Spec{}) {
+			z.Precision = FP32 // delayed scaling casts the norm's result unrounded
+		}
+	}
+	marks := r.markRows(z, weight, uses)
+	input := r.prepare(z, uses[weights.Input], how(weights.Input), backend.Gradient{})
+	w := r.prepare(weight, uses[weights.Weight], how(weights.Weight), backend.Gradient{})
+	probes := r.probeLayer()
+	probes.measure(r, weights.Input, z, input)
+	probes.measure(r, weights.Weight, weight, w)
+	fprop := &backend.MatMul{Out: backend.NewTensor(format, rows, outer)}
+	if l.Bias > 0 {
+		fprop.Bias = r.dense(c.inputs[l.Bias], format)
+	}
+	y := r.multiply(fprop, r.marked(input.asIs, marks), w.asIs, l.Recipe.Forward, widened{})
+
+	return y, func(r *Recorder, grad *Operand) []*Operand {
+		g := r.prepare(grad, uses[weights.Gradient], how(weights.Gradient), r.gradient(c, l.Bias))
+		probes.measure(r, weights.Gradient, grad, g)
+		wide := widened{}
+		if needDW {
+			l.recordWeightGrad(r, c, w, func(k *backend.MatMul) {
+				r.multiply(k, g.transposed, input.transposed, l.Recipe.WeightGrad, wide)
+			})
+		}
+		if !needDZ {
+			return nil
+		}
+		dgrad := &backend.MatMul{Out: backend.NewTensor(format, rows, inner)}
+		dz := r.multiply(dgrad, g.asIs, w.transposed, l.Recipe.InputGrad, wide)
+		if l.Norm != nil {
+			dz = normBackward(r, dgrad.Out)
+		}
+		return []*Operand{dz}
+	}
+}
+
+// recordWeightGrad has wgrad fill the weight's gradient, by way of the estimator.
+func (l Linear) recordWeightGrad(r *Recorder, c *Call, w prepared, wgrad func(*backend.MatMul)) {
+	target := r.gradient(c, 1)
+	if l.Recipe.Estimator == (quant.Estimator{}) {
+		wgrad(&backend.MatMul{Out: target.Tensor, Addend: addendOf(target)})
+		return
+	}
+	raw := backend.NewTensor(quant.FP32, target.Rows, target.Cols)
+	wgrad(&backend.MatMul{Out: raw})
+	k := &backend.Estimate{Grad: raw, Format: c.inputs[1].Format(), Quantized: w.asIs.Packed, Estimator: l.Recipe.Estimator, Out: target}
+	if weight := c.inputs[1]; weight.Resident != nil {
+		k.Weight = weight.Resident.Master
+	} else {
+		k.Weight = backend.Plain(r.tensor(weight))
+	}
+	if w.simulated.Present() {
+		k.Quantized, k.Format = w.simulated, quant.BF16
+	}
+	r.Emit(k)
+}

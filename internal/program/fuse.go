@@ -1,0 +1,71 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/expr"
+)
+
+// FuseAdds hands each stored sum of two tensors to the product, or the norm's gradient,
+// that makes one of them, where nothing else reads that one and the other exists by then.
+// The sum is then rounded once, not twice. marks are indices of kernels, which it keeps true.
+func (b *Builder) FuseAdds(marks []int) {
+	usages, dropped := b.usages(), []int{}
+	for i, k := range b.kernels {
+		terms, sum := termsOf(k)
+		for own, term := range terms {
+			u, other := usages[term.Buffer], terms[1-own]
+			if !u.private || len(u.readers) != 1 || len(u.writers) != 1 || within(usages[other.Buffer].writers, u.writers[0], i) || sum == other {
+				continue
+			}
+			if fused := withAddend(b.kernels[u.writers[0]], term, other, sum); fused != nil {
+				b.kernels[u.writers[0]], b.kernels[i], dropped = fused, nil, append(dropped, i)
+				usages[sum.Buffer].writers[0] = u.writers[0]
+				break
+			}
+		}
+	}
+	for i, mark := range marks {
+		before, _ := slices.BinarySearch(dropped, mark)
+		marks[i] -= before
+	}
+	b.splice(nil)
+}
+
+// termsOf returns a, b and their sum, if all that k does is store a + b in a temporary of their format.
+func termsOf(k backend.Kernel) (terms []backend.Tensor, sum backend.Tensor) {
+	cast, ok := k.(*backend.Cast)
+	if !ok || cast.Rows.Present() || cast.Cols.Present() || cast.ColumnSums.Present() || !Temporary(cast.Dense) {
+		return nil, sum
+	}
+	s := cast.Source
+	if s.Expr.Op != expr.Add || len(s.Inputs) != 2 || s.Format != cast.Dense.Format {
+		return nil, sum
+	}
+	for i, v := range s.Inputs {
+		if s.Expr.Args[i].Op != expr.Input || !v.Whole() || v.Tensor.Format != s.Format {
+			return nil, sum
+		}
+		terms = append(terms, v.Tensor)
+	}
+	return terms, cast.Dense
+}
+
+// withAddend returns a kernel that writes sum = term + addend where k writes term, or nil.
+func withAddend(k backend.Kernel, term, addend, sum backend.Tensor) backend.Kernel {
+	addend, sum = addend.Reshape(term.Rows, term.Cols), sum.Reshape(term.Rows, term.Cols)
+	switch k := k.(type) {
+	case *backend.MatMul:
+		if fused := *k; k.Out == term && !k.Addend.Present() {
+			fused.Out, fused.Addend = sum, addend
+			return &fused
+		}
+	case *backend.NormBackward:
+		if fused := *k; k.DX == term && !k.Addend.Present() {
+			fused.DX, fused.Addend = sum, addend
+			return &fused
+		}
+	}
+	return nil
+}
