@@ -10,6 +10,9 @@
 //	layers       norms, embeddings and the head's loss
 //	optimizer    AdamW, the gradients' norm and the gradient estimator
 //	exchange     gradients on their way between ranks
+//
+// The structs, enumerations and constants that Go also uses are defined in package
+// plan, from which go generate writes common/shared.cuh.
 package kernels
 
 import "embed"

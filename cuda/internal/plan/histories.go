@@ -7,9 +7,9 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// historyArgs is histories.cu's State.
+// historyArgs is one history to update. Its limit is the format's largest value, less the margin.
 type historyArgs struct {
-	history                                 uint64
+	history                                 uint64 `c:"struct History*"`
 	length, mostRecent, powerOfTwo, lasting int32
 	limit, epsilon                          float32
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// These match matrix.cuh and tile.cuh.
+// matrix.cuh explains runs, and tile.cuh tiles.
 const (
 	runLength   = 8
 	tileSide    = 128
@@ -47,7 +47,7 @@ func defines(pairs ...any) []string {
 	for i := 0; i < len(pairs); i += 2 {
 		value := pairs[i+1]
 		if format, ok := value.(quant.Format); ok {
-			value = int(format) // formats.cuh numbers them alike
+			value = int(format) // as in SharedEnums
 		}
 		list = append(list, fmt.Sprintf("%v=%v", pairs[i], value))
 	}
@@ -94,7 +94,7 @@ func (p *plan) launchSized(v variant, g geometry, args ...any) {
 func flatten(t backend.Tensor) backend.Tensor { return t.Reshape(1, t.Len()) }
 
 // tableOf returns device memory holding count records, which are made once every
-// tensor has its place. T must be laid out as its twin in the kernel is.
+// tensor has its place. T is made of SharedStructs.
 func tableOf[T any](p *plan, count int, record func(i int) T) backend.Tensor {
 	var one T
 	return p.table(count*int(unsafe.Sizeof(one)), func(dst []byte) {

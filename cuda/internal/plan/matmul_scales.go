@@ -6,9 +6,11 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// scaleArgs is matmul_scales.cu's Scales.
+// scaleArgs lays out one factor's scales: dst[r][c] is src[r*rowStep + c*colStep]
+// within rows x cols, and 0 beyond.
 type scaleArgs struct {
-	src, dst                                       uint64
+	src                                            uint64 `c:"const float*"`
+	dst                                            uint64 `c:"float*"`
 	rows, cols, rowStep, colStep, dstRows, dstCols uint32
 }
 

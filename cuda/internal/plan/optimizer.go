@@ -24,10 +24,11 @@ func (b *batches[T]) add(settings []string, members ...T) {
 	(*b)[at].members = append((*b)[at].members, members...)
 }
 
-// chunkArgs is grad_norm.cu's Chunk.
+// chunkArgs is the chunk of a gradient whose squares one block sums.
 type chunkArgs struct {
-	codes, scale uint64
-	count        int64
+	codes uint64 `c:"const void*"`
+	scale uint64 `c:"const float*"`
+	count int64
 }
 
 func (p *plan) gradNorm(k *backend.GradNorm) {
@@ -61,10 +62,23 @@ type adamTensor struct {
 	measured backend.Tensor
 }
 
-// adamArgs is adamw.cu's Tensor.
+// storedArgs is a backend.Packed that is FP32, or has one scale.
+type storedArgs struct {
+	codes uint64 `c:"void*"`
+	scale uint64 `c:"float*"`
+}
+
+func storedAt(p backend.Packed) storedArgs { return storedArgs{address(p.Codes), address(p.Scale)} }
+
+// adamTileArgs is one block's work: a tensor's place in its table, and a tile of it.
+type adamTileArgs struct{ tensor, number uint32 }
+
+// adamArgs is one tensor to update.
 type adamArgs struct {
-	state            [4]struct{ codes, scale uint64 }
-	measured, dense  uint64
+	weight, grad, first, second storedArgs
+	// measured has the weight's, then the two moments'.
+	measured         uint64 `c:"struct Measured*"`
+	dense            uint64 `c:"void*"`
 	rows, cols       uint32
 	rateScale, decay float32
 	stream           uint32
@@ -73,14 +87,11 @@ type adamArgs struct {
 }
 
 func (t adamTensor) args() adamArgs {
-	args := adamArgs{
+	return adamArgs{
+		weight: storedAt(t.Weight), grad: storedAt(t.Grad), first: storedAt(t.M), second: storedAt(t.V),
 		measured: address(t.measured), dense: address(t.Dense), rows: uint32(t.Weight.Codes.Rows), cols: uint32(t.Weight.Codes.Cols),
 		rateScale: t.RateScale, decay: t.Decay, stream: t.Stream, denseFormat: int32(t.Dense.Format), targets: t.targets.args(),
 	}
-	for i, stored := range []backend.Packed{t.Weight, t.Grad, t.M, t.V} {
-		args.state[i].codes, args.state[i].scale = address(stored.Codes), address(stored.Scale)
-	}
-	return args
 }
 
 func (t adamTensor) scaled() bool {
@@ -101,14 +112,14 @@ func (p *plan) adamW(k *backend.AdamW) {
 		)), t)
 	}
 	for _, b := range work {
-		var tiles [][2]uint32 // adamw.cu's Tile
+		var tiles []adamTileArgs
 		for i, t := range b.members {
 			for number := range tiled(t.Weight.Codes).grid.x {
-				tiles = append(tiles, [2]uint32{uint32(i), uint32(number)})
+				tiles = append(tiles, adamTileArgs{uint32(i), uint32(number)})
 			}
 		}
 		tensorTable := tableOf(p, len(b.members), func(i int) adamArgs { return b.members[i].args() })
-		tileTable := tableOf(p, len(tiles), func(i int) [2]uint32 { return tiles[i] })
+		tileTable := tableOf(p, len(tiles), func(i int) adamTileArgs { return tiles[i] })
 		launch := func(measure bool) {
 			pass := defines("MEASURE", measure, "KEEP_PATCH", measure && b.members[0].targets.measureBlocks())
 			p.launch(variant{"optimizer/adamw.cu", "adamw", slices.Concat(b.settings, pass)}, line(len(tiles), tileThreads),

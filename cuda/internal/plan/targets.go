@@ -15,12 +15,19 @@ type target struct {
 	measure bool
 }
 
-// targetArgs is quantizer.cuh's Target.
+// targetArgs is what a target leaves to run time; its specType has the rest.
 type targetArgs struct {
-	codes, blockScales, scale, history, amax, bounds, seed uint64
-	stream                                                 uint32
-	epsilon, historyLength                                 float32
-	observe, measure, _                                    int32
+	codes, blockScales uint64 `c:"void*"`
+	scale              uint64 `c:"float*"`
+	history            uint64 `c:"struct History*"`
+	// amax has one for each block that outgrows a tile, or the tensor's.
+	amax uint64 `c:"float*"`
+	// bounds has the two of each clamped group.
+	bounds                 uint64 `c:"const float2*"`
+	seed                   uint64
+	stream                 uint32
+	epsilon, historyLength float32
+	observe, measure, _    int32
 }
 
 // targets is targets.cuh's TargetPair.

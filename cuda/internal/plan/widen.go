@@ -5,11 +5,15 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/numeric"
 )
 
-// widenArgs is widen.cu's Widen.
+// widenArgs is a backend.Widen. Position i of outlier group g is element g*groupStride + i*stride.
 type widenArgs struct {
-	codes, factors, scale, out, positions, residuals uint64
-	rows, cols, slots, groupStride, stride           uint32
-	rowShift, colShift, widePositions                int32
+	codes                                  uint64 `c:"const unsigned char*"`
+	factors                                uint64 `c:"const void*"`
+	scale                                  uint64 `c:"const float*"`
+	out                                    uint64 `c:"void*"`
+	positions, residuals                   uint64 `c:"const void*"`
+	rows, cols, slots, groupStride, stride uint32
+	rowShift, colShift, widePositions      int32
 }
 
 func (p *plan) widen(k *backend.Widen) {

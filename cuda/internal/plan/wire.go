@@ -2,11 +2,12 @@ package plan
 
 import "github.com/octocoral-ml/octocoral/internal/backend"
 
-// wireArgs is wire.cu's Piece.
+// wireArgs is the piece of a gradient that one block recodes.
 type wireArgs struct {
-	codes, wire, scale uint64
-	count              uint32
-	first              int32
+	codes, wire uint64 `c:"void*"`
+	scale       uint64 `c:"float*"`
+	count       uint32
+	first       int32
 }
 
 func (p *plan) recode(k *backend.Recode) {

@@ -1,5 +1,6 @@
-// What every elementwise kernel shares: the control block and reductions.
+// What every elementwise kernel shares: checks for non-finite values, and reductions.
 #pragma once
+#include "common/shared.cuh"
 
 // A Size is a row, a column or a count of either. Keeping these to 32 bits saves most of an access's instructions.
 typedef unsigned Size;
@@ -8,12 +9,6 @@ typedef unsigned long long Seed;
 
 constexpr unsigned kAllLanes = 0xFFFFFFFFu;
 constexpr float kFloatMax = 3.402823466e38f;
-
-// backend.Control.
-struct Control {
-  unsigned non_finite, draw;
-  float rate, correct1, correct2, grad_norm, grad_factor;
-};
 
 // backend.Gradient's rule: overwrite, or add to what is there.
 __device__ inline void put_gradient(float* at, float value, bool accumulate) { *at = accumulate ? *at + value : value; }

@@ -2,8 +2,6 @@
 #pragma once
 #include "common/common.cuh"
 
-enum Format { kAbsent = -1, kFP32, kBF16, kFP16, kE4M3, kE5M2, kE2M1, kE1M2, kE8M0 };
-
 template <int F>
 struct Layout {
   static constexpr int bits = F == kFP32 ? 32 : F == kBF16 || F == kFP16 ? 16 : F == kE2M1 || F == kE1M2 ? 4 : 8;

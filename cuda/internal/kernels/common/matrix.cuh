@@ -5,7 +5,6 @@
 #pragma once
 #include "common/formats.cuh"
 
-constexpr int kRun = 8;
 typedef float Values[kRun];
 
 template <int F>

@@ -2,8 +2,6 @@
 #pragma once
 #include "common/matrix.cuh"
 
-enum Rounding { kNearestEven, kNearestUp, kStochastic };
-
 // Sixteen bits for each element of a run, from Philox4x32-10.
 struct RandomBits {
   unsigned words[4];

@@ -4,8 +4,6 @@
 #pragma once
 #include "common/patch.cuh"
 
-constexpr int kTile = 128, kTileThreads = 256;
-
 // Where a thread's patch lies in a rows x cols matrix, or, if Turned, in the transpose of the one being read.
 template <bool Turned>
 struct Place {

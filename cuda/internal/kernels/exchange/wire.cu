@@ -2,19 +2,12 @@
 #include "common/matrix.cuh"
 #include "quantizers/scales.cuh"
 
+// A piece of a gradient has at most kThreads * kRuns runs.
 constexpr int kThreads = 256, kRuns = 8;
 
-// See wireArgs. A piece of a gradient has at most kThreads * kRuns runs.
-struct Piece {
-  void *codes, *wire;
-  float* scale;
-  Size count;
-  int first;
-};
-
 // A piece to a block. On the way back nothing reads the old scale, so one block may replace it.
-extern "C" __global__ void __launch_bounds__(kThreads) recode(const Piece* pieces, int back, float headroom) {
-  const Piece piece = pieces[blockIdx.x];
+extern "C" __global__ void __launch_bounds__(kThreads) recode(const WireArgs* pieces, int back, float headroom) {
+  const WireArgs piece = pieces[blockIdx.x];
   const float shared = scale_for(piece.scale[1], Layout<kE4M3>::max, 0.0f, true);
   const Matrix<kE4M3> from{back ? piece.wire : piece.codes, 1, piece.count};
   const Matrix<kE4M3> to{back ? piece.codes : piece.wire, 1, piece.count};

@@ -5,31 +5,9 @@
 // launch first computes the update and keeps nothing but amaxes; the second computes it again, and writes everything.
 #include "quantizers/targets.cuh"
 
-// A backend.Packed that is FP32, or has one scale.
-struct Stored {
-  void* codes;
-  float* scale;
-};
-
 // What the measuring launch leaves for a scaled tensor. The other overwrites the old scale while it still needs it.
 struct Measured {
   float amax, old_scale;
-};
-
-// See adamArgs.
-struct Tensor {
-  Stored weight, grad, first, second;
-  Measured* measured;  // the weight's, then the two moments'
-  void* dense;
-  Size rows, cols;
-  float rate_scale, decay;
-  unsigned stream;
-  int dense_format;
-  Targets targets;
-};
-
-struct Tile {
-  unsigned tensor, number;
 };
 
 // One tensor of the state, as a thread reads it and writes it back.
@@ -41,7 +19,7 @@ struct State {
   Measured* const measured;
   float old_scale = 1.0f, factor = 1.0f, inverse = 1.0f, amax = 0.0f;
 
-  __device__ State(const Stored& stored, const Tensor& t)
+  __device__ State(const StoredArgs& stored, const AdamArgs& t)
       : matrix{stored.codes, t.rows, t.cols}, scale(stored.scale), measured(t.measured + Slot) {
     if constexpr (kScaled && MEASURE) {
       old_scale = *scale;
@@ -104,13 +82,13 @@ struct Row {
 // With KEEP_PATCH, the measuring launch holds the whole patch, for copies whose amaxes are not the tensor's. Otherwise
 // rows pass through one at a time, in a loop short enough for the instruction cache.
 extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
-    adamw(const Tensor* __restrict__ tensors, const Tile* __restrict__ tiles, float beta1, float beta2, float epsilon,
-          Seed seed, const Control* control) {
+    adamw(const AdamArgs* __restrict__ tensors, const AdamTileArgs* __restrict__ tiles, float beta1, float beta2,
+          float epsilon, Seed seed, const Control* control) {
   constexpr int kUnroll = KEEP_PATCH ? kRun : 1;
   constexpr bool kReadAhead = FIRST != kFP32;  // one row of narrow state does not fill the memory system
   const Control step = *control;
-  const Tile tile = tiles[MEASURE ? gridDim.x - 1 - blockIdx.x : blockIdx.x];
-  const Tensor& t = tensors[tile.tensor];
+  const AdamTileArgs tile = tiles[MEASURE ? gridDim.x - 1 - blockIdx.x : blockIdx.x];
+  const AdamArgs& t = tensors[tile.tensor];
   const Place<false> at = place_in(tile.number, t.rows, t.cols);
   State<WEIGHT, 0> weight(t.weight, t);
   State<FIRST, 1> first(t.first, t);
@@ -160,9 +138,9 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
   weight.finish(at.first()), first.finish(at.first()), second.finish(at.first());
 
   if constexpr (KEEP_PATCH) {
-    t.targets.measure(patch, at);
+    Targets{t.targets[0], t.targets[1]}.measure(patch, at);
   } else if constexpr (MEASURE && Targets::present) {
-    const Target& target = t.targets.rows.measure ? t.targets.rows : t.targets.cols;
+    const TargetArgs& target = t.targets[0].measure ? t.targets[0] : t.targets[1];
     if (target.measure) block_raise_to<0>(target.amax, weight.amax);
   } else if constexpr (Targets::present) {
     // The thread reads back what it has just written, from cache.
@@ -172,7 +150,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
       weight.unpack_new(weight.matrix.load(at.row + i, at.col), w);
       patch.rows[i] = Run<kFP32>::of(w);
     }
-    const Targets own = t.targets;
+    const Targets own = {t.targets[0], t.targets[1]};
     own.write(patch, at, step.draw);
   }
 }

@@ -1,17 +1,11 @@
 // backend.GradNorm: a sum of squares for each chunk of each gradient, then their total in a fixed order.
 #include "common/matrix.cuh"
 
+// A chunk has at most kThreads * kRuns runs.
 constexpr int kThreads = 256, kRuns = 8;
 
-// See chunkArgs. A chunk has at most kThreads * kRuns runs.
-struct Chunk {
-  const void* codes;
-  const float* scale;
-  Index count;
-};
-
-extern "C" __global__ void __launch_bounds__(kThreads) grad_squares(const Chunk* chunks, float* partials) {
-  const Chunk chunk = chunks[blockIdx.x];
+extern "C" __global__ void __launch_bounds__(kThreads) grad_squares(const ChunkArgs* chunks, float* partials) {
+  const ChunkArgs chunk = chunks[blockIdx.x];
   const float scale = chunk.scale ? *chunk.scale : 1.0f;
   Run<FORMAT> runs[kRuns];
 #pragma unroll

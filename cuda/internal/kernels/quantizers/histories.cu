@@ -1,15 +1,8 @@
 // backend.UpdateHistories, a history to a block: numeric.History's Update and Discard.
 #include "quantizers/scales.cuh"
 
-// See historyArgs. limit is the format's largest value, less the margin.
-struct State {
-  History* history;
-  int length, most_recent, power_of_two, lasting;
-  float limit, epsilon;
-};
-
-extern "C" __global__ void __launch_bounds__(1024) update_histories(const State* states, const Control* control) {
-  const State state = states[blockIdx.x];
+extern "C" __global__ void __launch_bounds__(1024) update_histories(const HistoryArgs* states, const Control* control) {
+  const HistoryArgs state = states[blockIdx.x];
   float* window = &state.history->pending;
   if (control->non_finite) {
     if (threadIdx.x == 0 && !state.lasting) window[0] = 0.0f;

@@ -32,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
 #pragma unroll
   for (int i = 0; i < kRun; ++i) patch.rows[i] = Matrix<ORIGINAL>{original, rows, cols}.load(place.row + i, place.col);
   // A quantizer starts by turning and transforming its patch, which is all that is wanted of it here.
-  const Target none = {};
+  const TargetArgs none = {};
   const Quantizer<Spec<kE4M3, 0, 0, kExact, kNearestEven, HADAMARD>, TURNED, ORIGINAL> cast(none, patch,
                                                                                             oriented<TURNED>(place));
   const auto& at = cast.at;

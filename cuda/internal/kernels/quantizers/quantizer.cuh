@@ -23,33 +23,18 @@ struct Spec {
   static constexpr int down = Rows == 1 ? kRun : 1, across = Cols == 1 ? kRun : 1;
 };
 
-// The rest of a backend.Target: see targetArgs.
-struct Target {
-  void *codes, *block_scales;
-  float* scale;
-  History* history;
-  // One amax for each block that outgrows a tile, or the tensor's.
-  float* amax;
-  // The two bounds of each clamped group.
-  const float2* bounds;
-  Seed seed;
-  unsigned stream;
-  float epsilon, history_length;
-  int observe, measure;
-};
-
 // F is the format of the values before the cast.
 template <typename S, bool Turned, int F>
 struct Quantizer {
   typedef Place<Turned> At;
   typedef float PerBlock[S::down * S::across];
 
-  const Target& target;
+  const TargetArgs& target;
   At at;
   Patch<F> x;
   float seen = 0.0f;
 
-  __device__ Quantizer(const Target& target, const Patch<F>& patch, const At& place)
+  __device__ Quantizer(const TargetArgs& target, const Patch<F>& patch, const At& place)
       : target(target), at(place), x(Turned ? patch.transposed() : patch) {
     if constexpr (S::hadamard) rotate();
     if constexpr (S::clamp != kNoClamp) clamp();

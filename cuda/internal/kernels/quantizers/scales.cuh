@@ -2,8 +2,6 @@
 #pragma once
 #include "common/formats.cuh"
 
-enum ScaleRule { kExact, kPowerOfTwo, kMXUp, kMXDown, kTwoLevel, kQuantile };
-
 // numeric.History. The earlier steps' amaxes follow the pending one.
 struct History {
   float scale, updates, pending;

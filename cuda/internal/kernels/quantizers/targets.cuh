@@ -6,7 +6,7 @@
 template <typename Rows, typename Cols, bool Mirror>
 struct TargetPair {
   static constexpr bool present = Rows::present || Cols::present;
-  Target rows, cols;
+  TargetArgs rows, cols;
 
   template <int F>
   __device__ void measure(const Patch<F>& patch, const Place<false>& at) const {

@@ -4,16 +4,7 @@
 
 constexpr int kThreads = 256, kAhead = 4;
 
-// See widenArgs. Position i of group g is element g * group_stride + i * stride.
-struct Widen {
-  const unsigned char* codes;
-  const void* factors;
-  const float* scale;
-  void* out;
-  const void *positions, *residuals;
-  Size rows, cols, slots, group_stride, stride;
-  int row_shift, col_shift, wide_positions;
-
+struct Widen : WidenArgs {
   __device__ BlockScales<FACTORS> blocks() const { return {factors, row_shift, col_shift, cols}; }
   __device__ float tensor_scale() const { return scale ? *scale : 1.0f; }
 
