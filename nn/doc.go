@@ -5,4 +5,5 @@
 // A layer's output has its input's dtype. Its Recipe sets the precision of its
 // products, and is read by each Forward, so a new graph can use a new one.
 // Parameters are named after the layer, as in "up.weight" and "up.bias".
+// [SaveWeights] and [LoadWeights] keep them, by those names, in a safetensors file.
 package nn
