@@ -14,9 +14,9 @@ import (
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
-func readGolden(t *testing.T, name string) map[string]matrix {
+func readGolden(t *testing.T, set shared.Golden, name string) map[string]matrix {
 	t.Helper()
-	file, err := checkpoint.Open(shared.Path(t, "golden", name+".safetensors"))
+	file, err := checkpoint.Open(set.Path(t, name+".safetensors"))
 	require.NoError(t, err)
 	defer func() { require.NoError(t, file.Close()) }()
 	matrices := map[string]matrix{}
@@ -30,18 +30,20 @@ func readGolden(t *testing.T, name string) map[string]matrix {
 	return matrices
 }
 
-func TestSchemesMatchOtherImplementations(t *testing.T) {
-	inputs := readGolden(t, "quantize/inputs")
+func TestSchemesMatchOtherImplementations(t *testing.T) { shared.EachGolden(t, checkSchemes) }
+
+func checkSchemes(t *testing.T, set shared.Golden) {
+	inputs := readGolden(t, set, "quantize/inputs")
 	require.Len(t, inputs, 3)
 	forEachScheme(t, func(t *testing.T, scheme string, spec quant.Spec) {
-		if scheme == "e2m1-row" {
-			t.Skip("no other implementation has this scheme")
+		if !set.HasScheme(scheme) {
+			t.Skip("the set's makers do not have this scheme")
 		}
 		var tolerance float64
 		if spec.Scale == quant.ScaleTwoLevel {
-			tolerance = 1e-6 // the reference dequantizes in FP64
+			tolerance = 1e-6 // the references join the two scales in another order, or in FP64
 		}
-		golden := readGolden(t, "quantize/"+scheme)
+		golden := readGolden(t, set, "quantize/"+scheme)
 		for name, x := range inputs {
 			got, want := x.quantize(t, spec).Dequantize(), golden[name].values
 			require.Len(t, want, len(got))
@@ -86,9 +88,11 @@ func productError(want, a, b matrix, bias []float32) float64 {
 	return math.Sqrt(noise / signal)
 }
 
-func TestRecipesMatchTorchaoLinear(t *testing.T) {
+func TestRecipesMatchTorchaoLinear(t *testing.T) { shared.EachGolden(t, checkLinear) }
+
+func checkLinear(t *testing.T, set shared.Golden) {
 	for name, file := range map[string]string{"fp8": "linear-tensorwise", "fp8-rowwise": "linear-rowwise"} {
-		golden := readGolden(t, file)
+		golden := readGolden(t, set, file)
 		r, err := recipe.Named(name)
 		require.NoError(t, err)
 		x, xT := operands(t, golden["x"], r.Forward.A, r.WeightGrad.B)

@@ -15,8 +15,8 @@ import (
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
-func (e *env) golden(name string) map[string]*tensor.Dense {
-	file := must(checkpoint.Open(shared.Path(e, "golden", name+".safetensors")))
+func (e *env) golden(set shared.Golden, name string) map[string]*tensor.Dense {
+	file := must(checkpoint.Open(set.Path(e, name+".safetensors")))
 	tensors := map[string]*tensor.Dense{}
 	for _, name := range file.Names() {
 		info, _ := file.Info(name)
@@ -35,11 +35,13 @@ func relativeError(want, got []float32) float64 {
 	return math.Sqrt(noise / signal)
 }
 
-func TestGoldenLinear(t *testing.T) {
+func TestGoldenLinear(t *testing.T) { shared.EachGolden(t, checkGoldenLinear) }
+
+func checkGoldenLinear(t *testing.T, set shared.Golden) {
 	onLowerings(t, func(e *env) {
 		for name, file := range map[string]string{"fp8": "linear-tensorwise", "fp8-rowwise": "linear-rowwise"} {
 			e.run(name, func(e *env) {
-				golden := e.golden(file)
+				golden := e.golden(set, file)
 				shape, n := golden["x"].Shape(), golden["weight"].Shape()[0]
 				o := problem{rows: shape[:len(shape)-1], k: shape[len(shape)-1], n: n}.oracle(parse(name))
 				o.x, o.weight, o.bias, o.dy = floats(golden["x"]), floats(golden["weight"]), floats(golden["bias"]), floats(golden["dy"])
@@ -69,21 +71,23 @@ func (e *env) roundTrip(x *tensor.Dense, spec quant.Spec) (*quant.Tensor, []floa
 	return must(q.Download()), floats(back)
 }
 
-func TestGoldenQuantizers(t *testing.T) {
+func TestGoldenQuantizers(t *testing.T) { shared.EachGolden(t, checkGoldenQuantizers) }
+
+func checkGoldenQuantizers(t *testing.T, set shared.Golden) {
 	onDevices(t, func(e *env) {
-		inputs := e.golden("quantize/inputs")
+		inputs := e.golden(set, "quantize/inputs")
 		require.Len(e, inputs, 3)
 		for _, scheme := range recipe.Schemes() {
-			if scheme == "e2m1-row" { // no other implementation has it
+			if !set.HasScheme(scheme) {
 				continue
 			}
 			e.run(scheme, func(e *env) {
-				spec, golden := must(recipe.Scheme(scheme)), e.golden("quantize/"+scheme)
+				spec, golden := must(recipe.Scheme(scheme)), e.golden(set, "quantize/"+scheme)
 				for name, x := range inputs {
 					want := floats(golden[name])
 					bound := func(i int) float64 {
 						if spec.Scale == quant.ScaleTwoLevel {
-							return 1e-6 * math.Abs(float64(want[i])) // the file was dequantized in float64
+							return 1e-6 * math.Abs(float64(want[i])) // the references join the two scales in another order, or in float64
 						}
 						return 0
 					}

@@ -1,5 +1,3 @@
-// Package shared finds, for tests, the reference data that is kept outside the
-// repository.
 package shared
 
 import (

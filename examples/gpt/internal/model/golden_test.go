@@ -19,19 +19,21 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/testing/shared"
 )
 
-// The reference is a small trained GPT-2, with the loss and gradients that
+// The reference is a small GPT-2, with the loss and gradients that
 // transformers computes for 16 windows of tokens.
-func TestMatchesTransformers(t *testing.T) {
+func TestMatchesTransformers(t *testing.T) { shared.EachGolden(t, checkMachines) }
+
+func checkMachines(t *testing.T, set shared.Golden) {
+	folder := set.Path(t, "gpt2")
 	ours := func(g *gorgonia.ExprGraph) (gorgonia.VM, error) { return autograd.NewVM(g, autograd.VMOptions{}) }
 	stock := func(g *gorgonia.ExprGraph) (gorgonia.VM, error) { return gorgonia.NewTapeMachine(g), nil }
-	t.Run("cpu/VM", func(t *testing.T) { checkGolden(t, nil, ours) })
-	t.Run("cpu/TapeMachine", func(t *testing.T) { checkGolden(t, nil, stock) })
-	t.Run("gpu/VM", func(t *testing.T) { checkGolden(t, gputest.Open(t), ours) })
-	t.Run("gpu/TapeMachine", func(t *testing.T) { checkGolden(t, gputest.Open(t), stock) })
+	t.Run("cpu/VM", func(t *testing.T) { checkGolden(t, folder, nil, ours) })
+	t.Run("cpu/TapeMachine", func(t *testing.T) { checkGolden(t, folder, nil, stock) })
+	t.Run("gpu/VM", func(t *testing.T) { checkGolden(t, folder, gputest.Open(t), ours) })
+	t.Run("gpu/TapeMachine", func(t *testing.T) { checkGolden(t, folder, gputest.Open(t), stock) })
 }
 
-func checkGolden(t *testing.T, device *autograd.Device, newVM func(*gorgonia.ExprGraph) (gorgonia.VM, error)) {
-	folder := shared.Path(t, "golden", "gpt2")
+func checkGolden(t *testing.T, folder string, device *autograd.Device, newVM func(*gorgonia.ExprGraph) (gorgonia.VM, error)) {
 	source, err := Find(folder, t.Errorf)
 	require.NoError(t, err)
 	m, err := source.Build(device, 0)
