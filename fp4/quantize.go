@@ -1,6 +1,3 @@
-// Package fp4 quantizes matrices to E2M1 and E1M2 on the host, in plain Go, and
-// holds the differentiable gradient estimator. It is the reference: every
-// device gives the same codes, scales and residual.
 package fp4
 
 import (

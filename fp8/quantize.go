@@ -1,5 +1,3 @@
-// Package fp8 quantizes matrices to E4M3 and E5M2 on the host, in plain Go. It
-// is the reference: every device gives the same codes and scales.
 package fp8
 
 import (

@@ -1,4 +1,3 @@
-// Package dylib finds shared libraries and binds their functions at run time.
 package dylib
 
 import (

@@ -1,5 +1,3 @@
-// Package hostmem tells whether the host has room for an allocation. Go ends the
-// process when one fails, so the question must be asked first.
 package hostmem
 
 import (

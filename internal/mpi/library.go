@@ -1,4 +1,3 @@
-// Package mpi is a backend.Transport over Open MPI, which it loads at run time.
 package mpi
 
 import (

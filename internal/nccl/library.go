@@ -1,4 +1,3 @@
-// Package nccl binds the part of NVIDIA's NCCL that data parallelism uses.
 package nccl
 
 import (

@@ -1,8 +1,3 @@
-// Package numeric defines, in plain Go, what every quantizer computes. The tuned
-// CPU and GPU quantizers must give the same bytes.
-//
-// Products that feed a sum are wrapped in float32(), which forbids the compiler
-// to fuse them, so that every architecture rounds alike.
 package numeric
 
 import (

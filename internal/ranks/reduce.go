@@ -1,5 +1,3 @@
-// Package ranks records what data parallelism adds to a step, and keeps the ranks
-// in agreement. It knows neither MPI nor NCCL.
 package ranks
 
 import (

@@ -1,4 +1,3 @@
-// Package cublaslt multiplies row-major matrices with NVIDIA's cuBLASLt.
 package cublaslt
 
 import (

@@ -1,4 +1,3 @@
-// Package driver binds the part of CUDA's driver API that the engine uses.
 package driver
 
 import (

@@ -1,5 +1,3 @@
-// Package nvrtc compiles CUDA C++ to cubins with NVIDIA's run-time compiler, and
-// caches them. It needs no GPU.
 package nvrtc
 
 import (

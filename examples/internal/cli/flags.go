@@ -1,4 +1,3 @@
-// Package cli is what the example commands share: how they read flags and take signals.
 package cli
 
 import (

@@ -1,4 +1,3 @@
-// Package classifier is a Gorgonia program that takes in Octocoral's layers and solver.
 package classifier
 
 import (

@@ -1,4 +1,3 @@
-// Package data turns text and token files into tokens, and tokens into the rows of batches.
 package data
 
 import (

@@ -1,4 +1,3 @@
-// Package report shows runs: as they go, and as tables, plots, a page, events and JSON at the end.
 package report
 
 import (

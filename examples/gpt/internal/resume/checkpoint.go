@@ -1,5 +1,3 @@
-// Package resume reads and writes training checkpoints: all that a run needs to go on
-// bit for bit, in one safetensors file. docs/checkpoints.md describes the format.
 package resume
 
 import (

@@ -1,4 +1,3 @@
-// Package sampler continues a text with a GPT, one token at a time.
 package sampler
 
 import (

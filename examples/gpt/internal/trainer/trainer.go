@@ -1,4 +1,3 @@
-// Package trainer trains a GPT under a plan of recipes, and measures its loss.
 package trainer
 
 import (

@@ -1,5 +1,3 @@
-// Package survey quantizes the matrices of a safetensors file, one at a time,
-// and measures what each scheme loses.
 package survey
 
 import (
