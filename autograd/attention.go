@@ -28,18 +28,21 @@ func CausalAttention(name string, qkv *gorgonia.Node, heads int) (*gorgonia.Node
 	shape[len(shape)-1] /= 3
 	a.output = port{shape: shape, dtype: qkv.Dtype()}
 	a.record = func(r *recorder, c call) (*operand, recordBackward) {
+		q, k, v := backend.Thirds(r.tensor(c.inputs[0]))
 		forward := &backend.Attention{
-			QKV:       r.tensor(c.inputs[0]),
+			Q: q, K: k, V: v,
 			Out:       backend.NewTensor(c.inputs[0].format(), rows, cols/3),
 			LogSumExp: backend.NewTensor(quant.FP32, rows/tokens*heads, tokens),
 			Batch:     rows / tokens,
 			Heads:     heads,
+			Causal:    true,
 		}
 		r.Emit(forward)
 		return r.wrote(forward.Out), func(r *recorder, grad *operand) []*operand {
-			backward := &backend.AttentionBackward{Forward: *forward, DOut: r.tensor(grad), DQKV: c.inputs[0].like()}
+			backward := &backend.AttentionBackward{Forward: *forward, DOut: r.tensor(grad)}
+			backward.DQ, backward.DK, backward.DV = backend.Thirds(c.inputs[0].like())
 			r.Emit(backward)
-			return []*operand{r.wrote(backward.DQKV)}
+			return []*operand{r.wrote(backward.DQ.Tensor)}
 		}
 	}
 	return apply(a, qkv)

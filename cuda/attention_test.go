@@ -34,7 +34,7 @@ func (e plannedAs) Compile(kernels []backend.Kernel, options backend.Options) (b
 }
 
 // forEachTensorCore runs a test with mma.sync, and with the best that the GPU has.
-// With so few multiprocessors, each of Hopper's blocks goes through many tasks.
+// With so few multiprocessors, each of Hopper's blocks goes through many work items.
 func forEachTensorCore(t *testing.T, test func(*testing.T, backend.Engine)) {
 	for _, arch := range []int{80, 90} {
 		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) { test(t, plannedAs{gpuEngine(t).(*engine), arch, 2}) })
@@ -53,13 +53,12 @@ func (z attentionSize) String() string {
 // kernel returns both passes' tensors, each from tensor.
 func (z attentionSize) kernel(tensor func(name string, format quant.Format, rows, cols int) backend.Tensor) *backend.AttentionBackward {
 	rows, channels := z.batch*z.tokens, z.heads*z.width
-	return &backend.AttentionBackward{
-		Forward: backend.Attention{
-			QKV: tensor("QKV", z.format, rows, 3*channels), Out: tensor("Out", z.format, rows, channels),
-			LogSumExp: tensor("LogSumExp", quant.FP32, z.batch*z.heads, z.tokens), Batch: z.batch, Heads: z.heads,
-		},
-		DOut: tensor("DOut", z.format, rows, channels), DQKV: tensor("DQKV", z.format, rows, 3*channels),
-	}
+	a := backend.Attention{Batch: z.batch, Heads: z.heads, Causal: true}
+	a.Q, a.K, a.V = backend.Thirds(tensor("QKV", z.format, rows, 3*channels))
+	a.Out, a.LogSumExp = tensor("Out", z.format, rows, channels), tensor("LogSumExp", quant.FP32, z.batch*z.heads, z.tokens)
+	k := &backend.AttentionBackward{Forward: a, DOut: tensor("DOut", z.format, rows, channels)}
+	k.DQ, k.DK, k.DV = backend.Thirds(tensor("DQKV", z.format, rows, 3*channels))
+	return k
 }
 
 func (z attentionSize) unplaced() *backend.AttentionBackward {
@@ -89,14 +88,16 @@ func (c attentionCase) build(s *kerneltest.Setup) {
 		})
 	})
 	if c.misalign > 0 {
-		s.Misalign(&k.Forward.QKV, c.misalign)
+		qkv := k.Forward.Q.Tensor
+		s.Misalign(&qkv, c.misalign)
+		k.Forward.Q, k.Forward.K, k.Forward.V = backend.Thirds(qkv)
 	}
 	// Terms reach about 4, and BF16 rounds their weights to 2^-9.
 	exact := kerneltest.Bound{Absolute: 0x1p-15, Relative: 0x1p-20}
 	rounded := map[quant.Format]kerneltest.Bound{quant.FP32: exact, quant.BF16: {Absolute: 0x1p-6}}[c.format]
 	s.Run(&k.Forward).Within(k.Forward.Out, rounded).Within(k.Forward.LogSumExp, exact)
 	if !c.forwardOnly {
-		s.Run(k).Within(k.DQKV, rounded)
+		s.Run(k).Within(k.DQ.Tensor, rounded)
 	}
 }
 
@@ -145,12 +146,29 @@ func attentionCases() (cases []kerneltest.Case) {
 	return cases
 }
 
+// longAttentionCases have enough tiles for each pass's most consumers on Hopper, and
+// enough steps to go round their pipeline.
+func longAttentionCases() (cases []kerneltest.Case) {
+	for _, width := range []int{64, 128} {
+		add := func(name string, a kerneltest.Attention) {
+			a.Format, a.Width, a.Layout = quant.BF16, width, kerneltest.Inset
+			cases = append(cases, a.Cases(fmt.Sprint("long ", name, "/", a), 1, false)...)
+		}
+		add("encoder", kerneltest.Attention{Batch: 3, Heads: 1, KVHeads: 1, Queries: 400, Keys: 400, Lengths: []int32{70, 400, 191}})
+		add("cross", kerneltest.Attention{Batch: 1, Heads: 2, KVHeads: 1, Queries: 321, Keys: 449})
+		add("grouped", kerneltest.Attention{Batch: 1, Heads: 6, KVHeads: 2, Queries: 390, Keys: 390, Causal: true})
+		add("padded", kerneltest.Attention{Batch: 3, Heads: 2, KVHeads: 1, Queries: 400, Keys: 400, Lengths: []int32{70, 400, 257}, Causal: true})
+		add("cache", kerneltest.Attention{Batch: 3, Heads: 2, KVHeads: 1, Queries: 300, Keys: 700, Lengths: []int32{683, 100, 365}, Causal: true})
+	}
+	return cases
+}
+
 func TestAttentionMatchesReference(t *testing.T) {
 	forEachTensorCore(t, func(t *testing.T, e backend.Engine) {
 		common := slices.DeleteFunc(kerneltest.Cases(e.Info()), func(c kerneltest.Case) bool {
 			return !strings.HasPrefix(c.Name, "Attention")
 		})
-		kerneltest.RunCases(t, e, append(common, attentionCases()...))
+		kerneltest.RunCases(t, e, slices.Concat(common, attentionCases(), longAttentionCases()))
 	})
 }
 
@@ -164,6 +182,9 @@ func TestAttentionReachesFarOffsets(t *testing.T) {
 		k, control := z.unplaced(), backend.NewControl()
 		require.NoError(t, e.Alloc(control.Buffer))
 		backend.Visit(k, func(tensor *backend.Tensor) {
+			if tensor.Buffer.Address != 0 {
+				return
+			}
 			if err := e.Alloc(tensor.Buffer); err != nil {
 				t.Skip(err)
 			}
@@ -172,7 +193,7 @@ func TestAttentionReachesFarOffsets(t *testing.T) {
 			return [2]backend.Tensor{tensor.Slice(0, z.tokens), tensor.Slice(tensor.Rows-z.tokens, z.tokens)}
 		}
 		random := rand.New(rand.NewPCG(1, 2))
-		for _, input := range []backend.Tensor{k.Forward.QKV, k.DOut} {
+		for _, input := range []backend.Tensor{k.Forward.Q.Tensor, k.DOut} {
 			values := make([]float32, z.tokens*input.Cols)
 			kerneltest.Normal(1)(random, values, input.Cols)
 			for _, end := range ends(input) {
@@ -183,7 +204,7 @@ func TestAttentionReachesFarOffsets(t *testing.T) {
 		require.NoError(t, err)
 		defer program.Close()
 		require.NoError(t, program.Run())
-		for _, output := range []backend.Tensor{k.Forward.Out, k.DQKV} {
+		for _, output := range []backend.Tensor{k.Forward.Out, k.DQ.Tensor} {
 			var values [2][]float32
 			for i, end := range ends(output) {
 				values[i], err = backend.ReadFloats(e, end)
@@ -206,13 +227,27 @@ func TestAttentionChoosesItsMethod(t *testing.T) {
 		{90, 64, 0, quant.FP32, "GENERAL"}, {90, 256, 0, quant.BF16, "GENERAL"}, {90, 64, 8, quant.BF16, "GENERAL"},
 	} {
 		k := attentionSize{c.format, 2, 3, 100, c.width}.unplaced()
-		k.Forward.QKV.Offset, k.Forward.QKV.Buffer.Size = c.offset, k.Forward.QKV.Size()+c.offset
+		k.Forward.V.Offset, k.Forward.V.Buffer.Size = c.offset, k.Forward.V.Size()+c.offset
 		steps := planKernels(t, c.arch, []backend.Kernel{&k.Forward, k}).Steps
 		require.Len(t, steps, 3)
 		for _, s := range steps {
 			assert.Contains(t, s.Launch.Module.Defines, "METHOD=ATTENTION_"+c.want, "%+v", c)
 			if c.want != "WGMMA" {
 				assert.LessOrEqual(t, s.Launch.Shared, 99<<10, "the limit of sm_86 and sm_89")
+			}
+		}
+	}
+}
+
+func TestAttentionUsesTensorCoresInEveryMode(t *testing.T) {
+	for _, kernel := range kerneltest.Kernels(infoOf(90)) {
+		k, ok := kernel.(*backend.AttentionBackward)
+		if !ok || k.DOut.Format != quant.BF16 || k.DQ.First%8 != 0 {
+			continue
+		}
+		if want, ok := map[int]string{32: "MMA", 64: "WGMMA", 128: "WGMMA"}[k.Forward.Shape().Width]; ok {
+			for _, s := range planKernels(t, 90, []backend.Kernel{&k.Forward, k}).Steps {
+				assert.Contains(t, s.Launch.Module.Defines, "METHOD=ATTENTION_"+want)
 			}
 		}
 	}
@@ -246,6 +281,27 @@ func BenchmarkAttention(b *testing.B) {
 					c.Benchmark(b, plannedAs{e, arch, e.multiprocessors})
 				})
 			}
+		}
+	}
+}
+
+// BenchmarkModesOfAttention times an encoder like MiniLM, and the grouped heads of Llama-style models.
+func BenchmarkModesOfAttention(b *testing.B) {
+	e := gpuEngine(b)
+	for _, a := range []kerneltest.Attention{
+		{Batch: 64, Heads: 12, KVHeads: 12, Queries: 256, Keys: 256, Width: 32, Lengths: slices.Repeat([]int32{256, 40, 130, 90}, 16)},
+		{Batch: 8, Heads: 32, KVHeads: 8, Queries: 1024, Keys: 1024, Width: 64, Causal: true},
+		{Batch: 8, Heads: 32, KVHeads: 8, Queries: 1024, Keys: 1024, Width: 128, Causal: true},
+	} {
+		a.Format, a.Layout = quant.BF16, kerneltest.Separate
+		for _, pass := range []string{"forward", "backward"} {
+			c := kerneltest.Case{Name: fmt.Sprint(a, "/", pass), Build: func(s *kerneltest.Setup) {
+				k := a.Backward(s, a.Forward(s, kerneltest.Normal(1)), kerneltest.Normal(1))
+				if s.Run(&k.Forward); pass == "backward" {
+					s.Run(k)
+				}
+			}}
+			b.Run(c.Name, func(b *testing.B) { c.Benchmark(b, e) })
 		}
 	}
 }

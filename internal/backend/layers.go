@@ -40,27 +40,6 @@ type NormBackward struct {
 	DGamma, DBeta Gradient // both optional
 }
 
-// Attention is causal self-attention, softmax(Q Kᵀ / sqrt(D)) V, for each of
-// Batch sequences of T tokens and each of Heads heads of width D.
-type Attention struct {
-	// QKV is Batch*T x 3*Heads*D: all heads' Q, then their K, then their V.
-	QKV Tensor
-	// Out is Batch*T x Heads*D, in QKV's format.
-	Out Tensor
-	// LogSumExp is FP32, Batch*Heads x T: the natural log of each softmax's denominator.
-	LogSumExp    Tensor
-	Batch, Heads int
-}
-
-// Shape returns T and D.
-func (a *Attention) Shape() (tokens, width int) { return a.QKV.Rows / a.Batch, a.Out.Cols / a.Heads }
-
-// AttentionBackward differentiates Forward, whose tensors it only reads.
-type AttentionBackward struct {
-	Forward    Attention
-	DOut, DQKV Tensor
-}
-
 // Embed computes Out[i] = Table[IDs[i]] + Positions[i % Period].
 type Embed struct {
 	IDs Tensor // Int32, one for each row of Out, all in range
@@ -90,11 +69,9 @@ type CrossEntropy struct {
 // Mean averages FP32 values into the one element of Out.
 type Mean struct{ In, Out Tensor }
 
-func (*MatMul) kernel()            {}
-func (*NormBackward) kernel()      {}
-func (*Attention) kernel()         {}
-func (*AttentionBackward) kernel() {}
-func (*Embed) kernel()             {}
-func (*EmbedBackward) kernel()     {}
-func (*CrossEntropy) kernel()      {}
-func (*Mean) kernel()              {}
+func (*MatMul) kernel()        {}
+func (*NormBackward) kernel()  {}
+func (*Embed) kernel()         {}
+func (*EmbedBackward) kernel() {}
+func (*CrossEntropy) kernel()  {}
+func (*Mean) kernel()          {}

@@ -12,7 +12,7 @@ import (
 // the softmax needs no sums across lanes.
 const queries = simd.Panel
 
-// causalMask hides from each query of a panel the keys of that panel that follow it.
+// causalMask hides from each query of a panel the keys of the diagonal that follow its own.
 var causalMask = func() (mask [queries * queries]float32) {
 	for i := range mask {
 		if key, query := i/queries, i%queries; key > query {
@@ -25,42 +25,56 @@ var causalMask = func() (mask [queries * queries]float32) {
 // heads is what both passes know of an Attention.
 type heads struct {
 	*backend.Attention
-	tokens, width int
-	padded        int // the width, in whole panels
-	scale         float32
-	k, v          span // tokens x padded
-	lanes         span // width x queries: a panel of Q or of dOut, transposed
-	weights       span // tokens x queries
-	rows          span // queries x padded: a panel of results
+	backend.AttentionShape
+	padded  int // Width, in whole panels
+	scale   float32
+	k, v    span // Keys x padded
+	lanes   span // Width x queries: a panel of Q or of dOut, transposed
+	weights span // Keys x queries
+	rows    span // queries x padded: a panel of results
 }
 
 func (p *program) newHeads(a *backend.Attention) *heads {
-	h := &heads{Attention: a}
-	h.tokens, h.width = a.Shape()
-	h.padded, h.scale = backend.RoundUp(h.width, simd.Panel), float32(1/math.Sqrt(float64(h.width)))
-	h.k, h.v = p.scratch.local(h.tokens*h.padded), p.scratch.local(h.tokens*h.padded)
-	h.lanes, h.weights = p.scratch.local(h.width*queries), p.scratch.local(h.tokens*queries)
+	h := &heads{Attention: a, AttentionShape: a.Shape()}
+	h.padded, h.scale = backend.RoundUp(h.Width, simd.Panel), float32(1/math.Sqrt(float64(h.Width)))
+	h.k, h.v = p.scratch.local(h.Keys*h.padded), p.scratch.local(h.Keys*h.padded)
+	h.lanes, h.weights = p.scratch.local(h.Width*queries), p.scratch.local(h.Keys*queries)
 	h.rows = p.scratch.local(queries * h.padded)
 	return h
 }
 
-// The parts of QKV. Out and its gradient have only the first.
-const (
-	partQ = iota
-	partK
-	partV
-)
+// panel is count queries of one head, from first on.
+type panel struct{ sequence, head, first, count int }
 
-// at returns a head's part of a tensor, from a token on.
-func (h *heads) at(t backend.Tensor, head, part, token int) simd.Stored {
-	return storedAt(t, head/h.Heads*h.tokens+token, part*h.Out.Cols+head%h.Heads*h.width)
+func (h *heads) panelAt(sequence, head, first int) panel {
+	return panel{sequence, head, first, min(queries, h.Queries-first)}
+}
+
+// queryRows returns a panel's part of Q, of Out or of their gradients.
+func (h *heads) queryRows(c backend.Columns, at panel) simd.Stored {
+	return storedAt(c.Tensor, at.sequence*h.Queries+at.first, c.First+at.head*h.Width)
+}
+
+// keyRows returns a key-value head's part of K, of V or of their gradients.
+func (h *heads) keyRows(c backend.Columns, sequence, kvHead int) simd.Stored {
+	return storedAt(c.Tensor, sequence*h.Keys, c.First+kvHead*h.Width)
+}
+
+func (h *heads) logSums(at panel) []float32 {
+	return floats(h.LogSumExp)[(at.sequence*h.Heads+at.head)*h.Queries+at.first:][:at.count]
 }
 
 // load copies count tokens' vectors into the worker's memory.
 func (h *heads) load(w worker, to span, from simd.Stored, count int) simd.Matrix {
 	m := w.matrix(to, h.padded)
-	simd.Load(m, from, count, h.width)
+	simd.Load(m, from, count, h.Width)
 	return m
+}
+
+// loadKeys copies a head's keys and values, but not the hidden ones.
+func (h *heads) loadKeys(w worker, sequence, kvHead int) (k, v simd.Matrix) {
+	length := h.Length(sequence)
+	return h.load(w, h.k, h.keyRows(h.K, sequence, kvHead), length), h.load(w, h.v, h.keyRows(h.V, sequence, kvHead), length)
 }
 
 // across returns the product of the vectors of a panel's keys, in a, with those of its
@@ -70,21 +84,23 @@ func (h *heads) across(w worker, dst span, a simd.Matrix, from simd.Stored, coun
 	if count < queries {
 		clear(lanes.Data)
 	}
-	simd.Transpose(lanes, from, count, h.width)
-	return simd.Product{Panels: 1, Depth: h.width, C: w.matrix(dst, queries), A: a, AStep: 1, B: lanes, Alpha: 1}
+	simd.Transpose(lanes, from, count, h.Width)
+	return simd.Product{Panels: 1, Depth: h.Width, C: w.matrix(dst, queries), A: a, AStep: 1, B: lanes, Alpha: 1}
 }
 
-// scores returns the masked scores, plus an optional bias, of count queries from first on.
-func (h *heads) scores(w worker, head, first, count int, bias []float32) []float32 {
-	product := h.across(w, h.weights, w.matrix(h.k, h.padded), h.at(h.QKV, head, partQ, first), count)
+// scores returns a panel's masked scores, plus an optional bias, for the keys that its last query sees.
+func (h *heads) scores(w worker, at panel, bias []float32) []float32 {
+	product := h.across(w, h.weights, w.matrix(h.k, h.padded), h.queryRows(h.Q, at), at.count)
 	product.Alpha, product.Bias = h.scale, bias
-	if product.Rows = first; first > 0 {
+	// The diagonal starts at the last key of the first query.
+	diagonal, end := h.Visible(at.sequence, at.first)-1, h.Visible(at.sequence, at.first+at.count-1)
+	if product.Rows = diagonal; diagonal > 0 {
 		product.Run()
 	}
-	product.Rows, product.A, product.C = count, product.A.From(first, 0), product.C.From(first, 0)
+	product.Rows, product.A, product.C = end-diagonal, product.A.From(diagonal, 0), product.C.From(diagonal, 0)
 	product.Addend = simd.Matrix{Data: causalMask[:], Stride: queries}
 	product.Run()
-	return w.floats(h.weights)[:(first+count)*queries]
+	return w.floats(h.weights)[:end*queries]
 }
 
 // gather stores, for each of count queries, alpha times the sum of the keys' vectors by their weights.
@@ -94,7 +110,7 @@ func (h *heads) gather(w worker, dst simd.Stored, weights []float32, vectors sim
 		A: simd.Matrix{Data: weights, Stride: 1}, AStep: queries, B: vectors, BPanel: simd.Panel, Alpha: alpha,
 	}
 	product.Run()
-	simd.Store(dst, product.C, count, h.width)
+	simd.Store(dst, product.C, count, h.Width)
 }
 
 // scatter adds to each key's sum alpha times count queries' vectors by their weights.
@@ -108,15 +124,15 @@ func (h *heads) scatter(sums simd.Matrix, weights []float32, vectors simd.Matrix
 
 func (p *program) attention(a *backend.Attention) {
 	h := p.newHeads(a)
-	p.parallel(a.Batch*a.Heads, func(w worker, head int) {
-		h.load(w, h.k, h.at(a.QKV, head, partK, 0), h.tokens)
-		v := h.load(w, h.v, h.at(a.QKV, head, partV, 0), h.tokens)
-		for first := 0; first < h.tokens; first += queries {
-			count := min(queries, h.tokens-first)
-			weights := h.scores(w, head, first, count, nil)
+	p.parallel(a.Batch*a.Heads, func(w worker, task int) {
+		sequence, head := task/a.Heads, task%a.Heads
+		_, v := h.loadKeys(w, sequence, head/h.Group)
+		for first := 0; first < h.Queries; first += queries {
+			at := h.panelAt(sequence, head, first)
+			weights := h.scores(w, at, nil)
 			logSums := simd.Softmax(weights)
-			copy(floats(a.LogSumExp)[head*h.tokens+first:], logSums[:count])
-			h.gather(w, h.at(a.Out, head, partQ, first), weights, v, count, 1)
+			copy(h.logSums(at), logSums[:])
+			h.gather(w, h.queryRows(backend.Whole(a.Out), at), weights, v, at.count, 1)
 		}
 	})
 }
@@ -124,37 +140,44 @@ func (p *program) attention(a *backend.Attention) {
 // attentionBackward computes, with P the softmax and E each query's dOut·Out,
 //
 //	dS = P * (dOut Vᵀ - E), dQ = scale dS K, dK = scale dSᵀ Q, dV = Pᵀ dOut
+//
+// A task takes all the heads of a group in turn, as they add to the same dK and dV.
 func (p *program) attentionBackward(k *backend.AttentionBackward) {
 	h := p.newHeads(&k.Forward)
-	dKSums, dVSums := p.scratch.local(h.tokens*h.padded), p.scratch.local(h.tokens*h.padded)
-	dScores, grads := p.scratch.local(h.tokens*queries), p.scratch.local(queries*h.padded)
-	p.parallel(h.Batch*h.Heads, func(w worker, head int) {
-		keys := h.load(w, h.k, h.at(h.QKV, head, partK, 0), h.tokens)
-		v := h.load(w, h.v, h.at(h.QKV, head, partV, 0), h.tokens)
+	dKSums, dVSums := p.scratch.local(h.Keys*h.padded), p.scratch.local(h.Keys*h.padded)
+	dScores, grads := p.scratch.local(h.Keys*queries), p.scratch.local(queries*h.padded)
+	biases, kvHeads := p.scratch.local(2*queries), h.Heads/h.Group
+	p.parallel(h.Batch*kvHeads, func(w worker, task int) {
+		sequence, kvHead := task/kvHeads, task%kvHeads
+		keys, v := h.loadKeys(w, sequence, kvHead)
 		dK, dV := w.matrix(dKSums, h.padded), w.matrix(dVSums, h.padded)
 		clear(dK.Data)
 		clear(dV.Data)
-		for first := 0; first < h.tokens; first += queries {
-			count := min(queries, h.tokens-first)
-			dOut := h.load(w, grads, h.at(k.DOut, head, partQ, first), count)
-			out := h.load(w, h.rows, h.at(h.Out, head, partQ, first), count)
-			var minusLogSums, minusExpected [queries]float32
-			for i, logSum := range floats(h.LogSumExp)[head*h.tokens+first:][:count] {
-				minusLogSums[i], minusExpected[i] = -logSum, -simd.Dot(dOut.Row(i, h.width), out.Row(i, h.width))
-			}
-			weights := h.scores(w, head, first, count, minusLogSums[:])
-			simd.Exp(weights, weights, 0)
-			h.scatter(dV, weights, dOut, count, 1)
+		for head := kvHead * h.Group; head < (kvHead+1)*h.Group; head++ {
+			for first := 0; first < h.Queries; first += queries {
+				at := h.panelAt(sequence, head, first)
+				storedDOut := h.queryRows(backend.Whole(k.DOut), at)
+				dOut := h.load(w, grads, storedDOut, at.count)
+				out := h.load(w, h.rows, h.queryRows(backend.Whole(h.Out), at), at.count)
+				minusLogSums, minusExpected := w.floats(biases)[:queries], w.floats(biases)[queries:]
+				clear(w.floats(biases))
+				for i, logSum := range h.logSums(at) {
+					minusLogSums[i], minusExpected[i] = -logSum, -simd.Dot(dOut.Row(i, h.Width), out.Row(i, h.Width))
+				}
+				weights := h.scores(w, at, minusLogSums)
+				simd.Exp(weights, weights, 0)
+				h.scatter(dV, weights, dOut, at.count, 1)
 
-			product := h.across(w, dScores, v, h.at(k.DOut, head, partQ, first), count)
-			product.Rows, product.Bias = first+count, minusExpected[:]
-			product.Run()
-			dS := w.floats(dScores)[:len(weights)]
-			simd.Multiply(dS, dS, weights)
-			h.scatter(dK, dS, h.load(w, h.rows, h.at(h.QKV, head, partQ, first), count), count, h.scale)
-			h.gather(w, h.at(k.DQKV, head, partQ, first), dS, keys, count, h.scale)
+				product := h.across(w, dScores, v, storedDOut, at.count)
+				product.Rows, product.Bias = len(weights)/queries, minusExpected
+				product.Run()
+				dS := w.floats(dScores)[:len(weights)]
+				simd.Multiply(dS, dS, weights)
+				h.scatter(dK, dS, h.load(w, h.rows, h.queryRows(h.Q, at), at.count), at.count, h.scale)
+				h.gather(w, h.queryRows(k.DQ, at), dS, keys, at.count, h.scale)
+			}
 		}
-		simd.Store(h.at(k.DQKV, head, partK, 0), dK, h.tokens, h.width)
-		simd.Store(h.at(k.DQKV, head, partV, 0), dV, h.tokens, h.width)
+		simd.Store(h.keyRows(k.DK, sequence, kvHead), dK, h.Keys, h.Width)
+		simd.Store(h.keyRows(k.DV, sequence, kvHead), dV, h.Keys, h.Width)
 	})
 }

@@ -7,63 +7,64 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/backend"
 )
 
-// query is one token's view of one head: where its vectors start in QKV and Out.
+// query is one token's view of one head: where its vectors start among the values of
+// Q and Out, and of K and V.
 type query struct {
-	q, out  int
-	k, v    []int // for each token that it may see
+	start   int
+	keys    []int // for each key that it sees
 	weights []float64
 	index   int // in LogSumExp
 	logSum  float64
 }
 
-// eachQuery calls visit with the softmax of every token in every head.
-func eachQuery(a *backend.Attention, qkv []float32, visit func(query)) {
-	tokens, width := a.Shape()
-	channels := a.Out.Cols
-	for sequence := range a.Batch * a.Heads {
-		first, head := sequence/a.Heads*tokens, sequence%a.Heads*width
-		var at query
-		for t := range tokens {
-			at.q, at.out, at.index = (first+t)*3*channels+head, (first+t)*channels+head, sequence*tokens+t
-			at.k, at.v = append(at.k, at.q+channels), append(at.v, at.q+2*channels)
-			at.weights = make([]float64, t+1)
-			for s, k := range at.k {
-				at.weights[s] = dot(qkv[at.q:][:width], qkv[k:]) / math.Sqrt(float64(width))
-			}
-			at.logSum = softmax(at.weights)
-			visit(at)
+// eachQuery calls visit with the softmax of every query in every head.
+func eachQuery(a *backend.Attention, q, k []float32, visit func(query)) {
+	shape := a.Shape()
+	for index := range a.LogSumExp.Len() {
+		token, head, sequence := index%shape.Queries, index/shape.Queries%a.Heads, index/shape.Queries/a.Heads
+		at := query{start: (sequence*shape.Queries+token)*a.Q.Count + head*shape.Width, index: index}
+		for j := range a.Visible(sequence, token) {
+			key := (sequence*shape.Keys+j)*a.K.Count + head/shape.Group*shape.Width
+			at.keys = append(at.keys, key)
+			at.weights = append(at.weights, dot(q[at.start:][:shape.Width], k[key:])/math.Sqrt(float64(shape.Width)))
 		}
+		at.logSum = softmax(at.weights)
+		visit(at)
 	}
 }
 
-func attention(k *backend.Attention) {
-	_, width := k.Shape()
-	qkv, out, logSums := load(k.QKV), make([]float64, k.Out.Len()), make([]float64, k.LogSumExp.Len())
-	eachQuery(k, qkv, func(at query) {
+func attention(a *backend.Attention) {
+	width, v := a.Shape().Width, loadColumns(a.V)
+	out, logSums := make([]float64, a.Out.Len()), make([]float64, a.LogSumExp.Len())
+	eachQuery(a, loadColumns(a.Q), loadColumns(a.K), func(at query) {
 		logSums[at.index] = at.logSum
-		for s, weight := range at.weights {
-			addScaled(out[at.out:][:width], weight, qkv[at.v[s]:])
+		for j, weight := range at.weights {
+			addScaled(out[at.start:][:width], weight, v[at.keys[j]:])
 		}
 	})
-	store(k.Out, out)
-	store(k.LogSumExp, logSums)
+	store(a.Out, out)
+	store(a.LogSumExp, logSums)
 }
 
-func attentionBackward(k *backend.AttentionBackward) {
-	_, width := k.Forward.Shape()
-	qkv, out, dOut := load(k.Forward.QKV), load(k.Forward.Out), load(k.DOut)
-	dQKV := make([]float64, len(qkv))
-	eachQuery(&k.Forward, qkv, func(at query) {
-		grad := dOut[at.out:][:width]
-		expected := dot(grad, out[at.out:])
-		for s, weight := range at.weights {
-			dScore := weight * (dot(grad, qkv[at.v[s]:]) - expected) / math.Sqrt(float64(width))
-			addScaled(dQKV[at.q:][:width], dScore, qkv[at.k[s]:])
-			addScaled(dQKV[at.k[s]:][:width], dScore, qkv[at.q:])
-			addScaled(dQKV[at.v[s]:][:width], weight, grad)
+func attentionBackward(b *backend.AttentionBackward) {
+	a := &b.Forward
+	width, out, dOut := a.Shape().Width, load(a.Out), load(b.DOut)
+	q, k, v := loadColumns(a.Q), loadColumns(a.K), loadColumns(a.V)
+	dQ, dK, dV := make([]float64, len(q)), make([]float64, len(k)), make([]float64, len(v))
+	eachQuery(a, q, k, func(at query) {
+		grad := dOut[at.start:][:width]
+		expected := dot(grad, out[at.start:])
+		for j, weight := range at.weights {
+			key := at.keys[j]
+			dScore := weight * (dot(grad, v[key:]) - expected) / math.Sqrt(float64(width))
+			addScaled(dQ[at.start:][:width], dScore, k[key:])
+			addScaled(dK[key:][:width], dScore, q[at.start:])
+			addScaled(dV[key:][:width], weight, grad)
 		}
 	})
-	store(k.DQKV, dQKV)
+	storeColumns(b.DQ, dQ)
+	storeColumns(b.DK, dK)
+	storeColumns(b.DV, dV)
 }
 
 // softmax works in place, and returns the log of the denominator.

@@ -28,6 +28,21 @@ func store[T float32 | float64](t backend.Tensor, values []T) {
 	_ = backend.WriteFloats(Engine{}, t, narrow)
 }
 
+// loadColumns returns a copy of the columns' values, as a dense matrix.
+func loadColumns(c backend.Columns) (values []float32) {
+	for row := range c.Rows {
+		values = append(values, load(c.Row(row))...)
+	}
+	return values
+}
+
+// storeColumns rounds a dense matrix into the columns, and leaves the others alone.
+func storeColumns(c backend.Columns, values []float64) {
+	for row := range c.Rows {
+		store(c.Row(row), values[row*c.Count:][:c.Count])
+	}
+}
+
 // storeGradient overwrites or adds to a gradient, if it is present.
 func storeGradient(g backend.Gradient, values []float64) {
 	if g.Accumulate {

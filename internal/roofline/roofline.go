@@ -12,13 +12,32 @@ func Operations(kernel backend.Kernel) float64 {
 	case *backend.MatMul:
 		_, inner := k.A.Shape()
 		return 2 * float64(k.Out.Len()) * float64(inner)
-	case *backend.Attention: // being causal, half of two products
-		return 2 * float64(k.Out.Len()) * float64(k.LogSumExp.Cols)
-	case *backend.AttentionBackward: // half of five
-		return 5 * float64(k.DOut.Len()) * float64(k.Forward.LogSumExp.Cols)
+	case *backend.Attention:
+		return 2 * attentionProduct(k)
+	case *backend.AttentionBackward:
+		return 5 * attentionProduct(&k.Forward)
 	default:
 		return 0
 	}
+}
+
+// attentionProduct counts one of attention's products, less the triangle that a causal
+// mask hides. Lengths are known only to the device, so every sequence counts as full.
+func attentionProduct(a *backend.Attention) float64 {
+	shape := a.Shape()
+	keys := float64(shape.Keys)
+	if a.Causal {
+		keys -= float64(shape.Queries) / 2
+	}
+	return 2 * float64(a.Out.Len()) * keys
+}
+
+// otherColumns counts the bytes of their tensors that parts leave out.
+func otherColumns(parts ...backend.Columns) (bytes int) {
+	for _, c := range parts {
+		bytes += c.Size() - c.Rows*c.Row(0).Size()
+	}
+	return bytes
 }
 
 // Bytes counts each tensor once, and again for each further pass that the
@@ -30,6 +49,10 @@ func Bytes(kernel backend.Kernel) (bytes int) {
 		if measures(k.Rows) || measures(k.Cols) {
 			bytes += k.Source.X.Size() + k.Source.Y.Size()
 		}
+	case *backend.Attention:
+		bytes -= otherColumns(k.Q, k.K, k.V)
+	case *backend.AttentionBackward:
+		bytes -= otherColumns(k.Forward.Q, k.Forward.K, k.Forward.V, k.DQ, k.DK, k.DV)
 	case *backend.CrossEntropy:
 		bytes += k.Logits.Size()
 	case *backend.AddFP8:

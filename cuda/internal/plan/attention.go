@@ -10,8 +10,8 @@ import (
 
 const (
 	maxHeadWidth = 256
-	// A group of warps holds one task: that many tokens of one head.
-	attentionTaskTokens, attentionGroupThreads = 64, 128
+	// A warpgroup takes a work item: a tile of that many tokens of one head.
+	attentionTileRows, warpgroupThreads = 64, 128
 )
 
 // attentionMethod is the way in which attention.cuh multiplies, by its name there.
@@ -40,41 +40,64 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 		p.fail(err)
 		return
 	}
-	tokens, width := a.Shape()
-	shape := attentionShape{heads: a.Batch * a.Heads, tasks: blocksFor(tokens, attentionTaskTokens), width: width}
-	// The lowest set bit is the alignment, in bytes, of every head's every row.
-	offsets := address(a.QKV) | address(a.Out) | address(k.DOut) | address(k.DQKV) | uint64(a.Out.RowSize()/a.Heads)
-	alignment, elementSize := int(min(offsets&-offsets, 16)), a.QKV.Format.Bits()/8
-
+	shape, alignment := a.Shape(), headAlignment(k)
 	method := p.attentionMethod(a, alignment)
-	element := map[quant.Format]string{quant.FP32: "float", quant.BF16: "BF16"}[a.QKV.Format]
-	var summaries, maps backend.Tensor
+	packed := areThirds(a.Q, a.K, a.V) && (!k.DOut.Present() || areThirds(k.DQ, k.DK, k.DV))
+	mode := defines(
+		"METHOD", method, "ELEMENT", map[quant.Format]string{quant.FP32: "float", quant.BF16: "BF16"}[a.Q.Format], "WIDTH", shape.Width,
+		"CAUSAL", a.Causal, "LENGTHS", a.Lengths.Present(), "SQUARE", shape.Queries == shape.Keys, "PACKED", packed, "HEAD_GROUP", shape.Group)
+
+	var stats, maps backend.Tensor
 	if k.DOut.Present() {
-		summaries = p.scratch(quant.FP32, shape.heads*shape.tasks, attentionSummaryBytes/4)
+		stats = p.scratch(quant.FP32, a.Batch*a.Heads*blocksFor(shape.Queries, attentionTileRows), attentionStatsBytes/4)
 	}
 	if method == attentionWGMMA {
-		maps = p.tensorMaps(a.Batch, a.QKV, a.Out, k.DOut)
+		q := a.Q
+		if packed {
+			q = backend.Whole(q.Tensor) // one map serves all three
+		}
+		maps = p.tensorMaps(a.Batch, q, a.K, a.V, backend.Whole(a.Out), backend.Whole(k.DOut))
 	}
+	var args []any
+	for _, c := range []backend.Columns{a.Q, a.K, a.V, k.DQ, k.DK, k.DV} {
+		args = append(args, c.Row(0), c.Cols)
+	}
+	args = append(args, a.Out, k.DOut, a.LogSumExp, stats, a.Lengths, maps,
+		int32(a.Batch), int32(a.Heads), int32(shape.Queries), int32(shape.Keys))
+
 	for _, pass := range passes {
 		var g geometry
 		var layout []string
-		switch method {
+		switch work := pass.work(a); method {
 		case attentionGeneral:
-			g, layout = shape.general(min(alignment/elementSize, 4))
+			g, layout = work.general(min(alignment*8/a.Q.Format.Bits(), 4))
 		case attentionMMA:
-			g, layout = shape.mma(pass)
+			g, layout = work.mma(pass)
 		case attentionWGMMA:
-			g, layout = shape.wgmma(pass, p.multiprocessors)
+			g, layout = work.wgmma(pass, p.multiprocessors)
 		}
-		layout = append(layout, defines("METHOD", method, "ELEMENT", element, "WIDTH", width)...)
-		p.launch(variant{"attention/" + pass.entry + ".cu", pass.entry, layout}, g,
-			a.QKV, a.Out, a.LogSumExp, k.DOut, k.DQKV, summaries, maps, int32(a.Batch), int32(a.Heads), int32(tokens))
+		p.launch(variant{"attention/" + pass.entry + ".cu", pass.entry, append(layout, mode...)}, g, args...)
 	}
 }
 
+// headAlignment returns the bytes, up to 16, at a multiple of which every head's every row starts.
+func headAlignment(k *backend.AttentionBackward) int {
+	a := &k.Forward
+	offsets := address(a.Out) | address(k.DOut) | uint64(a.Out.RowSize()/a.Heads)
+	for _, c := range []backend.Columns{a.Q, a.K, a.V, k.DQ, k.DK, k.DV} {
+		offsets |= address(c.Row(0)) | uint64(c.RowSize())
+	}
+	return int(min(offsets&-offsets, 16))
+}
+
+func areThirds(q, k, v backend.Columns) bool {
+	first, second, third := backend.Thirds(q.Tensor)
+	return q.Cols == 3*q.Count && q == first && k == second && v == third
+}
+
 func (p *plan) attentionMethod(a *backend.Attention, alignment int) attentionMethod {
-	switch _, width := a.Shape(); {
-	case a.QKV.Format != quant.BF16 || alignment < 16 || width != 32 && width != 64 && width != 128:
+	switch width := a.Shape().Width; {
+	case a.Q.Format != quant.BF16 || alignment < 16 || width != 32 && width != 64 && width != 128:
 		return attentionGeneral
 	case p.arch == 90 && width != 32:
 		return attentionWGMMA
@@ -84,13 +107,13 @@ func (p *plan) attentionMethod(a *backend.Attention, alignment int) attentionMet
 }
 
 func checkAttention(a *backend.Attention) error {
-	switch _, width := a.Shape(); {
-	case a.QKV.Format != quant.FP32 && a.QKV.Format != quant.BF16:
-		return fmt.Errorf("attention takes FP32 or BF16, not %v", a.QKV.Format)
-	case width > maxHeadWidth:
-		return fmt.Errorf("a head of width %d is beyond the GPU's limit of %d; use more heads", width, maxHeadWidth)
-	case a.LogSumExp.Len() > math.MaxInt32/2:
-		return fmt.Errorf("%d tokens in %d heads are too many for one call; use a smaller batch", a.QKV.Rows, a.Heads)
+	switch shape := a.Shape(); {
+	case a.Q.Format != quant.FP32 && a.Q.Format != quant.BF16:
+		return fmt.Errorf("attention takes FP32 or BF16, not %v", a.Q.Format)
+	case shape.Width > maxHeadWidth:
+		return fmt.Errorf("a head of width %d is beyond the GPU's limit of %d; use more heads", shape.Width, maxHeadWidth)
+	case max(a.Q.Rows, a.K.Rows)*a.Heads > math.MaxInt32/2:
+		return fmt.Errorf("%d tokens in %d heads are too many for one call; use a smaller batch", max(a.Q.Rows, a.K.Rows), a.Heads)
 	default:
 		return nil
 	}

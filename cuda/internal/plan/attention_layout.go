@@ -1,88 +1,108 @@
 package plan
 
+import "github.com/octocoral-ml/octocoral/internal/backend"
+
 const (
-	attentionSummaryBytes = 2 * 4 * attentionTaskTokens
-	hopperSharedBytes     = 227 << 10 // the most that a block may have
+	attentionStatsBytes = 2 * 4 * attentionTileRows
+	hopperSharedBytes   = 227 << 10 // the most that a block may have
 )
 
 // attentionPass is one of attention's three kernels.
 type attentionPass struct {
 	entry string
-	// held is how many tiles a task holds, and summary the bytes that travel with
+	// byKeys says that its work items are tiles of keys, not of queries.
+	byKeys bool
+	// resident is how many tiles an item keeps, and stats the bytes that travel with
 	// the two tiles of each stage.
-	held, summary int
+	resident, stats int
 	// wgmma is the fastest layout on an H200, by head width.
 	wgmma map[int]wgmmaLayout
 }
 
 type wgmmaLayout struct {
-	groups          int // warpgroups that multiply
-	heldInRegisters bool
+	consumers           int // warpgroups that multiply
+	residentInRegisters bool
 }
 
 var (
 	attentionForward = attentionPass{
-		entry: "attention_forward", held: 1,
-		wgmma: map[int]wgmmaLayout{64: {groups: 4}, 128: {groups: 3}},
+		entry: "attention_forward", resident: 1,
+		wgmma: map[int]wgmmaLayout{64: {consumers: 4}, 128: {consumers: 3}},
 	}
 	attentionDQ = attentionPass{
-		entry: "attention_dq", held: 3,
-		wgmma: map[int]wgmmaLayout{64: {groups: 3, heldInRegisters: true}, 128: {groups: 2, heldInRegisters: true}},
+		entry: "attention_dq", resident: 3,
+		wgmma: map[int]wgmmaLayout{64: {consumers: 3, residentInRegisters: true}, 128: {consumers: 2, residentInRegisters: true}},
 	}
 	attentionDKV = attentionPass{
-		entry: "attention_dkv", held: 2, summary: attentionSummaryBytes,
-		wgmma: map[int]wgmmaLayout{64: {groups: 2, heldInRegisters: true}, 128: {groups: 2}},
+		entry: "attention_dkv", byKeys: true, resident: 2, stats: attentionStatsBytes,
+		wgmma: map[int]wgmmaLayout{64: {consumers: 2, residentInRegisters: true}, 128: {consumers: 2}},
 	}
 )
 
-// attentionShape gives each method's geometry and defines. The kernels assert that
+// attentionWork gives each method's geometry and defines. The kernels assert that
 // their shared memory fits in SHARED_BYTES.
-type attentionShape struct {
-	heads, tasks int // in the whole batch, and in each head
+type attentionWork struct {
+	heads, items int // in the whole batch, and in each head
 	width        int
+	shifted      bool // whether a cache moves the causal mask's diagonal
 }
 
-func (s attentionShape) tileBytes() int { return 2 * attentionTaskTokens * s.width }
-
-func (s attentionShape) blockPerTask(shared int) geometry {
-	return geometry{grid: dim3{x: s.heads * s.tasks}, block: dim3{x: attentionGroupThreads}, shared: shared}
+func (pass attentionPass) work(a *backend.Attention) attentionWork {
+	shape := a.Shape()
+	heads, tokens := a.Heads, shape.Queries
+	if pass.byKeys {
+		heads, tokens = a.Heads/shape.Group, shape.Keys
+	}
+	return attentionWork{
+		heads: a.Batch * heads, items: blocksFor(tokens, attentionTileRows), width: shape.Width,
+		shifted: a.Causal && shape.Keys != shape.Queries,
+	}
 }
 
-func (s attentionShape) general(vector int) (geometry, []string) {
-	return s.blockPerTask(0), defines("VECTOR", vector)
+func (w attentionWork) tileBytes() int { return 2 * attentionTileRows * w.width }
+
+func (w attentionWork) blockPerItem(shared int) geometry {
+	return geometry{grid: dim3{x: w.heads * w.items}, block: dim3{x: warpgroupThreads}, shared: shared}
 }
 
-func (s attentionShape) mma(pass attentionPass) (geometry, []string) {
+func (w attentionWork) general(vector int) (geometry, []string) {
+	return w.blockPerItem(0), defines("VECTOR", vector)
+}
+
+func (w attentionWork) mma(pass attentionPass) (geometry, []string) {
 	const stages = 2
 	// The two sums of dK and dV leave no registers for wide tiles.
-	inRegisters := s.width <= 64 || pass.summary == 0
-	tiles := pass.held + 2*stages
+	inRegisters := w.width <= 64 || pass.stats == 0
+	tiles := pass.resident + 2*stages
 	if inRegisters {
-		tiles -= min(pass.held, 2) // they start out in a stage's place
+		tiles -= min(pass.resident, 2) // they start out in a stage's place
 	}
-	shared := tiles*s.tileBytes() + stages*attentionSummaryBytes
-	return s.blockPerTask(shared), defines("SHARED_BYTES", shared, "HELD_IN_REGISTERS", inRegisters)
+	shared := tiles*w.tileBytes() + stages*attentionStatsBytes
+	return w.blockPerItem(shared), defines("SHARED_BYTES", shared, "RESIDENT_IN_REGISTERS", inRegisters)
 }
 
 // wgmma fills a multiprocessor's shared memory with stages. Blocks take pairs of
-// bundles, each a task for every group.
-func (s attentionShape) wgmma(pass attentionPass, multiprocessors int) (geometry, []string) {
+// tile groups, each a work item for every consumer.
+func (w attentionWork) wgmma(pass attentionPass, multiprocessors int) (geometry, []string) {
 	const barrierBytes = 16 // for each slot
-	layout := pass.wgmma[s.width]
-	groups := layout.groups
-	if s.tasks <= 4 {
-		groups = 2 // more would mostly wait for the longest task
+	layout := pass.wgmma[w.width]
+	consumers := layout.consumers
+	if w.items <= 4 {
+		consumers = 2 // more would mostly wait for the longest item
 	}
-	held := groups*pass.held*s.tileBytes() + barrierBytes
-	if !layout.heldInRegisters {
-		held *= 2
+	if w.shifted && w.width == 128 {
+		consumers = 2 // more would lack the registers for a second mask, and ptxas would serialise the products
 	}
-	stage := 2*s.tileBytes() + pass.summary + barrierBytes
-	stages := (hopperSharedBytes - held) / stage
+	resident := consumers*pass.resident*w.tileBytes() + barrierBytes
+	if !layout.residentInRegisters {
+		resident *= 2
+	}
+	stage := 2*w.tileBytes() + pass.stats + barrierBytes
+	stages := (hopperSharedBytes - resident) / stage
 	g := geometry{
-		grid:   dim3{x: min(blocksFor(s.heads, 2)*blocksFor(s.tasks, groups), multiprocessors)},
-		block:  dim3{x: (groups + 1) * attentionGroupThreads},
-		shared: held + stages*stage,
+		grid:   dim3{x: min(blocksFor(w.heads, 2)*blocksFor(w.items, consumers), multiprocessors)},
+		block:  dim3{x: (consumers + 1) * warpgroupThreads},
+		shared: resident + stages*stage,
 	}
-	return g, defines("SHARED_BYTES", g.shared, "HELD_IN_REGISTERS", layout.heldInRegisters, "GROUPS", groups, "STAGES", stages)
+	return g, defines("SHARED_BYTES", g.shared, "RESIDENT_IN_REGISTERS", layout.residentInRegisters, "CONSUMERS", consumers, "STAGES", stages)
 }

@@ -28,23 +28,23 @@ var tensorMapEncoder = sync.OnceValues(func() (*tensorMapAPI, error) {
 })
 
 // tensorMaps returns a table with a map for Hopper's copy engine in the place of
-// each BF16 tensor that is present.
-func (p *plan) tensorMaps(sequences int, tensors ...backend.Tensor) backend.Tensor {
-	return p.table(len(tensors)*tensorMapBytes, func(dst []byte) {
-		for i, t := range tensors {
-			if !t.Present() {
+// each BF16 part that is present.
+func (p *plan) tensorMaps(sequences int, parts ...backend.Columns) backend.Tensor {
+	return p.table(len(parts)*tensorMapBytes, func(dst []byte) {
+		for i, c := range parts {
+			if !c.Present() {
 				continue
 			}
-			if err := encodeTensorMap(dst[i*tensorMapBytes:], t, sequences); err != nil {
+			if err := encodeTensorMap(dst[i*tensorMapBytes:], c, sequences); err != nil {
 				p.fail(err)
 			}
 		}
 	})
 }
 
-// encodeTensorMap describes t as sequences x tokens x columns, so that a box of
+// encodeTensorMap describes c as sequences x tokens x columns, so that a box of
 // 64 x 64 that runs past its sequence gets zeros, not the next one's tokens.
-func encodeTensorMap(dst []byte, t backend.Tensor, sequences int) error {
+func encodeTensorMap(dst []byte, c backend.Columns, sequences int) error {
 	const bf16, plain, swizzle128, fetch128, zeros = 9, 0, 3, 2, 0 // from cuda.h
 	api, err := tensorMapEncoder()
 	if err != nil {
@@ -52,13 +52,13 @@ func encodeTensorMap(dst []byte, t backend.Tensor, sequences int) error {
 	}
 	room := make([]byte, tensorMapBytes+tensorMapAlignment)
 	aligned := room[-uintptr(unsafe.Pointer(&room[0]))%tensorMapAlignment:][:tensorMapBytes]
-	tokens := t.Rows / sequences
-	sizes := []uint64{uint64(t.Cols), uint64(tokens), uint64(sequences)}
-	strides := []uint64{uint64(t.RowSize()), uint64(tokens * t.RowSize())}
-	box, steps := []uint32{64, attentionTaskTokens, 1}, []uint32{1, 1, 1}
-	result := api.Encode(aligned, bf16, 3, address(t), sizes, strides, box, steps, plain, swizzle128, fetch128, zeros)
+	tokens := c.Rows / sequences
+	sizes := []uint64{uint64(c.Count), uint64(tokens), uint64(sequences)}
+	strides := []uint64{uint64(c.RowSize()), uint64(tokens * c.RowSize())}
+	box, steps := []uint32{64, attentionTileRows, 1}, []uint32{1, 1, 1}
+	result := api.Encode(aligned, bf16, 3, address(c.Row(0)), sizes, strides, box, steps, plain, swizzle128, fetch128, zeros)
 	if result != driver.Success {
-		return fmt.Errorf("describing %d x %d x %d values to the copy engine: CUDA error %d", sequences, tokens, t.Cols, result)
+		return fmt.Errorf("describing %d x %d x %d values to the copy engine: CUDA error %d", sequences, tokens, c.Count, result)
 	}
 	copy(dst, aligned)
 	return nil

@@ -2,128 +2,130 @@ package kerneltest
 
 import (
 	"fmt"
-	"math"
+	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/reference"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// heads is the shape of an Attention.
-type heads struct{ batch, heads, tokens, width int }
-
-func (h heads) declare(s *Setup, format quant.Format, deviation float64) backend.Attention {
-	rows, channels := h.batch*h.tokens, h.heads*h.width
-	return backend.Attention{
-		QKV: s.Input("QKV", format, rows, 3*channels, Normal(deviation)), Out: s.Output("Out", format, rows, channels),
-		LogSumExp: s.Output("LogSumExp", quant.FP32, h.batch*h.heads, h.tokens), Batch: h.batch, Heads: h.heads,
-	}
+// attentionMode is a use of attention, at any format and width.
+type attentionMode struct {
+	name string
+	Attention
 }
 
-func declareBackward(s *Setup, forward backend.Attention) *backend.AttentionBackward {
-	out := forward.Out
-	return &backend.AttentionBackward{
-		Forward: forward, DOut: s.Input("DOut", out.Format, out.Rows, out.Cols, Normal(1)),
-		DQKV: s.Output("DQKV", out.Format, out.Rows, 3*out.Cols),
-	}
+// attentionModes end sequences and shift diagonals on, just before and just after
+// the edges of a GPU's tiles of 64 and of the CPU's panels of 16.
+var attentionModes = []attentionMode{
+	{"encoder", Attention{Batch: 4, Heads: 1, KVHeads: 1, Queries: 131, Keys: 131, Lengths: []int32{131, 1, 64, 65}, Layout: Packed}},
+	{"cross", Attention{Batch: 2, Heads: 2, KVHeads: 1, Queries: 70, Keys: 129, Layout: Inset}},
+	{"few keys", Attention{Batch: 3, Heads: 2, KVHeads: 2, Queries: 133, Keys: 7, Lengths: []int32{7, 3, 6}, Layout: Separate}},
+	{"grouped", Attention{Batch: 1, Heads: 6, KVHeads: 2, Queries: 135, Keys: 135, Causal: true, Layout: Packed}},
+	{"padded", Attention{Batch: 3, Heads: 2, KVHeads: 1, Queries: 140, Keys: 140, Lengths: []int32{17, 128, 79}, Causal: true, Layout: Inset}},
+	{"full cache", Attention{Batch: 2, Heads: 1, KVHeads: 1, Queries: 67, Keys: 197, Causal: true, Layout: Separate}},
+	{"cache", Attention{Batch: 5, Heads: 2, KVHeads: 1, Queries: 66, Keys: 200, Lengths: []int32{67, 129, 130, 30, 200}, Causal: true, Layout: Inset}},
+	{"decoding", Attention{Batch: 5, Heads: 4, KVHeads: 2, Queries: 1, Keys: 150, Lengths: []int32{1, 64, 65, 150, 97}, Causal: true, Layout: Separate}},
 }
 
 func attentionCases() (cases []Case) {
 	for _, format := range activations {
-		add := func(h heads, deviation float64, short bool) {
-			name := fmt.Sprintf("/%v/D=%d T=%d batch=%d heads=%d deviation=%v", format, h.width, h.tokens, h.batch, h.heads, deviation)
-			// A score's error grows with its size. In BF16, the softmax may be rounded too.
-			unit := 0x1p-17 * deviation * deviation
-			if format == quant.BF16 {
-				unit += 0x1p-7
-			}
-			cases = append(cases, Case{"Attention" + name, short, func(s *Setup) {
-				k := h.declare(s, format, deviation)
-				s.Run(&k).Within(k.LogSumExp, Bound{Absolute: unit}).
-					Within(k.Out, Bound{Absolute: unit, Magnitudes: func() []float64 { return outMagnitudes(&k) }})
-			}}, Case{"AttentionBackward" + name, short, func(s *Setup) {
-				k := declareBackward(s, h.declare(s, format, deviation))
-				s.Given(&k.Forward)
-				s.Run(k).Within(k.DQKV, Bound{Absolute: unit, Magnitudes: func() []float64 { return gradMagnitudes(k) }})
-			}})
+		add := func(a Attention, deviation float64, short bool) {
+			a.Format = format
+			cases = append(cases, a.Cases(fmt.Sprintf("%v deviation=%v", a, deviation), deviation, short)...)
 		}
 		for _, width := range []int{8, 17, 32, 64, 128} {
-			for _, h := range []heads{{3, 2, 1, width}, {2, 3, 5, width}, {2, 2, 64, width}, {1, 2, 200, width}} {
-				add(h, 1, h.tokens == 200 && width == 64 || h.tokens == 5 && width == 17)
-			}
+			add(causalSelf(3, 2, 1, width), 1, false)
+			add(causalSelf(2, 3, 5, width), 1, width == 17)
+			add(causalSelf(2, 2, 64, width), 1, false)
+			add(causalSelf(1, 2, 200, width), 1, width == 64)
 		}
-		add(heads{2, 1, 256, 64}, 1, false)
-		add(heads{2, 2, 70, 32}, 6, false) // scores whose exponentials overflow
+		add(causalSelf(2, 1, 256, 64), 1, false)
+		add(causalSelf(2, 2, 70, 32), 6, false) // scores whose exponentials overflow
+	}
+	for _, mode := range attentionModes {
+		cases = append(cases, mode.cases()...)
+	}
+	unaligned := Attention{
+		Format: quant.BF16, Batch: 3, Heads: 2, KVHeads: 1, Queries: 9, Keys: 70, Width: 64, Lengths: []int32{40, 70, 9}, Causal: true, Layout: Unaligned,
+	}
+	wild := unaligned
+	wild.Lengths, wild.Layout = []int32{0, 1 << 30, -70}, Inset
+	return slices.Concat(cases, unaligned.Cases("unaligned", 1, false), wild.Cases("lengths out of range", 1, false))
+}
+
+// cases runs the mode at each width of the tensor cores, and at one that fits no vector.
+func (m attentionMode) cases() (cases []Case) {
+	for _, width := range []int{17, 32, 64, 128} {
+		a := m.Attention
+		if a.Format, a.Width = quant.BF16, width; width == 17 {
+			a.Format = quant.FP32
+		}
+		name := fmt.Sprint(m.name, "/", a)
+		short := m.name == "encoder" && width == 32 || m.name == "cache" && width == 64
+		cases = append(cases, a.Cases(name, 1, short)...)
+		if m.name == "encoder" || m.name == "cache" {
+			cases = append(cases,
+				Case{Name: "Attention/hidden garbage/" + name, Build: a.hiddenGarbage},
+				Case{Name: "Attention/NaN sequence/" + name, Build: a.nanSequence})
+		}
 	}
 	return cases
 }
 
-// link is the attention of one token to another: where their vectors start in QKV
-// and Out, and its weight.
-type link struct {
-	q, k, v, out int
-	weight       float64
+// Cases checks each pass on normal values of that deviation.
+func (a Attention) Cases(name string, deviation float64, short bool) []Case {
+	unit := attentionUnit(a.Format, deviation)
+	return []Case{{"Attention/" + name, short, func(s *Setup) {
+		k := a.Forward(s, Normal(deviation))
+		runForward(s, &k, unit)
+	}}, {"AttentionBackward/" + name, short, func(s *Setup) {
+		k := a.Backward(s, a.Forward(s, Normal(deviation)), Normal(1))
+		s.Given(&k.Forward)
+		runBackward(s, k, unit)
+	}}}
 }
 
-func eachLink(a *backend.Attention, qkv []float32, visit func(link)) {
-	tokens, width := a.Shape()
-	channels := a.Out.Cols
-	links := make([]link, tokens)
-	for i := range a.Out.Rows * a.Heads {
-		row, head := i/a.Heads, i%a.Heads*width
-		seen := links[:row%tokens+1]
-		largest, sum := math.Inf(-1), 0.0
-		for j := range seen {
-			l := link{q: row*3*channels + head, k: ((row-j)*3+1)*channels + head, out: row*channels + head}
-			l.v, l.weight = l.k+channels, dot(qkv[l.q:][:width], qkv[l.k:])/math.Sqrt(float64(width))
-			seen[j], largest = l, max(largest, l.weight)
+// hiddenGarbage fills the hidden keys and values with numbers whose products overflow.
+func (a Attention) hiddenGarbage(s *Setup) {
+	a.repeatAfter(s, func(k *backend.AttentionBackward) {
+		for sequence, length := range a.Lengths {
+			for _, c := range []backend.Columns{k.Forward.K, k.Forward.V} {
+				fillRows(c, sequence*a.Keys+int(length), (sequence+1)*a.Keys, 3e38, -3e38, 1e30)
+			}
 		}
-		for j := range seen {
-			seen[j].weight = math.Exp(seen[j].weight - largest)
-			sum += seen[j].weight
-		}
-		for _, l := range seen {
-			// The floor allows for weights that underflow.
-			l.weight = l.weight/sum + 1e-9
-			visit(l)
-		}
-	}
-}
-
-// outMagnitudes returns P|V|.
-func outMagnitudes(a *backend.Attention) []float64 {
-	_, width := a.Shape()
-	qkv, sums := Values(a.QKV), make([]float64, a.Out.Len())
-	eachLink(a, qkv, func(l link) { addWeighted(sums[l.out:][:width], l.weight, qkv[l.v:]) })
-	return sums
-}
-
-// gradMagnitudes returns the backward pass's sums with every term made positive.
-func gradMagnitudes(k *backend.AttentionBackward) []float64 {
-	_, width := k.Forward.Shape()
-	qkv, out, dOut := Values(k.Forward.QKV), Values(k.Forward.Out), Values(k.DOut)
-	sums := make([]float64, len(qkv))
-	eachLink(&k.Forward, qkv, func(l link) {
-		grad := dOut[l.out:][:width]
-		terms := 1 + math.Abs(dot(grad, qkv[l.v:])) + math.Abs(dot(grad, out[l.out:]))
-		dScore := l.weight * terms / math.Sqrt(float64(width))
-		addWeighted(sums[l.q:][:width], dScore, qkv[l.k:])
-		addWeighted(sums[l.k:][:width], dScore, qkv[l.q:])
-		addWeighted(sums[l.v:][:width], l.weight, grad)
 	})
-	return sums
 }
 
-func dot(a, b []float32) float64 {
-	var sum float64
-	for i := range a {
-		sum += float64(a[i] * b[i])
-	}
-	return sum
+// nanSequence makes all of the second sequence NaN. Only its own results may follow.
+func (a Attention) nanSequence(s *Setup) {
+	a.repeatAfter(s, func(k *backend.AttentionBackward) {
+		f := &k.Forward
+		for _, c := range []backend.Columns{f.Q, backend.Whole(f.Out), backend.Whole(k.DOut), k.DQ} {
+			fillRows(c, a.Queries, 2*a.Queries, nan)
+		}
+		for _, c := range []backend.Columns{f.K, f.V, k.DK, k.DV} {
+			fillRows(c, a.Keys, a.Keys+f.Length(1), nan)
+		}
+		fillRows(backend.Whole(f.LogSumExp), a.Heads, 2*a.Heads, nan)
+	})
 }
 
-// addWeighted adds weight*|x| to sums.
-func addWeighted(sums []float64, weight float64, x []float32) {
-	for i := range sums {
-		sums[i] += weight * math.Abs(float64(x[i]))
+// repeatAfter runs both passes, changes their tensors, and runs both again. That must
+// leave every bit as change left it.
+func (a Attention) repeatAfter(s *Setup, change func(*backend.AttentionBackward)) {
+	k, unit := a.Backward(s, a.Forward(s, Normal(1)), Normal(1)), attentionUnit(a.Format, 1)
+	runForward(s, &k.Forward, unit)
+	runBackward(s, k, unit)
+	s.Prepare(func() { change(k) })
+	s.Run(&k.Forward, k).Like()
+}
+
+// fillRows repeats values along c's rows from first to before end.
+func fillRows(c backend.Columns, first, end int, values ...float32) {
+	row := make([]float32, c.Count)
+	Cycle(values...)(nil, row, c.Count)
+	for i := first; i < end; i++ {
+		must(backend.WriteFloats(reference.Engine{}, c.Row(i), row))
 	}
 }

@@ -143,17 +143,18 @@ func (m Model) matMulCases(info backend.Info) (cases []Case) {
 }
 
 func (m Model) layerCases() (cases []Case) {
-	h := heads{m.Batch, m.Heads, m.Context, m.Width / m.Heads}
 	for _, format := range activations {
 		add := func(kernel string, build func(*Setup)) {
 			cases = append(cases, Case{Name: fmt.Sprint(kernel, "/", format), Build: build})
 		}
+		a := causalSelf(m.Batch, m.Heads, m.Context, m.Width/m.Heads)
+		a.Format = format
 		add("Attention", func(s *Setup) {
-			k := h.declare(s, format, 1)
+			k := a.Forward(s, Normal(1))
 			s.Run(&k)
 		})
 		add("AttentionBackward", func(s *Setup) {
-			k := declareBackward(s, h.declare(s, format, 1))
+			k := a.Backward(s, a.Forward(s, Normal(1)), Normal(1))
 			s.Run(&k.Forward)
 			s.Run(k)
 		})

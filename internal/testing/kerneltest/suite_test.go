@@ -92,7 +92,7 @@ func inexactOutput(kernel backend.Kernel) backend.Tensor {
 	case *backend.Attention:
 		return k.Out
 	case *backend.AttentionBackward:
-		return k.DQKV
+		return k.DV.Tensor
 	case *backend.NormBackward:
 		return k.DX
 	case *backend.CrossEntropy:

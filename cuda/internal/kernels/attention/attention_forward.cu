@@ -1,14 +1,16 @@
-// Out = softmax(Q Kᵀ / sqrt(D)) V under a causal mask, without the scores ever leaving registers.
+// Out = softmax(Q Kᵀ / sqrt(D)) V under a mask, without the scores ever leaving registers.
 #include "attention/attention.cuh"
 
 namespace attention {
+
+using Pass = Schedule<false, 1>;
 
 // Softmax is the running state of a thread's two rows. A score's weight is 2^(exponent - top). Floating point is as
 // precise for weights far above 1, so top need not be the largest exponent: it is that of the first step, and rises
 // only when weights near overflow. Most steps thus take no maximum and rescale nothing. A NaN score escapes the
 // maximum, but not the sum.
 struct Softmax {
-  static constexpr float kLimit = 0x1p30f;
+  static constexpr float kLimit = 0x1p30f, kLowest = -0x1p127f;
   float top[2];
   float sum[2] = {};  // of the weights in this thread's columns
 
@@ -48,6 +50,8 @@ struct Softmax {
 
   ATTENTION_INLINE void absorb(const float (&scores)[kScores], bool first, Weights& weights, Sum& weighted) {
     if (first) top[0] = largest_exponent(scores, 0), top[1] = largest_exponent(scores, 1);
+    // A shifted diagonal may hide the whole first step from a row. From a finite top, the second raises it.
+    if (first && Pass::kShifted) top[0] = fmaxf(top[0], kLowest), top[1] = fmaxf(top[1], kLowest);
     float total[2];
     weigh(scores, weights, total);
     if (!first && __any_sync(kWholeWarp, fmaxf(total[0], total[1]) > kLimit)) {
@@ -58,50 +62,48 @@ struct Softmax {
   }
 };
 
-using Pass = Walk<false, 1>;
-
-ATTENTION_INLINE void forward(const Problem& problem, Task task, Feed<Pass>& feed) {
-  const Operand queries{feed.held(0)};
-  feed.release_held();
+ATTENTION_INLINE void forward(const Problem& problem, WorkItem item, Pipeline<Pass>& pipeline) {
+  const Operand queries{pipeline.resident(0)};
+  pipeline.release_resident();
 
   Softmax softmax;
   Sum weighted;
-  Pass::for_each_step(problem, task, [&](bool first) {
-    const Stage stage = feed.next();
+  Pass::for_each_step(problem, item, [&](Step step) {
+    const Stage stage = pipeline.next();
     float scores[kScores];
     start_scores(scores, queries, stage.tile(0));
-    if (first) {
+    if (step.first) {
       finish<0>(scores);
-      Pass::mask(scores);
     } else {
       finish<0>(scores, weighted);
-      feed.release();
+      pipeline.release();
     }
+    Pass::mask(problem, item, step, scores);
     Weights weights;
-    softmax.absorb(scores, first, weights, weighted);
-    start_sum(weighted, weights, stage.tile(1), !first);
+    softmax.absorb(scores, step.first, weights, weighted);
+    start_sum(weighted, weights, stage.tile(1), !step.first);
     if (kScarceRegisters) finish<0>(weighted);
   });
 
   float factors[2];
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    const int token = task.first + own_row() + 8 * half;
+    const int token = item.first + own_row() + 8 * half;
     const float sum = row_sum(softmax.sum[half]);
     factors[half] = __fdividef(1, sum);
-    if (own_column() == 0 && token < problem.tokens) {
-      problem.log_sums_of(task)[token] = (softmax.top[half] + __log2f(sum)) * kLn2;
+    if (own_column() == 0 && token < problem.queries) {
+      problem.log_sums_of(item)[token] = (softmax.top[half] + __log2f(sum)) * kLn2;
     }
   }
   finish<0>(weighted);
-  feed.release();
+  pipeline.release();
   keep_until_here(queries);
-  store(problem.rows(kOut, task), task, weighted, factors);
+  store(problem.rows(kOut, item), item, weighted, factors);
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) attention_forward(ATTENTION_PARAMETERS) {
   const Problem problem{ATTENTION_ARGUMENTS};
-  for_each_task<Pass>(problem, [&](Task task, Feed<Pass>& feed) { forward(problem, task, feed); });
+  for_each_item<Pass>(problem, [&](WorkItem item, Pipeline<Pass>& pipeline) { forward(problem, item, pipeline); });
 }
 
 }  // namespace attention

@@ -4,7 +4,7 @@
 
 namespace attention {
 
-constexpr int kThreads = kGroupThreads, kVector = VECTOR;
+constexpr int kThreads = kWarpgroupThreads, kVector = VECTOR;
 static_assert(kWidth % kVector == 0);
 
 // The four threads of a row take its vectors in turn, so a Sum's columns are not laid out as a fragment's.
@@ -96,10 +96,10 @@ ATTENTION_INLINE void start_sum(Sum& sum, const Weights& weights, Tile b, bool a
   }
 }
 
-ATTENTION_INLINE void store(Rows rows, Task task, const Sum& sum, const float (&factors)[2]) {
+ATTENTION_INLINE void store(Rows rows, WorkItem item, const Sum& sum, const float (&factors)[2]) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    const int token = task.first + own_row() + 8 * half;
+    const int token = item.first + own_row() + 8 * half;
 #pragma unroll
     for (int v = 0; v < kOwnVectors; v++) {
       if (token >= rows.count || vector_column(v) >= kWidth) continue;
@@ -113,25 +113,27 @@ ATTENTION_INLINE void store(Rows rows, Task task, const Sum& sum, const float (&
 
 struct Stage {
   Tile tiles[2];
-  const Summary* summary;
+  const RowStats* stats;
 
   ATTENTION_INLINE Tile tile(int i) const { return tiles[i]; }
-  ATTENTION_INLINE float4 figures(Figure figure, int j) const {
-    return *reinterpret_cast<const float4*>(summary->figures[figure][j][threadIdx.x % 4]);
+  ATTENTION_INLINE float4 statistics(Statistic statistic, int j) const {
+    return *reinterpret_cast<const float4*>(stats->values[statistic][j][threadIdx.x % 4]);
   }
 };
 
 template <class Pass>
-struct Feed {
+struct Pipeline {
   const Problem& problem;
-  Task task;
+  WorkItem item;
   int stage = 0;
 
-  ATTENTION_INLINE Tile held(int i) const { return {problem.rows(Pass::held(i), task), task.first}; }
-  ATTENTION_INLINE void release_held() {}
-  ATTENTION_INLINE Tile met(int i) const { return {problem.rows(Pass::met(i), task), Pass::token(task, stage)}; }
+  ATTENTION_INLINE Tile resident(int i) const { return {problem.rows(Pass::resident(i), item), item.first}; }
+  ATTENTION_INLINE void release_resident() {}
   ATTENTION_INLINE Stage next() {
-    const Stage current{{met(0), met(1)}, problem.summary(task, met(0).first)};
+    const Position at = Pass::position(problem, item, stage);
+    const Stage current{
+        {{problem.rows(Pass::streamed(0), at), at.first}, {problem.rows(Pass::streamed(1), at), at.first}},
+        Pass::kByKeys ? problem.stats(at) : nullptr};
     stage++;
     return current;
   }
@@ -139,9 +141,9 @@ struct Feed {
 };
 
 template <class Pass, class Body>
-ATTENTION_INLINE void for_each_task(const Problem& problem, Body body) {
-  Feed<Pass> feed{problem, Pass::block_task(problem)};
-  body(feed.task, feed);
+ATTENTION_INLINE void for_each_item(const Problem& problem, Body body) {
+  Pipeline<Pass> pipeline{problem, Pass::block_item(problem)};
+  body(pipeline.item, pipeline);
 }
 
 }  // namespace attention

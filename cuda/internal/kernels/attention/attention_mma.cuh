@@ -1,12 +1,12 @@
-// Attention's products on the tensor cores of sm_80 and later. A block is one group with one task, and copies the
-// next stage while it works on this one. attention.cuh describes the interface.
+// Attention's products on the tensor cores of sm_80 and later. A block is one warpgroup with one work item, and copies
+// the next stage while it works on this one. attention.cuh describes the interface.
 #pragma once
 
 #include "attention/attention_tile.cuh"
 
 namespace attention {
 
-constexpr int kThreads = kGroupThreads;
+constexpr int kThreads = kWarpgroupThreads;
 
 ATTENTION_INLINE void start_scores(float (&scores)[kScores], const Operand& a, Tile b) {
   clear(scores);
@@ -47,35 +47,35 @@ ATTENTION_INLINE void start_copy(Tile to, Rows from, int first) {
   }
 }
 
-// Shared memory is the held tiles, slot 1, slot 0, and the slots' summaries. Held tiles that move to registers are
-// read before slot 1 is first filled, so its place may overlap theirs.
+// Shared memory is the resident tiles, slot 1, slot 0, and the slots' statistics. Resident tiles that move to registers
+// are read before slot 1 is first full, so its place may overlap theirs.
 template <class Pass>
-struct Feed {
-  static constexpr int kOverlap = !kHeldInRegisters ? 0 : Pass::kHeld < 2 ? Pass::kHeld : 2;
-  static constexpr int kSlotsAt = (Pass::kHeld - kOverlap) * kTileBytes, kSummariesAt = kSlotsAt + 4 * kTileBytes;
-  static_assert(kSummariesAt + 2 * kSummaryBytes <= SHARED_BYTES);
+struct Pipeline {
+  static constexpr int kOverlap = !kResidentInRegisters ? 0 : Pass::kResident < 2 ? Pass::kResident : 2;
+  static constexpr int kSlotsAt = (Pass::kResident - kOverlap) * kTileBytes, kStatsAt = kSlotsAt + 4 * kTileBytes;
+  static_assert(kStatsAt + 2 * kStatsBytes <= SHARED_BYTES);
 
   const Problem& problem;
-  Task task;
+  WorkItem item;
   int stage = 0;
 
-  ATTENTION_INLINE Tile held(int i) const { return {ptx::dynamic_shared() + i * kTileBytes}; }
-  ATTENTION_INLINE void release_held() {}
+  ATTENTION_INLINE Tile resident(int i) const { return {ptx::dynamic_shared() + i * kTileBytes}; }
+  ATTENTION_INLINE void release_resident() {}
 
   ATTENTION_INLINE Stage place() const {
     const unsigned shared = ptx::dynamic_shared();
     const int slot = stage % 2;
-    return {shared + kSlotsAt + (1 - slot) * 2 * kTileBytes, shared + kSummariesAt + slot * kSummaryBytes};
+    return {shared + kSlotsAt + (1 - slot) * 2 * kTileBytes, shared + kStatsAt + slot * kStatsBytes};
   }
 
   ATTENTION_INLINE void start_stage() const {
-    if (stage == Pass::steps(problem, task)) return;
-    const int first = Pass::token(task, stage);
+    if (stage == Pass::steps(problem, item)) return;
+    const Position at = Pass::position(problem, item, stage);
 #pragma unroll
-    for (int i = 0; i < 2; i++) start_copy(place().tile(i), problem.rows(Pass::met(i), task), first);
-    if (Pass::kByKeys && threadIdx.x < kSummaryBytes / 16) {
-      const auto* chunks = reinterpret_cast<const uint4*>(problem.summary(task, first));
-      ptx::copy_async(place().summary + 16 * threadIdx.x, chunks + threadIdx.x);
+    for (int i = 0; i < 2; i++) start_copy(place().tile(i), problem.rows(Pass::streamed(i), at), at.first);
+    if (Pass::kByKeys && threadIdx.x < kStatsBytes / 16) {
+      const auto* chunks = reinterpret_cast<const uint4*>(problem.stats(at));
+      ptx::copy_async(place().stats + 16 * threadIdx.x, chunks + threadIdx.x);
     }
   }
 
@@ -92,15 +92,16 @@ struct Feed {
 };
 
 template <class Pass, class Body>
-ATTENTION_INLINE void for_each_task(const Problem& problem, Body body) {
-  const Task task = Pass::block_task(problem);
-  Feed<Pass> feed{problem, task};
+ATTENTION_INLINE void for_each_item(const Problem& problem, Body body) {
+  const WorkItem item = Pass::block_item(problem);
+  Pipeline<Pass> pipeline{problem, item};
 #pragma unroll
-  for (int i = 0; i < Pass::kHeld; i++) start_copy(feed.held(i), problem.rows(Pass::held(i), task), task.first);
-  feed.start_stage();
+  for (int i = 0; i < Pass::kResident; i++)
+    start_copy(pipeline.resident(i), problem.rows(Pass::resident(i), item), item.first);
+  pipeline.start_stage();
   ptx::await_copies();
   __syncthreads();
-  body(task, feed);
+  body(item, pipeline);
 }
 
 }  // namespace attention

@@ -7,8 +7,8 @@ static_assert(sizeof(Element) == 2 && (kWidth == 32 || kWidth % 64 == 0));
 
 constexpr int kPanelWidth = kWidth < 64 ? kWidth : 64, kRowBytes = 2 * kPanelWidth;
 constexpr int kPanelBytes = kTileRows * kRowBytes, kTileBytes = 2 * kTileRows * kWidth;
-constexpr int kSummaryBytes = sizeof(Summary);
-constexpr bool kHeldInRegisters = HELD_IN_REGISTERS;
+constexpr int kStatsBytes = sizeof(RowStats);
+constexpr bool kResidentInRegisters = RESIDENT_IN_REGISTERS;
 
 using Sum = float[kWidth / 2];
 
@@ -31,17 +31,17 @@ struct Tile {
 
 struct Operand {
   Tile tile;
-  unsigned pairs[kWidth / 4];  // only with kHeldInRegisters
+  unsigned pairs[kWidth / 4];  // only with kResidentInRegisters
 
-  ATTENTION_INLINE explicit Operand(Tile held) : tile(held) {
-    if constexpr (kHeldInRegisters) {
+  ATTENTION_INLINE explicit Operand(Tile resident) : tile(resident) {
+    if constexpr (kResidentInRegisters) {
 #pragma unroll
       for (int column = 0; column < kWidth; column += 16) tile.load_fragment(pairs + column / 4, column);
     }
   }
 
   ATTENTION_INLINE void fragment(unsigned (&to)[4], int column) const {
-    if constexpr (kHeldInRegisters) {
+    if constexpr (kResidentInRegisters) {
 #pragma unroll
       for (int i = 0; i < 4; i++) to[i] = pairs[column / 4 + i];
     } else {
@@ -97,10 +97,10 @@ ATTENTION_INLINE void transpose_in_row(unsigned (&words)[4]) {
 }
 
 // store writes 16 bytes a thread, which fills whole sectors without a trip through shared memory.
-ATTENTION_INLINE void store(Rows rows, Task task, const Sum& sum, const float (&factors)[2]) {
+ATTENTION_INLINE void store(Rows rows, WorkItem item, const Sum& sum, const float (&factors)[2]) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    const int token = task.first + own_row() + 8 * half;
+    const int token = item.first + own_row() + 8 * half;
     uint4* chunks = reinterpret_cast<uint4*>(rows.at(token)) + threadIdx.x % 4;
 #pragma unroll
     for (int chunk = 0; chunk < kWidth / 8; chunk += 4) {
@@ -116,14 +116,14 @@ ATTENTION_INLINE void store(Rows rows, Task task, const Sum& sum, const float (&
   }
 }
 
-// Stage is a slot of shared memory: two tiles and, when keys are held, the Summary of the queries in them.
+// Stage is a slot of shared memory: two tiles and, when keys are resident, the RowStats of the queries in them.
 struct Stage {
-  unsigned tiles, summary;
+  unsigned tiles, stats;
 
   ATTENTION_INLINE Tile tile(int i) const { return {tiles + i * kTileBytes}; }
-  ATTENTION_INLINE float4 figures(Figure figure, int j) const {
-    return ptx::load_shared(summary + sizeof(float4) * (threadIdx.x % 4) +
-                            sizeof(float) * (figure * kTileRows + 16 * j));
+  ATTENTION_INLINE float4 statistics(Statistic statistic, int j) const {
+    return ptx::load_shared(stats + sizeof(float4) * (threadIdx.x % 4) +
+                            sizeof(float) * (statistic * kTileRows + 16 * j));
   }
 };
 
