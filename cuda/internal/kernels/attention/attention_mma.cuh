@@ -48,7 +48,7 @@ ATTENTION_INLINE void start_copy(Tile to, Rows from, int first) {
 }
 
 // Shared memory is the resident tiles, slot 1, slot 0, and the slots' statistics. Resident tiles that move to registers
-// are read before slot 1 is first full, so its place may overlap theirs.
+// are read before slot 1 is first filled, so its place may overlap theirs.
 template <class Pass>
 struct Pipeline {
   static constexpr int kOverlap = !kResidentInRegisters ? 0 : Pass::kResident < 2 ? Pass::kResident : 2;

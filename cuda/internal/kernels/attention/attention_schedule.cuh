@@ -92,6 +92,10 @@ struct Schedule {
     return item.first - position(problem, item, step).first + (kByKeys ? -1 : 1) * shift(problem, item);
   }
 
+  ATTENTION_INLINE static bool meets_diagonal(const Problem& problem, WorkItem item, int step) {
+    return (kByKeys ? -1 : 1) * diagonal(problem, item, step) < kTileRows - 1;
+  }
+
   // for_each_step calls body(step). The first step and the masked ones get code of their own.
   template <class Body>
   ATTENTION_INLINE static void for_each_step(const Problem& problem, WorkItem item, Body body) {
@@ -100,7 +104,7 @@ struct Schedule {
     int left = count - 1;
     if constexpr (kShifted || (kCausal && kStepsPerTile > 1)) {
 #pragma unroll 1
-      for (; left > 0 && abs(diagonal(problem, item, count - left)) < kTileRows - 1; left--) {
+      for (; left > 0 && meets_diagonal(problem, item, count - left); left--) {
         body(Step{count - left, false, true});
       }
     }
