@@ -163,12 +163,22 @@ func longAttentionCases() (cases []kerneltest.Case) {
 	return cases
 }
 
+// everyLengthCases end a sequence, and shift the diagonal, at every place in a tile.
+// Their scores are large, so that the softmax has to rescale.
+func everyLengthCases() []kerneltest.Case {
+	a := kerneltest.Attention{Format: quant.BF16, Heads: 2, KVHeads: 1, Queries: 66, Keys: 132, Width: 64, Causal: true, Layout: kerneltest.Separate}
+	for length := range int32(a.Keys) {
+		a.Batch, a.Lengths = a.Batch+1, append(a.Lengths, length+1)
+	}
+	return a.Cases(fmt.Sprint("every length/", a), 4, false)
+}
+
 func TestAttentionMatchesReference(t *testing.T) {
 	forEachTensorCore(t, func(t *testing.T, e backend.Engine) {
 		common := slices.DeleteFunc(kerneltest.Cases(e.Info()), func(c kerneltest.Case) bool {
 			return !strings.HasPrefix(c.Name, "Attention")
 		})
-		kerneltest.RunCases(t, e, slices.Concat(common, attentionCases(), longAttentionCases()))
+		kerneltest.RunCases(t, e, slices.Concat(common, attentionCases(), longAttentionCases(), everyLengthCases()))
 	})
 }
 
