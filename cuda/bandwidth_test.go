@@ -11,6 +11,7 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/internal/roofline"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -51,7 +52,7 @@ func (l large) dense(format quant.Format) backend.Tensor {
 }
 
 func (l large) place(root any) {
-	backend.Visit(root, func(t *backend.Tensor) {
+	kerneltest.Walk(root, func(t *backend.Tensor) {
 		if buffer := t.Buffer; buffer.Address == 0 {
 			require.NoError(l, l.engine.Alloc(buffer))
 			l.Cleanup(func() { l.engine.Free(buffer) })

@@ -11,6 +11,7 @@ import (
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -34,7 +35,7 @@ func onFakeAndGPU(t *testing.T, test func(*testing.T, backend.Engine)) {
 // allocated gives places to the tensors in what root points to, and returns root.
 func allocated[T any](t testing.TB, e backend.Engine, root *T) *T {
 	t.Helper()
-	backend.Visit(root, func(tensor *backend.Tensor) { require.NoError(t, e.Alloc(tensor.Buffer)) })
+	kerneltest.Walk(root, func(tensor *backend.Tensor) { require.NoError(t, e.Alloc(tensor.Buffer)) })
 	return root
 }
 

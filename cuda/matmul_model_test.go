@@ -12,6 +12,7 @@ import (
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -72,7 +73,7 @@ func TestModelProductsTakeNoExtraPass(t *testing.T) {
 			for _, k := range layerProducts(g.Info, layer[0], layer[1], layer[2]) {
 				// Made-up places tell the tensors from each other and from scratch.
 				var next uintptr
-				backend.Visit(k.MatMul, func(t *backend.Tensor) {
+				kerneltest.Walk(k.MatMul, func(t *backend.Tensor) {
 					next += backend.Alignment
 					t.Buffer.Address = next
 				})
@@ -111,12 +112,12 @@ func BenchmarkProducts(b *testing.B) {
 		for _, layer := range modelLayers[model] {
 			for _, k := range layerProducts(e.Info(), layer[0], layer[1], layer[2]) {
 				b.Run(fmt.Sprintf("%s/%dx%dx%d/%s", model, layer[0], layer[1], layer[2], k.name), func(b *testing.B) {
-					backend.Visit(k.MatMul, func(t *backend.Tensor) {
+					kerneltest.Walk(k.MatMul, func(t *backend.Tensor) {
 						if t.Buffer.Address == 0 {
 							fill(t)
 						}
 					})
-					defer backend.Visit(k.MatMul, func(t *backend.Tensor) { e.Free(t.Buffer) })
+					defer kerneltest.Walk(k.MatMul, func(t *backend.Tensor) { e.Free(t.Buffer) })
 					timeProduct(b, e, control, k.MatMul)
 				})
 			}

@@ -109,7 +109,7 @@ func declareExactProduct(s *kerneltest.Setup, k *backend.MatMul, shift int) {
 	if k.Out.Format == quant.BF16 {
 		k.Bias = k.Out.Reshape(1, k.Out.Cols)
 	}
-	backend.Visit(k, func(t *backend.Tensor) {
+	kerneltest.Walk(k, func(t *backend.Tensor) {
 		data := kerneltest.Cycle(1, -1, 0, 2, -1, 1, -2, 0, 1, 1, -1)
 		if t == &k.A.Scale || t == &k.B.Scale || t == &k.A.BlockScales || t == &k.B.BlockScales {
 			data = kerneltest.Cycle(2, 0.5, 4, 1, 0.25)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/expr"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -79,7 +80,7 @@ func (e *env) unfuse() (count *int) {
 		e.Cleanup(func() { e.spy.Engine.Free(total.Buffer) })
 		return []backend.Kernel{
 			&backend.Widen{In: k.Sum, Out: total},
-			&backend.Cast{Source: backend.Source{Op: backend.Add, X: total, Y: k.Addend, Format: total.Format}, Dense: total},
+			&backend.Cast{Source: backend.Apply(expr.Of(expr.Add, expr.In(0), expr.In(1)), total.Format, total, k.Addend), Dense: total},
 			&backend.Cast{Source: backend.Read(total), Rows: backend.Target{Packed: k.Sum}},
 		}
 	}

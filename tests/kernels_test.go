@@ -2,6 +2,7 @@ package tests
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/nn"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -17,7 +19,7 @@ import (
 
 // tensorsOf lists the tensors that a kernel names.
 func tensorsOf(k backend.Kernel) (all []backend.Tensor) {
-	backend.Visit(k, func(t *backend.Tensor) { all = append(all, *t) })
+	kerneltest.Walk(k, func(t *backend.Tensor) { all = append(all, *t) })
 	return all
 }
 
@@ -61,6 +63,18 @@ func TestOnlyUsedCopiesAreMade(t *testing.T) {
 	})
 }
 
+// functionOf names what a cast computes as it reads.
+func functionOf(s backend.Source) string {
+	switch steps := s.Expr.Steps().String(); {
+	case s.Norm.Present():
+		return "norm"
+	case strings.Contains(steps, "sigmoid"):
+		return []string{"gelu", "gelu's gradient"}[len(s.Inputs)-1]
+	default:
+		return steps
+	}
+}
+
 func TestFusion(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
@@ -68,17 +82,17 @@ func TestFusion(t *testing.T) {
 			s.losses(0, 1)
 			step := e.watch(func() { s.losses(1, 1) })
 			e.checkEveryCastIsRead("a step", step)
-			stored, computed := map[backend.SourceOp]int{}, map[backend.SourceOp]int{}
+			stored, computed := map[string]int{}, map[string]int{}
 			for _, k := range only[*backend.Cast](step) {
-				if computed[k.Source.Op]++; k.Dense.Present() {
-					stored[k.Source.Op]++
+				if computed[functionOf(k.Source)]++; k.Dense.Present() {
+					stored[functionOf(k.Source)]++
 				}
 			}
-			assert.Zero(e, computed[backend.Add], "residuals ride in products and in the norms' gradients")
-			assert.Equal(e, [3]int{3, 1, 1}, [3]int{computed[backend.Normalize], computed[backend.GELU], computed[backend.GELUGrad]},
+			assert.Zero(e, computed["add"], "residuals ride in products and in the norms' gradients")
+			assert.Equal(e, [3]int{3, 1, 1}, [3]int{computed["norm"], computed["gelu"], computed["gelu's gradient"]},
 				"each norm, GELU and its gradient is computed once")
 			if r.Forward.A.Spec.Format.Bits() <= 8 {
-				assert.Equal(e, map[backend.SourceOp]int{backend.Normalize: 1}, stored, "only the last norm, which feeds the head, is stored")
+				assert.Equal(e, map[string]int{"norm": 1, "div": 1}, stored, "only the last norm, which feeds the head, and the loss are stored")
 			}
 		})
 	})

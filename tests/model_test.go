@@ -9,6 +9,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
 	"github.com/octocoral-ml/octocoral/nn"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -115,7 +116,7 @@ type state map[string][]byte
 func (e *env) stateOf(step []backend.Kernel) state {
 	s := state{}
 	read := func(kind string, root any) {
-		backend.Visit(root, func(t *backend.Tensor) {
+		kerneltest.Walk(root, func(t *backend.Tensor) {
 			bytes := make([]byte, t.Size())
 			require.NoError(e, e.spy.Read(bytes, *t))
 			s[kind] = append(s[kind], bytes...)

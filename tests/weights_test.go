@@ -127,7 +127,7 @@ func TestWeightIsCastOnceAStep(t *testing.T) {
 				casts++
 			}
 			for _, k := range only[*backend.Cast](kernels) {
-				if k.Source.X == update.Weight.Codes {
+				if k.Source.Inputs[0].Tensor == update.Weight.Codes {
 					casts++
 				}
 			}

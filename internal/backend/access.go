@@ -153,7 +153,7 @@ func (k *NormBackward) rebind(b binder) Kernel {
 }
 
 func (b binder) attention(a *Attention, results Access) {
-	b.bind(Reads, &a.QKV)
+	b.bind(Reads, &a.Q.Tensor, &a.K.Tensor, &a.V.Tensor, &a.Lengths)
 	b.bind(results, &a.Out, &a.LogSumExp)
 }
 
@@ -165,7 +165,7 @@ func (k *AttentionBackward) rebind(b binder) Kernel {
 	return copied(k, func(k *AttentionBackward) {
 		b.attention(&k.Forward, Reads)
 		b.bind(Reads, &k.DOut)
-		b.bind(Writes, &k.DQKV)
+		b.bind(Writes, &k.DQ.Tensor, &k.DK.Tensor, &k.DV.Tensor)
 	})
 }
 

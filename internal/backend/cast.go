@@ -55,9 +55,9 @@ type AddFP8 struct {
 type HistoryState struct {
 	Spec    quant.Spec
 	History Tensor
-	// Lasting keeps the pending amax through a skipped step, as a weight's must:
+	// KeepPending keeps the pending amax through a skipped step, as a weight's must:
 	// the weight is not cast again.
-	Lasting bool
+	KeepPending bool
 }
 
 // UpdateHistories ends a step of delayed scaling. If Control.NonFinite is set,

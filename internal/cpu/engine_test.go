@@ -74,7 +74,7 @@ func compile(t *testing.T, e backend.Engine, kernels ...backend.Kernel) (backend
 	}
 	place(&control)
 	for _, k := range kernels {
-		backend.Visit(k, place)
+		kerneltest.Walk(k, place)
 	}
 	return e.Compile(kernels, backend.Options{Control: control})
 }

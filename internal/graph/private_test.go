@@ -6,6 +6,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
+
+	"github.com/octocoral-ml/octocoral/internal/expr"
+	"github.com/octocoral-ml/octocoral/internal/lower"
 )
 
 func TestGorgoniasPrivateFields(t *testing.T) {
@@ -21,7 +24,7 @@ func TestGorgoniasPrivateFields(t *testing.T) {
 	expectNode(g)
 	assert.Equal(t, 2, places(g)[2])
 	assert.False(t, g.Has(2), "a node that is only expected")
-	y, err := GELU(named)
+	y, err := Apply(&Application{Name: "copy", Op: lower.Map{Formula: expr.In(0)}}, named)
 	require.NoError(t, err)
 	assert.Same(t, y, g.Node(y.ID()))
 	assert.Equal(t, map[int64]int{0: 0, 1: 1, 2: 2}, places(g))

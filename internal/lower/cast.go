@@ -67,7 +67,7 @@ func (r *Recorder) cast(o *Operand, want weights.Want, how scaling, sums backend
 	for _, target := range forms.Targets() {
 		if how.observe && target.History.Present() && !r.hasHistory[target.History] {
 			r.hasHistory[target.History] = true
-			r.Histories = append(r.Histories, backend.HistoryState{Spec: target.Spec, History: target.History, Lasting: o.Resident != nil})
+			r.Histories = append(r.Histories, backend.HistoryState{Spec: target.Spec, History: target.History, KeepPending: o.Resident != nil})
 			if how.reduce {
 				r.ReducedHistories = append(r.ReducedHistories, target.History)
 			}

@@ -83,7 +83,8 @@ func (r *Recorder) Backward(c *Call, grad *Operand) []*Operand {
 			grads[i] = written(c.targets[i])
 		}
 		switch {
-		case grads[i] == nil:
+		case grads[i] == nil || !c.Wanted[i]:
+			grads[i] = nil
 		case input.Resident != nil:
 			r.addGradient(input.Resident, grads[i])
 			grads[i] = nil

@@ -66,7 +66,7 @@ func Leaf(data backend.Packed, shape tensor.Shape) *Operand {
 // Weight returns the operand for a parameter that stays on the device.
 func Weight(r *weights.Resident, shape tensor.Shape) *Operand {
 	o := Leaf(r.Master, shape)
-	o.Resident = r
+	o.Resident, o.Param = r, r.Param
 	return o
 }
 

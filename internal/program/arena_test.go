@@ -24,7 +24,7 @@ func randomProgram(random *rand.Rand) (b *Builder, spans []span) {
 	b = new(Builder)
 	count := 1 + random.IntN(60)
 	for i := range count {
-		k := &backend.Mean{Out: backend.NewTensor(quant.FP32, 1, 1+random.IntN(1<<random.IntN(12)))}
+		k := &backend.SumShards{Out: backend.NewTensor(quant.FP32, 1, 1+random.IntN(1<<random.IntN(12)))}
 		if i > 0 {
 			read := &spans[max(random.IntN(i), random.IntN(i))]
 			k.In, read.last = read.tensor, max(read.last, i)

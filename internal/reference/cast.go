@@ -72,7 +72,7 @@ func updateHistories(k *backend.UpdateHistories, control *backend.Control) {
 		switch {
 		case control.NonFinite == 0:
 			history.Update(state.Spec)
-		case !state.Lasting:
+		case !state.KeepPending:
 			history.Discard()
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // historyArgs is one history to update. Its limit is the format's largest value, less the margin.
 type historyArgs struct {
 	history                                 uint64 `c:"struct History*"`
-	length, mostRecent, powerOfTwo, lasting int32
+	length, mostRecent, powerOfTwo, keepPending int32
 	limit, epsilon                          float32
 }
 
@@ -22,7 +22,7 @@ func (p *plan) updateHistories(k *backend.UpdateHistories) {
 		state, spec := k.States[i], k.States[i].Spec
 		return historyArgs{
 			history: address(state.History), length: int32(spec.History.Length), mostRecent: flag(spec.History.MostRecent),
-			powerOfTwo: flag(spec.Scale == quant.ScalePowerOfTwo), lasting: flag(state.Lasting),
+			powerOfTwo: flag(spec.Scale == quant.ScalePowerOfTwo), keepPending: flag(state.KeepPending),
 			limit: float32(math.Ldexp(float64(spec.Format.Max()), -spec.History.Margin)), epsilon: spec.Epsilon,
 		}
 	})

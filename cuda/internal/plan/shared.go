@@ -16,7 +16,9 @@ var SharedStructs = []any{
 }
 
 // SharedConstants are the numbers that both sides use, by their names in kernels.
-var SharedConstants = map[string]int{"kRun": runLength, "kTile": tileSide, "kTileThreads": tileThreads}
+var SharedConstants = map[string]int{
+	"kRun": runLength, "kTile": tileSide, "kTileThreads": tileThreads, "kInputs": backend.MostInputs, "kUniformRow": backend.UniformRow,
+}
 
 // SharedEnums are the enumerations that both sides use, by their names in kernels.
 var SharedEnums = map[string]map[string]int{

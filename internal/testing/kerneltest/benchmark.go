@@ -93,7 +93,7 @@ func (m Model) castCases() (cases []Case) {
 	for _, f := range fusions {
 		cases = append(cases, Case{Name: fmt.Sprintf("Cast/%s %v %v", f.name, f.result, f.outputs), Build: func(s *Setup) {
 			size := size
-			if f.op == backend.Normalize || f.op == backend.Add {
+			if f.op == normalize || f.op == add {
 				size = m.narrow()
 			}
 			f.dense = false
@@ -104,7 +104,7 @@ func (m Model) castCases() (cases []Case) {
 		cases = append(cases, Case{Name: "Widen/" + name, Build: func(s *Setup) {
 			k := &backend.Cast{Source: identity(s, quant.BF16, size, Normal(1)), Rows: s.Target("In", scheme(name), size.rows, size.cols)}
 			s.Run(k)
-			s.Run(&backend.Widen{In: k.Rows.Packed, Out: k.Source.X, Unscaled: !k.Rows.OutlierValues.Present()})
+			s.Run(&backend.Widen{In: k.Rows.Packed, Out: k.Source.First(), Unscaled: !k.Rows.OutlierValues.Present()})
 		}})
 	}
 	return cases
@@ -143,17 +143,18 @@ func (m Model) matMulCases(info backend.Info) (cases []Case) {
 }
 
 func (m Model) layerCases() (cases []Case) {
-	h := heads{m.Batch, m.Heads, m.Context, m.Width / m.Heads}
 	for _, format := range activations {
 		add := func(kernel string, build func(*Setup)) {
 			cases = append(cases, Case{Name: fmt.Sprint(kernel, "/", format), Build: build})
 		}
+		a := causalSelf(m.Batch, m.Heads, m.Context, m.Width/m.Heads)
+		a.Format = format
 		add("Attention", func(s *Setup) {
-			k := h.declare(s, format, 1)
+			k := a.Forward(s, Normal(1))
 			s.Run(&k)
 		})
 		add("AttentionBackward", func(s *Setup) {
-			k := declareBackward(s, h.declare(s, format, 1))
+			k := a.Backward(s, a.Forward(s, Normal(1)), Normal(1))
 			s.Run(&k.Forward)
 			s.Run(k)
 		})
@@ -189,7 +190,7 @@ func (m Model) optimizerCases() (cases []Case) {
 	}}, Case{Name: "Estimate", Build: func(s *Setup) {
 		cast := &backend.Cast{Source: identity(s, quant.FP32, size, Normal(1)), Rows: s.Target("Quantized", scheme("e2m1-row"), size.rows, size.cols)}
 		k := &backend.Estimate{
-			Grad: grad(s), Weight: cast.Source, Quantized: cast.Rows.Packed,
+			Grad: grad(s), Weight: matrixOf(cast.Source), Format: cast.Source.Format, Quantized: cast.Rows.Packed,
 			Estimator: quant.Estimator{K: 5, Cap: 3}, Out: s.Gradient("Out", size.rows, size.cols, false),
 		}
 		s.Run(cast)

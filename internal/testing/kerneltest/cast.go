@@ -27,9 +27,18 @@ func (o outputs) targets(s *Setup, prefix string, size shape) (rows, cols backen
 func identity(s *Setup, format quant.Format, size shape, data Data) backend.Source {
 	x := s.Input("X", format, size.rows, size.cols, data)
 	if format == quant.FP16 {
-		return backend.Source{X: x, Scale: s.Input("Scale", quant.FP32, 1, 2, Cycle(0x1p-3, 1))}
+		return backend.ReadScaled(backend.Packed{Codes: x, Scale: s.Input("Scale", quant.FP32, 1, 2, Cycle(0x1p-3, 1))})
 	}
 	return backend.Read(x)
+}
+
+// matrixOf returns the matrix that identity read.
+func matrixOf(s backend.Source) backend.Packed {
+	p := backend.Plain(s.First())
+	if len(s.Inputs) > 1 {
+		p.Scale = s.Inputs[1].Tensor
+	}
+	return p
 }
 
 func castCases(o outputs, format quant.Format, samples []sample, short bool) (cases []Case) {
@@ -115,10 +124,10 @@ func denseCases() (cases []Case) {
 		}
 		for _, format := range activations {
 			cases = append(cases, Case{fmt.Sprintf("Cast/add in place %v/%v", format, x), x.shape == small, func(s *Setup) {
-				source := identity(s, format, x.shape, x.data)
-				source.Op, source.Y = backend.Add, s.Input("Y", format, x.rows, x.cols, Normal(1))
-				s.Run(&backend.Cast{Source: source, Dense: source.X})
-				s.Run(&backend.Cast{Source: source, Dense: source.Y})
+				source := backend.Apply(formulas[add], format, s.Input("X", format, x.rows, x.cols, x.data), s.Input("Y", format, x.rows, x.cols, Normal(1)))
+				for _, input := range source.Inputs {
+					s.Run(&backend.Cast{Source: source, Dense: input.Tensor})
+				}
 			}})
 		}
 	}
@@ -126,7 +135,7 @@ func denseCases() (cases []Case) {
 		for _, format := range activations {
 			cases = append(cases, Case{fmt.Sprintf("Cast/column sums %v/%v", format, size), size == ragged, func(s *Setup) {
 				k := &backend.Cast{Source: identity(s, format, size, Varied(1)), ColumnSums: s.Gradient("ColumnSums", 1, size.cols, i%2 == 1)}
-				s.Run(k).Within(k.ColumnSums.Tensor, columnSumBound(k.ColumnSums, k.Source.X))
+				s.Run(k).Within(k.ColumnSums.Tensor, columnSumBound(k.ColumnSums, k.Source.First()))
 			}})
 		}
 	}

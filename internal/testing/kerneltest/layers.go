@@ -39,7 +39,8 @@ func (g normGradients) declare(s *Setup, format quant.Format, size shape) (*back
 	if g.beta {
 		k.DBeta = s.Gradient("DBeta", 1, size.cols, g.accumulate)
 	}
-	source := backend.Source{Op: backend.Normalize, X: k.X, Norm: k.Norm, Format: format}
+	source := backend.Read(k.X)
+	source.Norm = k.Norm
 	return k, &backend.Cast{Source: source, Dense: s.Output("Z", format, size.rows, size.cols)}
 }
 
@@ -154,12 +155,6 @@ func lossCases() (cases []Case) {
 				}})
 			}
 		}
-	}
-	for _, count := range []int{1, 17, 1024, 100003} {
-		cases = append(cases, Case{fmt.Sprintf("Mean/%d", count), count == 17, func(s *Setup) {
-			k := &backend.Mean{In: s.Input("In", quant.FP32, count, 1, Normal(1).plus(5)), Out: s.Output("Out", quant.FP32, 1, 1)}
-			s.Run(k).Within(k.Out, Bound{Relative: 0x1p-19})
-		}})
 	}
 	return cases
 }

@@ -45,17 +45,47 @@ func (e epilogue) run(s *Setup, k *backend.MatMul, p product, out quant.Format, 
 	if k.Out = k.Addend; !e.inPlace {
 		k.Out = s.Output("Out", out, p.m, p.n)
 	}
-	s.Run(k).Within(k.Out, Bound{Absolute: unit, Magnitudes: func() []float64 {
-		a, b := factorMagnitudes(k.A), factorMagnitudes(k.B)
-		sums := make([]float64, p.m*p.n)
-		for i := range sums {
-			right := b[i%p.n*p.k:][:p.k]
-			for j, left := range a[i/p.n*p.k:][:p.k] {
-				sums[i] += left * right[j]
+	s.Run(k).Within(k.Out, Bound{Absolute: unit, Magnitudes: func() []float64 { return p.magnitudes(k) }})
+}
+
+func (p product) magnitudes(k *backend.MatMul) []float64 {
+	a, b := factorMagnitudes(k.A), factorMagnitudes(k.B)
+	sums := make([]float64, p.m*p.n)
+	for i := range sums {
+		right := b[i%p.n*p.k:][:p.k]
+		for j, left := range a[i/p.n*p.k:][:p.k] {
+			sums[i] += left * right[j]
+		}
+	}
+	return addMagnitudes(addMagnitudes(sums, k.Bias), k.Addend)
+}
+
+func batchedCases() (cases []Case) {
+	const batch = 3
+	for i, p := range []product{{1, 1, 1}, {5, 17, 3}, {48, 80, 96}, {70, 24, 300}} {
+		for j, layout := range layouts {
+			for _, format := range activations {
+				cases = append(cases, Case{fmt.Sprintf("BatchedMatMul/%v %s/%v", format, layout, p), i == 1 && j == 1, func(s *Setup) {
+					factor := func(name string, rows int, transposed bool) backend.Factor {
+						cols := p.k
+						if transposed {
+							rows, cols = cols, rows
+						}
+						return backend.Factor{Packed: backend.Plain(s.Input(name, format, batch*rows, cols, Normal(1))), Transposed: transposed}
+					}
+					k := &backend.BatchedMatMul{A: factor("A", p.m, layout[0] == 'T'), B: factor("B", p.n, layout[1] == 'T'), Batch: batch}
+					k.Out = s.Output("Out", activations[(i+j)%2], batch*p.m, p.n)
+					s.Run(k).Within(k.Out, Bound{Absolute: 0x1p-20, Magnitudes: func() (all []float64) {
+						for part := range batch {
+							all = append(all, p.magnitudes(k.Part(part))...)
+						}
+						return all
+					}})
+				}})
 			}
 		}
-		return addMagnitudes(addMagnitudes(sums, k.Bias), k.Addend)
-	}})
+	}
+	return cases
 }
 
 // factorMagnitudes returns the magnitudes of a factor's values, outer x inner.

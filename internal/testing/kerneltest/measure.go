@@ -27,7 +27,7 @@ func measureCases() (cases []Case) {
 		for _, x := range samples {
 			name := fmt.Sprintf("Measure/%v by %q turned=%t/%v", c.format, c.scheme, c.turned, x)
 			cases = append(cases, Case{name, x.shape == ragged && c.turned, func(s *Setup) {
-				k := &backend.Measure{Original: s.Input("Original", c.format, x.rows, x.cols, x.data), Turned: c.turned}
+				k := &backend.Measure{Original: s.Input("Original", c.format, x.rows, x.cols, x.data), Transposed: c.turned}
 				castForMeasure(s, k, c.scheme)
 				k.Out = s.Output("Out", quant.FP32, 1, backend.MeasuresLength)
 				s.Run(k).Within(k.Out, Bound{})
@@ -47,11 +47,11 @@ func castForMeasure(s *Setup, k *backend.Measure, name string) {
 		return
 	}
 	o := outputs{rows: name}
-	if k.Turned {
+	if k.Transposed {
 		o = outputs{cols: name}
 	}
 	cast.Rows, cast.Cols = o.targets(s, "", shape{k.Original.Rows, k.Original.Cols})
-	if k.Quantized = cast.Rows.Packed; k.Turned {
+	if k.Quantized = cast.Rows.Packed; k.Transposed {
 		k.Quantized = cast.Cols.Packed
 	}
 	k.Rounded = backend.Plain(s.Output("Rounded", quant.BF16, k.Quantized.Codes.Rows, k.Quantized.Codes.Cols))

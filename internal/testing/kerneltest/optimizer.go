@@ -25,11 +25,12 @@ func estimateCases() (cases []Case) {
 		for j, x := range samples {
 			cases = append(cases, Case{fmt.Sprintf("Estimate/%s %v/%v", c.scheme, c.format, x), i == 0 && x.shape == ragged, func(s *Setup) {
 				target := s.Target("Quantized", scheme(c.scheme), x.rows, x.cols)
+				weight := identity(s, c.format, x.shape, x.data)
 				k := &backend.Estimate{
-					Grad: s.Input("Grad", quant.FP32, x.rows, x.cols, Normal(1)), Weight: identity(s, c.format, x.shape, x.data),
+					Grad: s.Input("Grad", quant.FP32, x.rows, x.cols, Normal(1)), Weight: matrixOf(weight), Format: weight.Format,
 					Quantized: target.Packed, Estimator: c.estimator, Out: s.Gradient("Out", x.rows, x.cols, (i+j)%2 == 1),
 				}
-				s.Given(&backend.Cast{Source: k.Weight, Rows: target})
+				s.Given(&backend.Cast{Source: weight, Rows: target})
 				// The slope may be the next BF16 value.
 				bound := sumBound(k.Out, func([]float64) {})
 				bound.Relative, bound.Absolute = 0x1p-7, 0x1p-7

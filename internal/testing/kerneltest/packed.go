@@ -95,7 +95,7 @@ func historyCases() (cases []Case) {
 			k := &backend.UpdateHistories{}
 			for i := range count {
 				spec := specs[i%len(specs)]
-				k.States = append(k.States, backend.HistoryState{Spec: spec, History: s.history(fmt.Sprint("History", i), spec), Lasting: i%2 == 1})
+				k.States = append(k.States, backend.HistoryState{Spec: spec, History: s.history(fmt.Sprint("History", i), spec), KeepPending: i%2 == 1})
 			}
 			amaxes := []float32{3, 0.01, 0, 700, 1e-40, inf, 2, 0.2, 3e38, 0.1, 5}
 			for step := range amaxes {

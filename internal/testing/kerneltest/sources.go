@@ -5,13 +5,29 @@ import (
 	"math"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/expr"
 	"github.com/octocoral-ml/octocoral/quant"
 )
+
+// function is what a GPT's casts compute as they read.
+type function int
+
+const (
+	add function = iota
+	gelu
+	geluGrad
+	normalize
+)
+
+var formulas = map[function]*expr.Expr{
+	add: expr.Of(expr.Add, expr.In(0), expr.In(1)), normalize: expr.In(0),
+	gelu: expr.GELU(expr.In(0)), geluGrad: expr.Of(expr.Mul, expr.GELU(expr.In(0)).Derivative(0), expr.In(1)),
+}
 
 // fusion is a computed source, with the outputs that are cast from it.
 type fusion struct {
 	name          string
-	op            backend.SourceOp
+	op            function
 	input, result quant.Format
 	norm          backend.Norm // its settings alone
 	outputs       outputs
@@ -20,18 +36,18 @@ type fusion struct {
 }
 
 var fusions = []fusion{
-	{name: "add", op: backend.Add, input: quant.BF16, result: quant.BF16, outputs: outputs{"e5m2", "e5m2"}, sums: true, dense: true},
-	{name: "gelu", op: backend.GELU, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
-	{name: "gelu", op: backend.GELU, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
-	{name: "gelu", op: backend.GELU, input: quant.FP32, result: quant.FP32, outputs: outputs{"1x128", "1x128"}},
-	{name: "gelu-grad", op: backend.GELUGrad, input: quant.BF16, result: quant.BF16, outputs: outputs{"e5m2", "e5m2"}, sums: true},
-	{name: "gelu-grad", op: backend.GELUGrad, input: quant.BF16, result: quant.BF16, outputs: outputs{"nvfp4-stochastic", "nvfp4-random"}},
-	{name: "gelu-grad", op: backend.GELUGrad, input: quant.FP32, result: quant.FP32, sums: true, dense: true},
-	{name: "norm", op: backend.Normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
-	{name: "norm", op: backend.Normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
-	{name: "norm", op: backend.Normalize, input: quant.BF16, result: quant.FP32, outputs: outputs{"delayed", "delayed"}},
-	{name: "norm-centred", op: backend.Normalize, input: quant.FP32, result: quant.FP32, norm: backend.Norm{ZeroCentered: true}, outputs: outputs{"row", "row"}},
-	{name: "rms", op: backend.Normalize, input: quant.BF16, result: quant.BF16, norm: backend.Norm{RMS: true}, outputs: outputs{"mx-up", "mx-up"}},
+	{name: "add", op: add, input: quant.BF16, result: quant.BF16, outputs: outputs{"e5m2", "e5m2"}, sums: true, dense: true},
+	{name: "gelu", op: gelu, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
+	{name: "gelu", op: gelu, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
+	{name: "gelu", op: gelu, input: quant.FP32, result: quant.FP32, outputs: outputs{"1x128", "1x128"}},
+	{name: "gelu-grad", op: geluGrad, input: quant.BF16, result: quant.BF16, outputs: outputs{"e5m2", "e5m2"}, sums: true},
+	{name: "gelu-grad", op: geluGrad, input: quant.BF16, result: quant.BF16, outputs: outputs{"nvfp4-stochastic", "nvfp4-random"}},
+	{name: "gelu-grad", op: geluGrad, input: quant.FP32, result: quant.FP32, sums: true, dense: true},
+	{name: "norm", op: normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
+	{name: "norm", op: normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
+	{name: "norm", op: normalize, input: quant.BF16, result: quant.FP32, outputs: outputs{"delayed", "delayed"}},
+	{name: "norm-centred", op: normalize, input: quant.FP32, result: quant.FP32, norm: backend.Norm{ZeroCentered: true}, outputs: outputs{"row", "row"}},
+	{name: "rms", op: normalize, input: quant.BF16, result: quant.BF16, norm: backend.Norm{RMS: true}, outputs: outputs{"mx-up", "mx-up"}},
 }
 
 func sourceCases() (cases []Case) {
@@ -40,7 +56,7 @@ func sourceCases() (cases []Case) {
 		for i, size := range append([]shape{{3, 5003}, {40, 768}}, basicShapes...) {
 			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, size), f.dense && size == ragged, func(s *Setup) {
 				data := Normal(2).With(40, 0.3).With(-90, 0.6)
-				if f.op == backend.Normalize {
+				if f.op == normalize {
 					// A mean far from zero defeats a variance taken in one pass.
 					data = Normal(1).plus([]float32{0.5, 50}[i%2])
 				}
@@ -58,19 +74,19 @@ func sourceCases() (cases []Case) {
 // those of that Dense.
 func (f fusion) build(s *Setup, size shape, data Data) {
 	source := identity(s, f.input, size, data)
-	source.Op, source.Format = f.op, f.result
+	source.Expr, source.Format = formulas[f.op].For(f.result), f.result
 	switch f.op {
-	case backend.Add, backend.GELUGrad:
-		source.Y = s.Input("Y", f.input, size.rows, size.cols, Normal(1))
-	case backend.Normalize:
+	case add, geluGrad:
+		source.Inputs = append(source.Inputs, backend.ViewOf(s.Input("Y", f.input, size.rows, size.cols, Normal(1))))
+	case normalize:
 		source.Norm = declareNorm(s, f.norm, size)
 	default:
 	}
 	statsBound := Bound{Relative: 0x1p-17, Absolute: 0x1p-19}
 	dense := s.Output("Dense", f.result, size.rows, size.cols)
 	stage := s.Run(&backend.Cast{Source: source, Dense: dense}).Within(source.Norm.Stats, statsBound)
-	if f.op != backend.Add {
-		stage.Within(dense, sourceBound(source))
+	if f.op != add {
+		stage.Within(dense, f.bound(source))
 	}
 	for _, withDense := range []bool{false, true} {
 		if withDense && !f.dense {
@@ -78,7 +94,7 @@ func (f fusion) build(s *Setup, size shape, data Data) {
 		}
 		k := backend.Cast{Source: source}
 		k.Rows, k.Cols = f.outputs.targets(s, "", size)
-		if f.op == backend.Normalize {
+		if f.op == normalize {
 			k.Source.Norm.Stats = s.Output("Stats", quant.FP32, size.rows, 2)
 		}
 		if f.sums {
@@ -109,21 +125,17 @@ func declareNorm(s *Setup, norm backend.Norm, size shape) backend.Norm {
 	return norm
 }
 
-// sourceBound carries the error of a tanh, or of a mean, through the source's formula.
-func sourceBound(source backend.Source) Bound {
-	unit := 0x1p-20
-	if source.Op != backend.Normalize && source.Format == quant.BF16 {
-		unit = 0x1p-11 // a GPU's tanh.approx
-	}
-	return Bound{Relative: 0x1p-19, Absolute: unit, Magnitudes: func() []float64 {
-		magnitudes, y := addMagnitudes(make([]float64, source.X.Len()), source.X), Values(source.Y)
+// bound carries the error of a sigmoid, or of a mean, through the source's formula.
+func (f fusion) bound(source backend.Source) Bound {
+	return Bound{Relative: 0x1p-19, Absolute: 0x1p-20, Magnitudes: func() []float64 {
+		magnitudes, y := addMagnitudes(make([]float64, source.Len()), source.First()), Values(source.Inputs[len(source.Inputs)-1].Tensor)
 		for i, x := range magnitudes {
-			switch source.Op {
-			case backend.GELUGrad:
-				// tanh is exactly 1 in FP32 long before x is 10.
+			switch f.op {
+			case geluGrad:
+				// The sigmoid is exactly 1 in FP32 long before x is 10.
 				x = min(x, 10)
 				magnitudes[i] = math.Abs(float64(y[i])) * (1 + 0.8*x*(1+0.135*x*x))
-			case backend.Normalize:
+			case normalize:
 				magnitudes[i] = 8 + x
 			default:
 			}

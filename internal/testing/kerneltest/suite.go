@@ -28,9 +28,10 @@ type Case struct {
 func Cases(info backend.Info) []Case {
 	return slices.Concat(
 		schemeCases(), pairCases(), delayedCases(), denseCases(), sourceCases(),
+		operationCases(), viewCases(), scatterCases(), reduceCases(),
 		widenCases(), addCases(), historyCases(), measureCases(),
 		estimateCases(), gradNormCases(), adamCases(), wireCases(),
-		matMulCases(), fp8MatMulCases(info),
+		matMulCases(), batchedCases(), fp8MatMulCases(info),
 		normBackwardCases(), attentionCases(), embedCases(), lossCases(),
 	)
 }

@@ -48,7 +48,7 @@ func TestCheckNamesEachFault(t *testing.T) {
 		"Dense[1, 1] is 3 (0x40400000), want 1": func(k *backend.Cast, _ *backend.Control) { backend.Elements[float32](k.Dense)[18] = 3 },
 		"Dense[0, 0] is NaN":                    func(k *backend.Cast, _ *backend.Control) { backend.Elements[float32](k.Dense)[0] = nan },
 		"Rows.Codes[0, 17]":                     func(k *backend.Cast, _ *backend.Control) { backend.Elements[byte](k.Rows.Codes)[8] |= 0x10 },
-		"X[0, 2]":                               func(k *backend.Cast, _ *backend.Control) { backend.Elements[uint32](k.Source.X)[2]++ },
+		"X[0, 2]":                               func(k *backend.Cast, _ *backend.Control) { backend.Elements[uint32](k.Source.First())[2]++ },
 		"Dense: byte -1 was overwritten":        func(k *backend.Cast, _ *backend.Control) { k.Dense.Buffer.Host[guard-1] = 0 },
 		"Control[0, 0]":                         func(_ *backend.Cast, control *backend.Control) { control.NonFinite = 1 },
 		"Dense: run 2 gave other bits": func(k *backend.Cast, _ *backend.Control) {
@@ -92,7 +92,7 @@ func inexactOutput(kernel backend.Kernel) backend.Tensor {
 	case *backend.Attention:
 		return k.Out
 	case *backend.AttentionBackward:
-		return k.DQKV
+		return k.DV.Tensor
 	case *backend.NormBackward:
 		return k.DX
 	case *backend.CrossEntropy:
@@ -120,6 +120,6 @@ func TestSuiteIsWellFormed(t *testing.T) {
 	}
 	for _, k := range Kernels(capable) {
 		require.True(t, short[fmt.Sprintf("%T", k)], "no short case runs %T", k)
-		backend.Visit(k, func(tensor *backend.Tensor) { require.Nil(t, tensor.Buffer.Host) })
+		Walk(k, func(tensor *backend.Tensor) { require.Nil(t, tensor.Buffer.Host) })
 	}
 }

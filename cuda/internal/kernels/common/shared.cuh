@@ -6,9 +6,11 @@
 // NVRTC has no offsetof of its own.
 #define OFFSET_OF(type, member) __INTADDR__(&((type*)0)->member)
 
+constexpr int kInputs = 6;
 constexpr int kRun = 8;
 constexpr int kTile = 128;
 constexpr int kTileThreads = 256;
+constexpr int kUniformRow = 512;
 
 enum Format {
   kAbsent = -1,
@@ -92,7 +94,7 @@ struct HistoryArgs {
   int length;
   int most_recent;
   int power_of_two;
-  int lasting;
+  int keep_pending;
   float limit;
   float epsilon;
 };
@@ -101,7 +103,7 @@ static_assert(OFFSET_OF(HistoryArgs, history) == 0);
 static_assert(OFFSET_OF(HistoryArgs, length) == 8);
 static_assert(OFFSET_OF(HistoryArgs, most_recent) == 12);
 static_assert(OFFSET_OF(HistoryArgs, power_of_two) == 16);
-static_assert(OFFSET_OF(HistoryArgs, lasting) == 20);
+static_assert(OFFSET_OF(HistoryArgs, keep_pending) == 20);
 static_assert(OFFSET_OF(HistoryArgs, limit) == 24);
 static_assert(OFFSET_OF(HistoryArgs, epsilon) == 28);
 

@@ -4,9 +4,6 @@
 #include "elementwise/functions.cuh"
 #include "elementwise/view.cuh"
 
-// backend.MostInputs.
-constexpr int kInputs = 6;
-
 // Launches take no structs, and a table would cost each block a trip to memory before its first load.
 #define SOURCE_PARAMETERS Size rows, Size cols, Seed in0, Seed in1, Seed in2, Seed in3, Seed in4, Seed in5, Control *control
 #define SOURCE_ARGUMENTS {rows, cols, control->draw}, {in0, in1, in2, in3, in4, in5}

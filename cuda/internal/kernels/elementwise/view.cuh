@@ -8,9 +8,6 @@ enum Content { kIntegers = 100, kPositions, kUniform };
 // Where a run's elements lie: in a matrix of the same shape, side by side and aligned, all at one place, or anywhere.
 enum Spacing { kWhole, kAdjacent, kRepeated, kScattered };
 
-// backend.UniformRow.
-constexpr int kUniformRow = 512;
-
 // A view's handle is the address of its place 0, or the key of its random bits.
 struct Extent {
   Size rows, cols;

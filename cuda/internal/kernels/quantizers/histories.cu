@@ -5,7 +5,7 @@ extern "C" __global__ void __launch_bounds__(1024) update_histories(const Histor
   const HistoryArgs state = states[blockIdx.x];
   float* window = &state.history->pending;
   if (control->non_finite) {
-    if (threadIdx.x == 0 && !state.lasting) window[0] = 0.0f;
+    if (threadIdx.x == 0 && !state.keep_pending) window[0] = 0.0f;
     return;
   }
   const float latest = window[0];
