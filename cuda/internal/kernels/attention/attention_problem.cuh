@@ -53,6 +53,10 @@ struct Columns {
 
 struct QKV {
   Columns q, k, v;
+
+  ATTENTION_INLINE Columns of(Source source) const {
+    return kPacked || source == kQueries ? q : source == kKeys ? k : v;
+  }
 };
 
 ATTENTION_INLINE int tiles_of(int tokens) { return (tokens + kTileRows - 1) / kTileRows; }
@@ -85,16 +89,14 @@ struct Problem {
   }
 
   ATTENTION_INLINE Rows rows(Source source, Position at) const {
-    if (source == kOut || source == kDOut) return rows_in(source == kOut ? out : d_out, heads * kWidth, source, at);
-    return rows_in(inputs, source, at);
+    return rows_in(source == kOut ? out : source == kDOut ? d_out : inputs.of(source).start, inputs, source, at);
   }
-  ATTENTION_INLINE Rows gradient(Source source, Position at) const { return rows_in(gradients, source, at); }
-  ATTENTION_INLINE Rows rows_in(const QKV& qkv, Source source, Position at) const {
-    if (kPacked) return rows_in(qkv.q.start, 3 * heads * kWidth, source, at);
-    const Columns part = source == kQueries ? qkv.q : source == kKeys ? qkv.k : qkv.v;
-    return rows_in(part.start, part.stride, source, at);
+  ATTENTION_INLINE Rows gradient(Source source, Position at) const {
+    return rows_in(gradients.of(source).start, gradients, source, at);
   }
-  ATTENTION_INLINE Rows rows_in(Element* start, long long stride, Source source, Position at) const {
+  ATTENTION_INLINE Rows rows_in(Element* start, const QKV& qkv, Source source, Position at) const {
+    const long long stride =
+        kPacked || source >= kOut ? (source < kOut ? 3 : 1) * heads * kWidth : qkv.of(source).stride;
     const int tokens = source == kKeys || source == kValues ? keys() : queries;
     return {start + 1ll * at.sequence * tokens * stride + column(source, at), stride, tokens};
   }
