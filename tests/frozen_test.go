@@ -158,11 +158,10 @@ func TestFrozenRefusals(t *testing.T) {
 
 		l := e.evaluate(linear)
 		for message, y := range map[string]*gorgonia.Node{
-			"output is nil": nil, "another node": l.x, `op "tanh" cannot be frozen`: must(gorgonia.Tanh(l.y)),
+			"output is nil": nil, "another node": l.x, "gorgonia.Sparsemax: it cannot run": must(gorgonia.Sparsemax(l.y)),
 			"not computed from the input": must(linear.Forward(l.input("other", batch(2)))),
-			"must be parameters":          must(autograd.Linear(l.y, l.x, autograd.LinearOptions{})),
+			"unset has no value":          add(l.y, gorgonia.NewScalar(l.ExprGraph, tensor.Float32, gorgonia.WithName("unset"))),
 			"another device":              must(must(nn.NewLinear(side, 2, nn.Options{})).Forward(l.y)),
-			"cannot be frozen":            must(must(nn.NewCausalSelfAttention(side, 2, e.options("attention", linear.Recipe))).Forward(l.y)),
 		} {
 			e.refused(failure(autograd.Freeze(l.x, y)), message)
 		}

@@ -89,7 +89,30 @@ var functions = map[string]func(f *function) *gorgonia.Node{
 	"attention":                func(f *function) *gorgonia.Node { return must(autograd.CausalAttention("", f.x(2, 3, 12), 2)) },
 	"head":                     (*function).unitHead,
 	"head with a seed of -2.5": (*function).seededHead,
-	"conversions":              func(f *function) *gorgonia.Node { return must(autograd.ToHost(f.x(2, 3))) },
+	"SiLU":                     func(f *function) *gorgonia.Node { return must(autograd.SiLU(f.x(2, 5))) },
+	"exact GELU":               func(f *function) *gorgonia.Node { return must(autograd.ExactGELU(f.x(2, 5))) },
+	"a function of two": func(f *function) *gorgonia.Node {
+		return must(autograd.Map2("mine", func(x, y autograd.Expr) autograd.Expr {
+			positive := y.Mul(y).Add(autograd.Const(1))
+			return x.Tanh().Div(positive.Sqrt()).Sub(positive.Pow(x.Sin()).Log1p()).Add(x.Neg().Exp().Mul(y.Cos()))
+		}, f.x(2, 5), f.x(2, 5)))
+	},
+	"slices, joined": func(f *function) *gorgonia.Node {
+		x := f.x(2, 3, 4)
+		return must(autograd.Concat(1, must(autograd.Slice(x, 1, 1, 3)), f.x(2, 1, 4), must(autograd.Slice(x, 1, 1, 2))))
+	},
+	"cross-entropy": func(f *function) *gorgonia.Node {
+		return must(autograd.CrossEntropy(f.x(2, 2, 5), f.ids("targets", 4, -100, 0, 2), autograd.CrossEntropyOptions{Ignore: []int{-100}}))
+	},
+	"grouped attention with lengths": func(f *function) *gorgonia.Node {
+		return must(autograd.Attention(f.x(2, 2, 8), f.x(2, 3, 4), f.x(2, 3, 4), autograd.AttentionOptions{Heads: 4, Lengths: f.ids("lengths", 3, 2)}))
+	},
+	"attention on slices": func(f *function) *gorgonia.Node {
+		qkv := f.x(2, 3, 8)
+		part := func(start, end int) *gorgonia.Node { return must(autograd.Slice(qkv, 2, start, end)) }
+		return must(autograd.Attention(part(0, 4), part(4, 6), part(6, 8), autograd.AttentionOptions{Heads: 2, Causal: true}))
+	},
+	"conversions": func(f *function) *gorgonia.Node { return must(autograd.ToHost(f.x(2, 3))) },
 	"layer norm linear": func(f *function) *gorgonia.Node {
 		norm := &autograd.Normalization{Gamma: f.weight(7), Beta: f.weight(7)}
 		return must(autograd.Linear(f.x(3, 7), f.weight(2, 7), autograd.LinearOptions{Bias: f.weight(2), Norm: norm}))

@@ -53,7 +53,33 @@ func TestBadGraphsAreRefused(t *testing.T) {
 		e.refused(failure(autograd.Open("tpu")), `unknown device "tpu"`)
 
 		narrow := must(autograd.ToDevice(x, e.device, quant.BF16))
-		e.refused(failure(gorgonia.Backpropagate(gorgonia.Nodes{narrow}, gorgonia.Nodes{x}, gorgonia.Nodes{x})), "the gradient given for it is float32")
+		e.refused(failure(gorgonia.Backpropagate(gorgonia.Nodes{narrow}, gorgonia.Nodes{ids}, gorgonia.Nodes{x})), "the gradient given for it is int")
+
+		three := g.input("three", dense(normal(1, 3*side), 1, 3, side))
+		attend := func(k *gorgonia.Node, options autograd.AttentionOptions) error {
+			return failure(autograd.Attention(three, k, k, options))
+		}
+		e.refused(attend(three, autograd.AttentionOptions{}), "0 heads")
+		e.refused(attend(x, autograd.AttentionOptions{Heads: 2}), "the same sequences")
+		e.refused(attend(must(autograd.Slice(three, 2, 0, 12)), autograd.AttentionOptions{Heads: 4}), "each 4 wide, that divides the queries' 4")
+		e.refused(attend(must(autograd.Slice(three, 1, 0, 2)), autograd.AttentionOptions{Heads: 4, Causal: true}), "at least as many keys")
+		e.refused(attend(three, autograd.AttentionOptions{Heads: 4, Lengths: ids}), "one for each sequence")
+		e.refused(attend(three, autograd.AttentionOptions{Heads: 4, Lengths: x}), "must be int32 or int")
+		e.refused(failure(nn.NewAttention(12, nn.AttentionOptions{Heads: 4, KeyValueHeads: 3}, nn.Options{})), "cannot share 3")
+		e.refused(failure(autograd.Slice(x, 1, 4, 17)), "no places 4 to 16 along axis 1")
+		e.refused(failure(autograd.Concat(0, x, three)), "cannot be joined")
+		e.refused(failure(autograd.Concat(0)), "no inputs")
+		e.refused(failure(autograd.CrossEntropy(x, ids, autograd.CrossEntropyOptions{})), "one class for each row")
+		e.refused(failure((&autograd.Dropout{Rate: 1}).Forward(x)), "below 1")
+		e.refused(failure(autograd.Map("mine", nil, x)), "mine: the function is nil")
+		e.refused(failure(autograd.Map2("gate", autograd.Expr.Mul, x, three)), "must have one shape")
+		e.refused(failure(autograd.Map("long", func(x autograd.Expr) autograd.Expr {
+			for range 300 {
+				x = x.Mul(x)
+			}
+			return x
+		}, x)), "of at most 256")
+		e.refused(failure(autograd.AsParam(nil, ids)), "must be a float32 variable")
 	})
 }
 
@@ -82,10 +108,21 @@ func TestValuesThatNoConstructorMade(t *testing.T) {
 func TestVMRefusesWhatItCannotRun(t *testing.T) {
 	onDevices(t, func(e *env) {
 		for message, extend := range map[string]func(l layer){
-			`stock op "tanh"`:       func(l layer) { must(gorgonia.Tanh(l.y)) },
-			"Keep in place of Read": func(l layer) { gorgonia.Read(l.y, new(gorgonia.Value)) },
-			"Add of equal shapes":   func(l layer) { add(l.y, gorgonia.NewConstant(float32(1))) },
-			"must be float32":       func(l layer) { ids := l.input("ids", dense([]int32{1}, 1)); add(ids, ids) },
+			"gorgonia.Dropout: it cannot run on device values: use autograd.Dropout": func(l layer) { must(gorgonia.Dropout(l.y, 0.5)) },
+			"gorgonia.Sparsemax: it cannot run on device values: write it with":      func(l layer) { must(gorgonia.Sparsemax(l.y)) },
+			"gorgonia.InverseSqrt: Gorgonia's gradient of it is wrong": func(l layer) {
+				must(gorgonia.Grad(must(gorgonia.Sum(must(gorgonia.InverseSqrt(l.y)))), l.x))
+			},
+			"use autograd.Slice": func(l layer) {
+				wide := l.input("wide", dense(normal(1, 512), 1, 512))
+				add(must(gorgonia.Slice(wide, nil, gorgonia.S(0, 256))), must(gorgonia.Slice(wide, nil, gorgonia.S(256, 512))))
+			},
+			"use autograd.Concat": func(l layer) {
+				a, b := l.input("a", dense(normal(1, 256), 256)), l.input("b", dense(normal(2, 256), 256))
+				must(gorgonia.Grad(must(gorgonia.Sum(must(gorgonia.Square(must(gorgonia.Concat(0, a, b)))))), a, b))
+			},
+			"float64":         func(l layer) { must(gorgonia.Tanh(l.input("double", dense([]float64{1}, 1)))) },
+			"must be float32": func(l layer) { ids := l.input("ids", dense([]int32{1}, 1)); add(ids, ids) },
 			"another device": func(l layer) {
 				must(must(nn.NewLinear(side, 2, nn.Options{})).Forward(l.y))
 			},

@@ -28,4 +28,15 @@ func TestGorgoniasPrivateFields(t *testing.T) {
 	require.NoError(t, err)
 	assert.Same(t, y, g.Node(y.ID()))
 	assert.Equal(t, map[int64]int{0: 0, 1: 1, 2: 2}, places(g))
+	assert.Equal(t, gorgonia.Nodes{named}, Children(y))
+
+	var into gorgonia.Value
+	assert.Same(t, &into, destination(gorgonia.Read(x, &into)))
+	Bind(y, gorgonia.NewF32(3))
+	assert.Equal(t, float32(3), y.Value().Data())
+
+	loss := gorgonia.Must(gorgonia.Sum(x))
+	grads, err := gorgonia.Grad(loss, x)
+	require.NoError(t, err)
+	assert.Equal(t, []bool{true, false}, []bool{isGradient(grads[0]), isGradient(loss)})
 }

@@ -120,8 +120,6 @@ var stock = map[string]entry{
 	"avgPoolOp":           {name: "AveragePool2D"},
 	"upsampleOp":          {name: "Upsample2D"},
 	"sparsemaxOp":         {name: "Sparsemax"},
-	"ctcLossOp":           {name: "CTCLoss"},
-	"yoloOp":              {name: "YOLOv3"},
 }
 
 // keyOf returns a stock op's type, or for the types that hold many ops, its symbol. It is

@@ -73,15 +73,19 @@ func (r *Recorder) converted(o *Operand, precision Precision) *Operand {
 // share readies o for several readers. Each computes a formula anew, which is cheaper than
 // storing it only while that reads one tensor.
 func (r *Recorder) share(o *Operand) {
-	large := 0
-	for _, v := range o.inputs {
-		if v.Origin == backend.Stored && !v.Layout.Broadcasts() {
-			large++
-		}
-	}
-	if large > 1 {
+	if o.tensorsRead() > 1 {
 		r.tensor(o)
 	}
+}
+
+// tensorsRead counts the inputs that are as large as o.
+func (o *Operand) tensorsRead() (count int) {
+	for _, v := range o.inputs {
+		if v.Origin == backend.Stored && !v.Layout.Broadcasts() {
+			count++
+		}
+	}
+	return count
 }
 
 // reduce returns the sums, or the maxima, of o over some axes, in FP32.

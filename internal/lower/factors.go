@@ -134,6 +134,7 @@ func (r *Recorder) multiply(k *backend.MatMul, a, b factor, gemm quant.GEMM, wid
 	unscaled := a.factorsOut() && b.factorsOut()
 	k.A, k.B, k.FastAccumulation = r.widen(a, unscaled, wide), r.widen(b, unscaled, wide), gemm.FastAccumulation && a.native
 	r.Emit(k)
+	r.takesAddend[k.Out.Buffer] = true
 	return written(k.Out)
 }
 

@@ -53,6 +53,7 @@ func (n *Norm) formula(r *Recorder, c *Call) (*Operand, func(*Recorder, backend.
 		if r.Emit(k); !c.Wanted[0] {
 			return nil
 		}
+		r.takesAddend[k.DX.Buffer] = true
 		return written(k.DX)
 	}
 }

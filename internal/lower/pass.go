@@ -127,6 +127,9 @@ func (p *Pass) lower(i int) (err error) {
 	case Given:
 	case Forward:
 		p.Site = n.Name
+		if part, cuts := n.Layer.Op.(Part); cuts && u.Inputs[0].Shape[part.Axis] != p.graph.Nodes[n.Inputs[0]].Shape[part.Axis] {
+			return errCutsRows
+		}
 		p.operands[i], p.calls[i], err = p.Forward(n.Layer, u.Inputs...)
 	case Backward:
 		p.Site = n.Name + " (backward)"

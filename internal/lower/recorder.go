@@ -33,6 +33,8 @@ type Recorder struct {
 	isTrained  map[*weights.Resident]bool
 	hasCopy    map[*weights.Copy]bool
 	hasHistory map[backend.Tensor]bool
+	// takesAddend has the results of the kernels that can add a tensor to them for free.
+	takesAddend map[*backend.Buffer]bool
 	// streams counts each site's casts of gradients, to give each its own random bits.
 	streams map[string]int
 }
@@ -50,8 +52,8 @@ type Settings struct {
 	CountsSteps bool
 	// Alone is for the tape, where a recorder has one op, and cannot count the others' casts.
 	Alone bool
-	// OneRow says that the graph was built for one row, and is now given more.
-	OneRow bool
+	// BuiltRows and Rows, where they differ, are those of the graph's inputs, and of this recording's.
+	BuiltRows, Rows int
 	// MarksRows turns each row of a product to NaN whose input had a NaN or an Inf, which a cast would hide.
 	MarksRows bool
 }
@@ -60,7 +62,7 @@ type Settings struct {
 func NewRecorder(scope *program.Scope, settings Settings) *Recorder {
 	return &Recorder{
 		Builder: new(program.Builder), Settings: settings, Scope: scope, Limits: map[*backend.Buffer]Limits{},
-		info: scope.Heap.Info(), streams: map[string]int{},
+		info: scope.Heap.Info(), streams: map[string]int{}, takesAddend: map[*backend.Buffer]bool{},
 		isTrained: map[*weights.Resident]bool{}, hasCopy: map[*weights.Copy]bool{}, hasHistory: map[backend.Tensor]bool{},
 	}
 }

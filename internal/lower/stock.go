@@ -46,7 +46,7 @@ func Elementwise(formula *expr.Expr) Rule {
 				scalars++
 				continue
 			}
-			own, err := follow(u.Declared[i], o.Shape, u.Shape)
+			own, err := r.follow(u.Declared[i], o.Shape, u.Shape)
 			if err != nil {
 				return nil, err
 			} else if i > scalars && !slices.Equal(own, shape) {
@@ -59,17 +59,25 @@ func Elementwise(formula *expr.Expr) Rule {
 				operands[i] = r.filled(o, shape)
 			}
 		}
-		result := r.apply(formula, joined(operands...), operands...)
-		if formula.Op == expr.Add && len(result.inputs) == 2 && !slices.ContainsFunc(operands, notStored) {
-			r.tensor(result) // a residual, which program.FuseAdds makes free
+		if formula.Op == expr.Add && len(operands) == 2 && r.isResidual(operands[0], operands[1]) {
+			r.tensor(operands[0])
+			r.tensor(operands[1])
+			sum := r.apply(formula, joined(operands...), operands...)
+			r.tensor(sum)
+			return sum, nil
 		}
-		return result, nil
+		return r.apply(formula, joined(operands...), operands...), nil
 	}
 }
 
-func notStored(o *Operand) bool {
-	_, stored := o.stored(o.Format())
-	return !stored
+// isResidual reports whether a sum is one to store at once, for program.FuseAdds. That changes its
+// rounding, so the answer must not depend on which formulas happen to be in memory already.
+func (r *Recorder) isResidual(a, b *Operand) bool {
+	isProduct := func(o *Operand) bool {
+		t, stored := o.stored(o.Format())
+		return stored && r.takesAddend[t.Buffer]
+	}
+	return a.Format() == b.Format() && (isProduct(a) && b.tensorsRead() > 0 || isProduct(b) && a.tensorsRead() > 0)
 }
 
 // Reduction is the sum or the maximum over some axes.
@@ -110,11 +118,11 @@ func SoftMaxGradient(axis int, logarithm bool) Rule {
 
 // Reshape keeps the elements in their order.
 func Reshape(r *Recorder, u Use) (*Operand, error) {
-	shape, err := follow(u.Declared[0], u.Inputs[0].Shape, u.Shape)
+	shape, err := r.follow(u.Declared[0], u.Inputs[0].Shape, u.Shape)
 	if err != nil {
 		return nil, err
 	}
-	for axis := 1; r.OneRow && axis < len(shape); axis++ {
+	for axis := 1; r.BuiltRows == 1 && r.Rows > 1 && axis < len(shape); axis++ {
 		if shape[axis] != u.Shape[axis] && shape[axis-1] == 1 && len(shape) > len(u.Declared[0]) {
 			return nil, fmt.Errorf("either of two axes of %v may stand for the one row: build the graph for two rows or more", u.Shape)
 		}
@@ -124,15 +132,19 @@ func Reshape(r *Recorder, u Use) (*Operand, error) {
 
 // follow returns what a reshape of from into to makes of actual, which is from with another
 // number of rows. Those must start an axis of to: (B, T, C) may become (B*T, C), not (T*B, C).
-func follow(from, actual, to tensor.Shape) (tensor.Shape, error) {
+func (r *Recorder) follow(from, actual, to tensor.Shape) (tensor.Shape, error) {
 	result, next := to.Clone(), 0
 	for axis, side := range from {
 		if actual[axis] == side {
 			continue
 		}
-		found := -1
+		// The new axis must hold all the rows, or else all of this axis.
+		found, unit := -1, side
+		if r.BuiltRows > 1 && side%r.BuiltRows == 0 && side/r.BuiltRows*r.Rows == actual[axis] {
+			unit = r.BuiltRows
+		}
 		for i := len(to) - 1; i >= next; i-- {
-			if size(to[:i]) == size(from[:axis]) && to[i]%side == 0 {
+			if size(to[:i]) == size(from[:axis]) && to[i]%unit == 0 {
 				found = i
 			}
 		}
@@ -246,6 +258,7 @@ func Product(transposeA, transposeB bool) Rule {
 			r.Emit(&backend.BatchedMatMul{A: left, B: right, Out: out, Batch: batch})
 		} else {
 			r.Emit(&backend.MatMul{A: left, B: right, Out: out})
+			r.takesAddend[out.Buffer] = true
 		}
 		result.storedIn(out)
 		return result, nil

@@ -7,30 +7,52 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/expr"
 )
 
-// FuseAdds hands each stored sum of two tensors to the product, or the norm's gradient,
-// that makes one of them, where nothing else reads that one and the other exists by then.
-// The sum is then rounded once, not twice. marks are indices of kernels, which it keeps true.
+// FuseAdds hands each stored sum of two tensors to the product, or the norm's gradient, that
+// makes one of them for it alone. That kernel waits for the other tensor, if it must. The sum
+// is then rounded once, not twice. marks are indices of kernels, which it keeps true.
 func (b *Builder) FuseAdds(marks []int) {
 	usages, dropped := b.usages(), []int{}
 	for i, k := range b.kernels {
 		terms, sum := termsOf(k)
+		if len(terms) > 0 && firstFrom(usages[terms[0].Buffer].writers, 0) < firstFrom(usages[terms[1].Buffer].writers, 0) {
+			slices.Reverse(terms) // the later one need not wait
+		}
 		for own, term := range terms {
 			u, other := usages[term.Buffer], terms[1-own]
-			if !u.private || len(u.readers) != 1 || len(u.writers) != 1 || within(usages[other.Buffer].writers, u.writers[0], i) || sum == other {
+			if !u.private || len(u.readers) != 1 || len(u.writers) != 1 {
 				continue
 			}
-			if fused := withAddend(b.kernels[u.writers[0]], term, other, sum); fused != nil {
-				b.kernels[u.writers[0]], b.kernels[i], dropped = fused, nil, append(dropped, i)
-				usages[sum.Buffer].writers[0] = u.writers[0]
+			at, gone := u.writers[0], i
+			fused := withAddend(b.kernels[at], term, other, sum)
+			if within(usages[other.Buffer].writers, at, i) {
+				if at, gone = gone, at; !canWait(b.kernels[gone], usages, gone, at) {
+					continue
+				}
+			}
+			if fused != nil {
+				b.kernels[at], b.sites[at] = fused, b.sites[u.writers[0]]
+				b.kernels[gone], dropped = nil, append(dropped, gone)
+				usages[sum.Buffer].writers[0] = at
 				break
 			}
 		}
 	}
+	slices.Sort(dropped)
 	for i, mark := range marks {
 		before, _ := slices.BinarySearch(dropped, mark)
 		marks[i] -= before
 	}
 	b.splice(nil)
+}
+
+// canWait reports whether the kernel at from gives the same results, and leaves the others theirs, if it runs at to.
+func canWait(k backend.Kernel, usages map[*backend.Buffer]usage, from, to int) bool {
+	can := true
+	backend.Visit(k, func(t backend.Tensor, access backend.Access) {
+		u := usages[t.Buffer]
+		can = can && !within(u.writers, from+1, to) && (access&backend.Writes == 0 || !within(u.readers, from+1, to))
+	})
+	return can
 }
 
 // termsOf returns a, b and their sum, if all that k does is store a + b in a temporary of their format.

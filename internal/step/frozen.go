@@ -67,7 +67,7 @@ func (f *Frozen) Cast() error {
 	for node, format := range f.formats {
 		inputs[node] = newInput(format, f.graph.Nodes[node].Shape)
 	}
-	pass, err := f.record(f.scope, inputs, lower.Settings{})
+	pass, err := record(f.scope, f.graph, inputs, f.residents, lower.Settings{})
 	if err = errors.Join(err, f.scope.Err()); err != nil {
 		return err
 	}
@@ -86,10 +86,6 @@ func (f *Frozen) Cast() error {
 		}
 	}
 	return nil
-}
-
-func (f *Frozen) record(scope *program.Scope, inputs map[int]*Input, settings lower.Settings) (*lower.Pass, error) {
-	return lower.NewRecorder(scope, settings).Record(f.graph, leaves(f.graph, inputs, f.residents))
 }
 
 // Run returns the kept nodes' values, given each input's value and shape.
@@ -140,14 +136,13 @@ func (f *Frozen) run(values map[int]gorgonia.Value, shapes map[int]tensor.Shape,
 }
 
 func (f *Frozen) compile(shapes map[int]tensor.Shape, marksRows bool) (*frozenProgram, error) {
-	p, scope, settings := &frozenProgram{inputs: map[int]*Input{}}, program.NewScope(f.scope.Heap), lower.Settings{MarksRows: marksRows}
+	p, scope := &frozenProgram{inputs: map[int]*Input{}}, program.NewScope(f.scope.Heap)
 	for node, shape := range shapes {
 		p.inputs[node] = newInput(f.formats[node], shape)
 		scope.Place(p.inputs[node].Tensor, backend.ForActivations)
-		settings.OneRow = settings.OneRow || len(shape) > 0 && shape[0] > 1 && f.graph.Nodes[node].Shape[0] == 1
 	}
 	var err error
-	if p.pass, err = f.record(scope, p.inputs, settings); err == nil {
+	if p.pass, err = record(scope, f.graph, p.inputs, f.residents, lower.Settings{MarksRows: marksRows}); err == nil {
 		p.Program = scope.LinkIn(func(size int) *backend.Buffer {
 			if size > f.arena.Size && scope.Err() == nil {
 				scope.Fail(f.growArena(size))

@@ -40,14 +40,20 @@ func newInput(format quant.Format, shape tensor.Shape) *Input {
 	return &Input{Shape: shape, Tensor: backend.NewTensor(format, rows, cols)}
 }
 
-// leaves gives each Given node its operand.
-func leaves(g *lower.Graph, inputs map[int]*Input, residents map[int]*weights.Resident) func(int) *lower.Operand {
-	return func(node int) *lower.Operand {
+// record lowers a graph with these inputs and weights.
+func record(scope *program.Scope, g *lower.Graph, inputs map[int]*Input, residents map[int]*weights.Resident, settings lower.Settings) (*lower.Pass, error) {
+	for node, in := range inputs {
+		// Some inputs may have several of their rows for each of the batch's.
+		if built := g.Nodes[node].Shape; len(built) > 0 && built[0] != in.Shape[0] && (settings.Rows == 0 || built[0] < settings.BuiltRows) {
+			settings.BuiltRows, settings.Rows = built[0], in.Shape[0]
+		}
+	}
+	return lower.NewRecorder(scope, settings).Record(g, func(node int) *lower.Operand {
 		if in := inputs[node]; in != nil {
 			return lower.Leaf(backend.Plain(in.Tensor), in.Shape)
 		}
 		return lower.Weight(residents[node], g.Nodes[node].Shape)
-	}
+	})
 }
 
 type pass struct {
@@ -144,8 +150,8 @@ func (b *build) record(p *Plan, shapes map[int]tensor.Shape) {
 }
 
 func (b *build) recordPass(p *Plan, accumulate bool, probes *lower.Probes) *pass {
-	r := lower.NewRecorder(p.scope, lower.Settings{Accumulate: accumulate, Sums: b.sums, Probes: probes, Link: b.Link, CountsSteps: b.Solver != nil})
-	recorded, err := r.Record(b.Graph, leaves(b.Graph, p.Inputs, b.residents))
+	settings := lower.Settings{Accumulate: accumulate, Sums: b.sums, Probes: probes, Link: b.Link, CountsSteps: b.Solver != nil}
+	recorded, err := record(p.scope, b.Graph, p.Inputs, b.residents, settings)
 	p.scope.Fail(err)
 	return &pass{Pass: recorded}
 }

@@ -12,7 +12,8 @@ struct Combine {
     source.load(row, col).evaluate(v);
     round_run<ROUND>(v);
 #pragma unroll
-    for (int j = 0; j < kRun; ++j) totals[j] = within(col, j, source.extent.cols) ? (*this)(totals[j], v[j]) : totals[j];
+    for (int j = 0; j < kRun; ++j)
+      totals[j] = within(col, j, source.extent.cols) ? (*this)(totals[j], v[j]) : totals[j];
   }
 };
 

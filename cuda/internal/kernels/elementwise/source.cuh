@@ -5,8 +5,10 @@
 #include "elementwise/view.cuh"
 
 // Launches take no structs, and a table would cost each block a trip to memory before its first load.
-#define SOURCE_PARAMETERS Size rows, Size cols, Seed in0, Seed in1, Seed in2, Seed in3, Seed in4, Seed in5, Control *control
-#define SOURCE_ARGUMENTS {rows, cols, control->draw}, {in0, in1, in2, in3, in4, in5}
+#define SOURCE_PARAMETERS \
+  Size rows, Size cols, Seed in0, Seed in1, Seed in2, Seed in3, Seed in4, Seed in5, Control *control
+#define SOURCE_ARGUMENTS \
+  {rows, cols, control->draw}, { in0, in1, in2, in3, in4, in5 }
 
 // A run of each input.
 struct Loaded {
@@ -14,7 +16,7 @@ struct Loaded {
   INPUTS
 #undef INPUT
 
-  __device__ static float formula(const float (&x)[kInputs]) { FORMULA }
+  __device__ static float formula(const float (&x)[kInputs]){FORMULA}
 
   // The values are not rounded yet.
   __device__ void evaluate(Values& values) const {

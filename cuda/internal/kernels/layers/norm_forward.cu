@@ -5,8 +5,8 @@
 constexpr int kUnroll = RUNS <= 16 ? RUNS : 1;
 
 extern "C" __global__ void __launch_bounds__(128)
-    norm_forward(Size rows, Size cols, const void* x, const float* gamma, const float* beta,
-                 float epsilon, int rms, int zero_centered, float2* stats, void* dense, float* amax) {
+    norm_forward(Size rows, Size cols, const void* x, const float* gamma, const float* beta, float epsilon, int rms,
+                 int zero_centered, float2* stats, void* dense, float* amax) {
   const Size top = (Size(gridDim.x - 1 - blockIdx.x) * blockDim.x + threadIdx.x) / 32 * ROWS;
   const auto column = [](int run) { return Size(run * 32 + threadIdx.x % 32) * kRun; };
   const auto inside = [&](int run, int j) { return run < RUNS - 1 || within(column(run), j, cols); };

@@ -1,6 +1,6 @@
 // backend.Cast, a tile to a block, of a source that is rounded to ROUND. With MEASURE, it is the pass before the cast,
-// which finds the amaxes that outgrow a tile. COPIES says that the source is a tensor in ROUND as it stands, NORM that it
-// has a norm, and TRIM that it may not be zero where its inputs are, outside the matrix.
+// which finds the amaxes that outgrow a tile. COPIES says that the source is a tensor in ROUND as it stands, NORM that
+// it has a norm, and TRIM that it may not be zero where its inputs are, outside the matrix.
 #include "elementwise/source.cuh"
 #include "layers/norm.cuh"
 #include "quantizers/column_sums.cuh"
