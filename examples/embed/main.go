@@ -1,5 +1,5 @@
-// Embed trains an ordinary Gorgonia classifier on the stock TapeMachine: first as it
-// is, and then with Octocoral's layers swapped in. Read internal/classifier/models.go first.
+// Embed trains an ordinary Gorgonia classifier: as it is and with Octocoral's layers
+// swapped in, on the stock TapeMachine and under ours. Read internal/classifier/models.go first.
 package main
 
 import (

@@ -27,11 +27,12 @@ func TestEveryModelLearns(t *testing.T) {
 		var table strings.Builder
 		results, err := classifier.Compare(t.Context(), &table, device, 50)
 		require.NoError(t, err)
-		require.Len(t, results, 5)
+		require.Len(t, results, 8)
 		for _, r := range results {
 			assert.Greater(t, r.Accuracy, 0.75, "chance is 0.125\n%s", &table)
 		}
 		assert.Equal(t, results[3].Loss, results[4].Loss, "staying on the device changes no bit")
+		assert.InEpsilon(t, results[2].Loss, results[5].Loss, 0.01, "the stock model under either machine")
 	}
 	t.Run("cpu", func(t *testing.T) { check(t, openCPU(t)) })
 	t.Run("cuda", func(t *testing.T) { check(t, gputest.Open(t)) })
