@@ -9,6 +9,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/nn"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // config is the part of a BERT's config.json that decides its shape.
@@ -72,6 +73,9 @@ func newEncoder(c config, options nn.Options) (*encoder, error) {
 		return nil, e.err
 	}
 	e.tokens.Positions = positions
+	if options.Recipe.Forward.A.Spec.Format != quant.BF16 {
+		e.tokens.Format = quant.FP32 // beside FP8 products, BF16 activations add to the error of the shortest texts
+	}
 	return e, nil
 }
 
