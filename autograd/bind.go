@@ -87,7 +87,7 @@ func (vm *VM) send(plan *step.Plan, batch Batch) (poisoned bool, err error) {
 		}
 		node := vm.reading.Sources[at]
 		if v, resident := batch.valueOf(node).(*Value); !resident {
-			err = host.Send(heap, in.Tensor, batch.valueOf(node), in.Limits.Check)
+			err = host.Send(heap, in.Tensor, batch.valueOf(node), in.Limits)
 		} else if err = v.usableOn(vm.device); err == nil {
 			var move program.Builder
 			move.Emit(&backend.Cast{Source: v.source(), Dense: in.Tensor.Reshape(v.data.Codes.Rows, v.data.Codes.Cols)})

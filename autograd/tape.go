@@ -271,7 +271,7 @@ func (t *tapeState) run(p *program.Program, first int, values []gorgonia.Value) 
 	for i, value := range values {
 		var err error
 		if given, staged := t.given[first+i], t.staged[first+i]; given == nil {
-			err = host.Send(t.scope.Heap, staged, value, t.recorder.Limits[staged.Buffer].Check)
+			err = host.Send(t.scope.Heap, staged, value, t.recorder.Limits[staged.Buffer])
 		} else if err = given.check(); given.poisoned {
 			t.control.NonFinite = 1
 		}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
-	"github.com/octocoral-ml/octocoral/internal/expr"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -48,6 +47,12 @@ func largest(x []float32) float32 {
 	return simd.Max(x)
 }
 
+func greater(dst, x, y []float32) {
+	for i := range dst {
+		dst[i] = max(x[i], y[i])
+	}
+}
+
 // reduceDown gives a task a band of narrow rows, or a strip of some wide ones.
 func (p *program) reduceDown(k *backend.Reduce) *backend.Reduce {
 	const height = 64
@@ -57,9 +62,9 @@ func (p *program) reduceDown(k *backend.Reduce) *backend.Reduce {
 		atOnce = height
 	}
 	partial, rest := k.InParts(b.count(), p.scratch.temporary)
-	s, buffer, op := p.newSource(k.Source, false), p.scratch.local(atOnce*min(cols, strip)), expr.Add
+	s, buffer, combine := p.newSource(k.Source, false), p.scratch.local(atOnce*min(cols, strip)), simd.Add
 	if k.Max {
-		op = expr.Max
+		combine = greater
 	}
 	p.parallel(b.count()*across, func(w worker, i int) {
 		r, col := b.at(i/across), i%across*strip
@@ -70,7 +75,7 @@ func (p *program) reduceDown(k *backend.Reduce) *backend.Reduce {
 				values = values[copy(total, values):]
 			}
 			for one := range slices.Chunk(values, len(total)) {
-				simd.Apply(op, total, total, one, one)
+				combine(total, total, one)
 			}
 		}
 	})

@@ -9,116 +9,85 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// strip is how many elements a formula takes through each step at a time: few enough
-// that the values of all its steps stay in the L1 cache.
+// strip is how many elements a formula takes at a time: few enough that its inputs, once
+// they are widened, and the values that it stores stay in the L1 cache.
 const strip = 512
 
-// mostRegisters bounds the values that a formula holds at once, so that their list
-// fits on the stack. A longer one is allocated.
+// mostRegisters is how many a formula's list can have on the stack. A longer one is allocated.
 const mostRegisters = 24
 
-// source evaluates a backend.Source, as a program for a machine whose registers are strips.
+// source evaluates a backend.Source.
 type source struct {
 	backend.Source
 	program *program
-	steps   []instruction
-	// constants has a filled strip for each register that holds one, and nil for the others.
+	// formula is nil for an input as it stands. constants has a filled strip for each of its registers that holds one.
+	formula   *simd.Formula
 	constants [][]float32
 	registers span
 	affine    affine
 }
 
-type instruction struct {
-	expr.Node
-	out  int
-	args [3]int
-}
-
 // newSource plans s. Its result is left unrounded if the caller stores it in BF16.
 func (p *program) newSource(s backend.Source, storedInBF16 bool) *source {
-	planned, formula := &source{Source: s, program: p}, s.Expr
+	planned, e := &source{Source: s, program: p}, s.Expr
 	if _, stored := s.Tensor(); s.Norm.Present() {
 		planned.affine = p.newAffine(s.Norm)
 	} else if !stored && !storedInBF16 {
-		formula = expr.Rounded(formula, s.Format)
+		e = expr.Rounded(e, s.Format)
 	}
-	planned.assign(formula.Steps(), &p.scratch)
-	planned.registers = p.scratch.local(len(planned.constants) * strip)
+	if e.Op == expr.Input {
+		return planned
+	} else if e.Op == expr.Const {
+		e = &expr.Expr{Node: expr.Node{Op: expr.Max}, Args: [3]*expr.Expr{e, e}} // a formula ends in an operation
+	}
+	planned.formula = simd.NewFormula(e.Steps())
+	planned.constants, planned.registers = make([][]float32, len(planned.formula.Registers)), p.scratch.local(len(planned.formula.Registers)*strip)
+	for i, node := range planned.formula.Registers {
+		if node.Op == expr.Const {
+			planned.constants[i] = p.scratch.constant(node)
+		}
+	}
 	return planned
-}
-
-// assign gives each step a register, which is free again after its last use.
-func (s *source) assign(steps expr.Steps, memory *scratch) {
-	lastUse, register := make([]int, len(steps)), make([]int, len(steps))
-	for i, step := range steps {
-		for _, arg := range step.Args[:step.Op.Arity()] {
-			lastUse[arg] = i
-		}
-	}
-	var free []int
-	for i, step := range steps {
-		in := instruction{Node: step.Node}
-		for j := range in.args {
-			arg := step.Args[min(j, max(step.Op.Arity()-1, 0))]
-			if in.args[j] = register[arg]; j < step.Op.Arity() && lastUse[arg] == i && steps[arg].Op != expr.Const {
-				free, lastUse[arg] = append(free, register[arg]), -1
-			}
-		}
-		switch last := len(free) - 1; {
-		case step.Op == expr.Const:
-			in.out, s.constants = len(s.constants), append(s.constants, memory.constant(step.Node))
-		case last >= 0:
-			in.out, free = free[last], free[:last]
-		default:
-			in.out, s.constants = len(s.constants), append(s.constants, nil)
-		}
-		register[i], s.steps = in.out, append(s.steps, in)
-	}
 }
 
 // evaluate returns len(dst) elements from first on: in dst, unless they need no computing.
 // dst may be their own memory in a Whole input. With a norm, they are whole rows.
 func (s *source) evaluate(w worker, first int, dst []float32) []float32 {
-	if s.Expr.Op == expr.Input && len(s.steps) == 1 && s.Inputs[s.Expr.Index].Whole() && s.Inputs[s.Expr.Index].Tensor.Format != backend.Int32 {
-		x := read(column(s.Inputs[s.Expr.Index].Tensor).Slice(first, len(dst)), dst)
-		if !s.Norm.Present() {
-			return x
-		}
-		s.affine.normalize(dst, x, s.Norm, band{first: first / s.Cols, rows: len(dst) / s.Cols})
-		if s.Format == quant.BF16 {
-			simd.RoundBF16(dst, dst)
+	if s.formula != nil {
+		registers := slices.Grow(make([][]float32, 0, mostRegisters), len(s.constants))[:len(s.constants)]
+		for at := 0; at < len(dst); at += strip {
+			s.run(registers, w.floats(s.registers), first+at, dst[at:min(at+strip, len(dst))])
 		}
 		return dst
 	}
-	registers := slices.Grow(make([][]float32, 0, mostRegisters), len(s.constants))[:len(s.constants)]
-	for at := 0; at < len(dst); at += strip {
-		s.run(registers, w.floats(s.registers), first+at, dst[at:min(at+strip, len(dst))])
+	x := s.load(&s.Inputs[s.Expr.Index], first, len(dst), dst)
+	if !s.Norm.Present() {
+		return x
+	}
+	s.affine.normalize(dst, x, s.Norm, band{first: first / s.Cols, rows: len(dst) / s.Cols})
+	if s.Format == quant.BF16 {
+		simd.RoundBF16(dst, dst)
 	}
 	return dst
 }
 
-// run computes one strip. It rounds that up to whole vectors, since the last bits of a
-// routine and of its plain twin may differ, and must not depend on an element's place.
+// run computes one strip.
 func (s *source) run(registers [][]float32, memory []float32, first int, dst []float32) {
-	padded := backend.RoundUp(len(dst), simd.Lanes)
-	var out []float32
-	for i := range s.steps {
-		in := &s.steps[i]
-		if out = memory[in.out*strip:][:padded]; i == len(s.steps)-1 && padded == len(dst) {
-			out = dst
-		}
-		switch in.Op {
+	padded, last := backend.RoundUp(len(dst), simd.Block), len(registers)-1
+	for i, node := range s.formula.Registers {
+		switch registers[i] = memory[i*strip:][:padded]; node.Op {
 		case expr.Const:
-			out = s.constants[in.out][:padded]
+			registers[i] = s.constants[i]
 		case expr.Input:
-			out = s.load(&s.Inputs[in.Index], first, len(dst), out)
+			registers[i] = s.load(&s.Inputs[node.Index], first, len(dst), registers[i])
 		default:
-			simd.Apply(in.Op, out, registers[in.args[0]], registers[in.args[1]], registers[in.args[2]])
 		}
-		registers[in.out] = out
 	}
-	if &out[0] != &dst[0] {
-		copy(dst, out)
+	if padded == len(dst) {
+		registers[last] = dst
+	}
+	if s.formula.Run(registers, padded); padded != len(dst) {
+		copy(dst, registers[last])
 	}
 }
 

@@ -49,8 +49,15 @@ func gather[T any](data []T, shape, strides []int) []T {
 	return out
 }
 
-// Send copies a host value into dst. check is asked about each integer and its position.
-func Send(heap *backend.Heap, dst backend.Tensor, value gorgonia.Value, check func(value, position int) error) error {
+// Limits say which integers an input may hold.
+type Limits interface {
+	// Range returns bounds within which all are allowed, so that few need Check.
+	Range() (low, high int)
+	Check(value, position int) error
+}
+
+// Send copies a host value into dst. Only integers need limits.
+func Send(heap *backend.Heap, dst backend.Tensor, value gorgonia.Value, limits Limits) error {
 	if value == nil {
 		return errors.New("it has no value: give it one with gorgonia.Let")
 	}
@@ -65,19 +72,22 @@ func Send(heap *backend.Heap, dst backend.Tensor, value gorgonia.Value, check fu
 		return backend.WriteFloats(heap, dst, values)
 	}
 	if value.Dtype() == tensor.Int {
-		return sendIDs[int](heap, dst, value, check)
+		return sendIDs[int](heap, dst, value, limits)
 	}
-	return sendIDs[int32](heap, dst, value, check)
+	return sendIDs[int32](heap, dst, value, limits)
 }
 
-func sendIDs[T int | int32](heap *backend.Heap, dst backend.Tensor, value gorgonia.Value, check func(value, position int) error) error {
+func sendIDs[T int | int32](heap *backend.Heap, dst backend.Tensor, value gorgonia.Value, limits Limits) error {
 	ids, err := Elements[T](value)
 	if err != nil {
 		return err
 	}
+	low, high := limits.Range()
 	for i, id := range ids {
-		if err := check(int(id), i); err != nil {
-			return err
+		if int(id) < low || int(id) > high {
+			if err := limits.Check(int(id), i); err != nil {
+				return err
+			}
 		}
 	}
 	narrow, ok := any(ids).([]int32)

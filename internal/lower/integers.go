@@ -2,6 +2,7 @@ package lower
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
@@ -18,6 +19,19 @@ type Limit struct {
 
 // Limits are those of all the ops that read one tensor.
 type Limits []Limit
+
+// Range returns bounds within which every integer is allowed.
+func (all Limits) Range() (low, high int) {
+	high = math.MaxInt32
+	for _, l := range all {
+		if l.lengths {
+			low, high = 1, min(high, l.size)
+		} else {
+			high = min(high, l.size-1)
+		}
+	}
+	return low, high
+}
 
 // Check returns an error if the integer at a position is beyond any.
 func (all Limits) Check(value, position int) error {

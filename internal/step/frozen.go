@@ -126,7 +126,7 @@ func (f *Frozen) run(values map[int]gorgonia.Value, shapes map[int]tensor.Shape,
 		return nil, false, err
 	}
 	for node, in := range p.inputs {
-		if err := host.Send(f.scope.Heap, in.Tensor, values[node], p.pass.Limits[in.Tensor.Buffer].Check); err != nil {
+		if err := host.Send(f.scope.Heap, in.Tensor, values[node], p.pass.Limits[in.Tensor.Buffer]); err != nil {
 			return nil, false, fmt.Errorf("input %s: %w", f.graph.Nodes[node].Name, err)
 		}
 	}

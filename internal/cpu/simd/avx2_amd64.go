@@ -111,55 +111,7 @@ func expAVX2(dst []float32, x []float32, shift float32) (done int, total float32
 func softmaxAVX2(x []float32, largest *[16]float32, total *[16]float32) (done int)
 
 //go:noescape
-func subtractAVX2(dst []float32, x []float32, y []float32) (done int)
-
-//go:noescape
-func leastAVX2(dst []float32, x []float32, y []float32) (done int)
-
-//go:noescape
-func greatestAVX2(dst []float32, x []float32, y []float32) (done int)
-
-//go:noescape
-func lessAVX2(dst []float32, x []float32, y []float32) (done int)
-
-//go:noescape
-func lessEqualAVX2(dst []float32, x []float32, y []float32) (done int)
-
-//go:noescape
-func equalAVX2(dst []float32, x []float32, y []float32) (done int)
-
-//go:noescape
-func mulAddAVX2(dst []float32, x []float32, y []float32, z []float32) (done int)
-
-//go:noescape
-func chooseAVX2(dst []float32, x []float32, y []float32, z []float32) (done int)
-
-//go:noescape
-func negateAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func absAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func floorAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func sqrtAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func exponentialAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func logAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func sigmoidAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func tanhAVX2(dst []float32, x []float32) (done int)
-
-//go:noescape
-func erfAVX2(dst []float32, x []float32) (done int)
+func formulaAVX2(code []int32, registers [][]float32, count int) (done int)
 
 //go:noescape
 func normalizeAVX2(dst []float32, x []float32, gamma []float32, beta []float32, mean float32, rstd float32) (done int)

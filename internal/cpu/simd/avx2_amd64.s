@@ -2520,1685 +2520,2364 @@ test113:
 	VZEROUPPER
 	RET
 
-// func subtractAVX2(dst []float32, x []float32, y []float32) (done int)
-// Requires: AVX, CMOV
-TEXT ·subtractAVX2(SB), NOSPLIT, $0-80
+// func formulaAVX2(code []int32, registers [][]float32, count int) (done int)
+// Requires: AVX, AVX2, CMOV, FMA3
+TEXT ·formulaAVX2(SB), NOSPLIT, $0-64
 	XORQ AX, AX
 	CMPB ·avx2+0(SB), $0x00
 	JNE  supported
-	MOVQ AX, done+72(FP)
+	MOVQ AX, done+56(FP)
 	RET
 
 supported:
 	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), DI
+	MOVQ    count+48(FP), AX
+	CMPQ    AX, CX
+	CMOVQCS AX, CX
+	MOVQ    code_base+0(FP), DX
+	MOVQ    registers_base+24(FP), BX
+	MOVQ    code_len+8(FP), SI
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	ANDQ    $-64, CX
+	XORQ    AX, AX
 	JMP     test115
 
 loop114:
-	VMOVUPS (BX)(AX*4), Y0
-	VSUBPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VSUBPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test115:
-	CMPQ AX, DI
-	JLT  loop114
+	XORQ DI, DI
 	JMP  test117
 
 loop116:
-	VMOVUPS (BX)(AX*4), Y0
-	VSUBPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
+	MOVLQSX (DX)(DI*4), R8
+	MOVLQSX 4(DX)(DI*4), R9
+	LEAQ    (R9)(R9*2), R9
+	MOVQ    (BX)(R9*8), R9
+	LEAQ    (R9)(AX*4), R9
+	MOVLQSX 8(DX)(DI*4), R10
+	LEAQ    (R10)(R10*2), R10
+	MOVQ    (BX)(R10*8), R10
+	LEAQ    (R10)(AX*4), R10
+	CMPQ    R8, $0x00
+	JEQ     instruction119
+	CMPQ    R8, $0x01
+	JEQ     instruction120
+	CMPQ    R8, $0x02
+	JEQ     instruction121
+	CMPQ    R8, $0x03
+	JEQ     instruction122
+	CMPQ    R8, $0x04
+	JEQ     instruction123
+	CMPQ    R8, $0x05
+	JEQ     instruction124
+	CMPQ    R8, $0x06
+	JEQ     instruction125
+	CMPQ    R8, $0x07
+	JEQ     instruction126
+	CMPQ    R8, $0x08
+	JEQ     instruction127
+	CMPQ    R8, $0x09
+	JEQ     instruction128
+	CMPQ    R8, $0x0a
+	JEQ     instruction129
+	CMPQ    R8, $0x0b
+	JEQ     instruction130
+	CMPQ    R8, $0x0c
+	JEQ     instruction131
+	CMPQ    R8, $0x0d
+	JEQ     instruction132
+	CMPQ    R8, $0x0e
+	JEQ     instruction133
+	CMPQ    R8, $0x0f
+	JEQ     instruction134
+	CMPQ    R8, $0x10
+	JEQ     instruction135
+	CMPQ    R8, $0x11
+	JEQ     instruction136
+	CMPQ    R8, $0x12
+	JEQ     instruction137
+	CMPQ    R8, $0x13
+	JEQ     instruction138
+	CMPQ    R8, $0x14
+	JEQ     instruction139
+	CMPQ    R8, $0x15
+	JEQ     instruction140
+	CMPQ    R8, $0x16
+	JEQ     instruction141
+	CMPQ    R8, $0x17
+	JEQ     instruction142
+
+instruction119:
+	VMOVUPS (R9), Y0
+	VMOVUPS Y0, Y0
+	VMOVUPS 32(R9), Y1
+	VMOVUPS Y1, Y1
+	VMOVUPS 64(R9), Y2
+	VMOVUPS Y2, Y2
+	VMOVUPS 96(R9), Y3
+	VMOVUPS Y3, Y3
+	VMOVUPS 128(R9), Y4
+	VMOVUPS Y4, Y4
+	VMOVUPS 160(R9), Y5
+	VMOVUPS Y5, Y5
+	VMOVUPS 192(R9), Y6
+	VMOVUPS Y6, Y6
+	VMOVUPS 224(R9), Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction120:
+	VMOVUPS Y0, (R9)
+	VMOVUPS Y0, Y0
+	VMOVUPS Y1, 32(R9)
+	VMOVUPS Y1, Y1
+	VMOVUPS Y2, 64(R9)
+	VMOVUPS Y2, Y2
+	VMOVUPS Y3, 96(R9)
+	VMOVUPS Y3, Y3
+	VMOVUPS Y4, 128(R9)
+	VMOVUPS Y4, Y4
+	VMOVUPS Y5, 160(R9)
+	VMOVUPS Y5, Y5
+	VMOVUPS Y6, 192(R9)
+	VMOVUPS Y6, Y6
+	VMOVUPS Y7, 224(R9)
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction121:
+	VMOVUPS     (R9), Y8
+	VMOVUPS     (R10), Y9
+	VFMADD213PS Y0, Y9, Y8
+	VMOVUPS     Y8, Y0
+	VMOVUPS     32(R9), Y8
+	VMOVUPS     32(R10), Y9
+	VFMADD213PS Y1, Y9, Y8
+	VMOVUPS     Y8, Y1
+	VMOVUPS     64(R9), Y8
+	VMOVUPS     64(R10), Y9
+	VFMADD213PS Y2, Y9, Y8
+	VMOVUPS     Y8, Y2
+	VMOVUPS     96(R9), Y8
+	VMOVUPS     96(R10), Y9
+	VFMADD213PS Y3, Y9, Y8
+	VMOVUPS     Y8, Y3
+	VMOVUPS     128(R9), Y8
+	VMOVUPS     128(R10), Y9
+	VFMADD213PS Y4, Y9, Y8
+	VMOVUPS     Y8, Y4
+	VMOVUPS     160(R9), Y8
+	VMOVUPS     160(R10), Y9
+	VFMADD213PS Y5, Y9, Y8
+	VMOVUPS     Y8, Y5
+	VMOVUPS     192(R9), Y8
+	VMOVUPS     192(R10), Y9
+	VFMADD213PS Y6, Y9, Y8
+	VMOVUPS     Y8, Y6
+	VMOVUPS     224(R9), Y8
+	VMOVUPS     224(R10), Y9
+	VFMADD213PS Y7, Y9, Y8
+	VMOVUPS     Y8, Y7
+	JMP         done118
+
+instruction122:
+	VMULPS  (R9), Y0, Y0
+	VMOVUPS Y0, Y0
+	VMULPS  32(R9), Y1, Y1
+	VMOVUPS Y1, Y1
+	VMULPS  64(R9), Y2, Y2
+	VMOVUPS Y2, Y2
+	VMULPS  96(R9), Y3, Y3
+	VMOVUPS Y3, Y3
+	VMULPS  128(R9), Y4, Y4
+	VMOVUPS Y4, Y4
+	VMULPS  160(R9), Y5, Y5
+	VMOVUPS Y5, Y5
+	VMULPS  192(R9), Y6, Y6
+	VMOVUPS Y6, Y6
+	VMULPS  224(R9), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction123:
+	VMOVUPS     Y0, Y0
+	VMOVUPS     (R9), Y8
+	VFMADD213PS (R10), Y8, Y0
+	VMOVUPS     Y0, Y0
+	VMOVUPS     Y1, Y1
+	VMOVUPS     32(R9), Y8
+	VFMADD213PS 32(R10), Y8, Y1
+	VMOVUPS     Y1, Y1
+	VMOVUPS     Y2, Y2
+	VMOVUPS     64(R9), Y8
+	VFMADD213PS 64(R10), Y8, Y2
+	VMOVUPS     Y2, Y2
+	VMOVUPS     Y3, Y3
+	VMOVUPS     96(R9), Y8
+	VFMADD213PS 96(R10), Y8, Y3
+	VMOVUPS     Y3, Y3
+	VMOVUPS     Y4, Y4
+	VMOVUPS     128(R9), Y8
+	VFMADD213PS 128(R10), Y8, Y4
+	VMOVUPS     Y4, Y4
+	VMOVUPS     Y5, Y5
+	VMOVUPS     160(R9), Y8
+	VFMADD213PS 160(R10), Y8, Y5
+	VMOVUPS     Y5, Y5
+	VMOVUPS     Y6, Y6
+	VMOVUPS     192(R9), Y8
+	VFMADD213PS 192(R10), Y8, Y6
+	VMOVUPS     Y6, Y6
+	VMOVUPS     Y7, Y7
+	VMOVUPS     224(R9), Y8
+	VFMADD213PS 224(R10), Y8, Y7
+	VMOVUPS     Y7, Y7
+	JMP         done118
+
+instruction124:
+	VADDPS  (R9), Y0, Y0
+	VMOVUPS Y0, Y0
+	VADDPS  32(R9), Y1, Y1
+	VMOVUPS Y1, Y1
+	VADDPS  64(R9), Y2, Y2
+	VMOVUPS Y2, Y2
+	VADDPS  96(R9), Y3, Y3
+	VMOVUPS Y3, Y3
+	VADDPS  128(R9), Y4, Y4
+	VMOVUPS Y4, Y4
+	VADDPS  160(R9), Y5, Y5
+	VMOVUPS Y5, Y5
+	VADDPS  192(R9), Y6, Y6
+	VMOVUPS Y6, Y6
+	VADDPS  224(R9), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction125:
+	VSUBPS  (R9), Y0, Y0
+	VMOVUPS Y0, Y0
+	VSUBPS  32(R9), Y1, Y1
+	VMOVUPS Y1, Y1
+	VSUBPS  64(R9), Y2, Y2
+	VMOVUPS Y2, Y2
+	VSUBPS  96(R9), Y3, Y3
+	VMOVUPS Y3, Y3
+	VSUBPS  128(R9), Y4, Y4
+	VMOVUPS Y4, Y4
+	VSUBPS  160(R9), Y5, Y5
+	VMOVUPS Y5, Y5
+	VSUBPS  192(R9), Y6, Y6
+	VMOVUPS Y6, Y6
+	VSUBPS  224(R9), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction126:
+	VPXOR       constant25<>+0(SB), Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y0, Y8, Y0
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y0, Y8, Y0
+	VMOVUPS     Y0, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y0, Y11, Y10
+	VMOVUPS     Y9, Y0
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y0
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y0, Y9
+	VFMADD213PS constant50<>+0(SB), Y0, Y9
+	VFMADD213PS constant51<>+0(SB), Y0, Y9
+	VFMADD213PS constant22<>+0(SB), Y0, Y9
+	VFMADD213PS constant27<>+0(SB), Y0, Y9
+	VFMADD213PS constant27<>+0(SB), Y0, Y9
+	VPSLLD      $0x17, Y8, Y0
+	VMULPS      Y0, Y9, Y0
+	VADDPS      constant27<>+0(SB), Y0, Y0
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y0, Y8, Y0
+	VMOVUPS     Y0, Y0
+	VPXOR       constant25<>+0(SB), Y1, Y1
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y1, Y8, Y1
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y1, Y8, Y1
+	VMOVUPS     Y1, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y1, Y11, Y10
+	VMOVUPS     Y9, Y1
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y1
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y1, Y9
+	VFMADD213PS constant50<>+0(SB), Y1, Y9
+	VFMADD213PS constant51<>+0(SB), Y1, Y9
+	VFMADD213PS constant22<>+0(SB), Y1, Y9
+	VFMADD213PS constant27<>+0(SB), Y1, Y9
+	VFMADD213PS constant27<>+0(SB), Y1, Y9
+	VPSLLD      $0x17, Y8, Y1
+	VMULPS      Y1, Y9, Y1
+	VADDPS      constant27<>+0(SB), Y1, Y1
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y1, Y8, Y1
+	VMOVUPS     Y1, Y1
+	VPXOR       constant25<>+0(SB), Y2, Y2
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y2, Y8, Y2
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y2, Y8, Y2
+	VMOVUPS     Y2, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y2, Y11, Y10
+	VMOVUPS     Y9, Y2
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y2
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y2, Y9
+	VFMADD213PS constant50<>+0(SB), Y2, Y9
+	VFMADD213PS constant51<>+0(SB), Y2, Y9
+	VFMADD213PS constant22<>+0(SB), Y2, Y9
+	VFMADD213PS constant27<>+0(SB), Y2, Y9
+	VFMADD213PS constant27<>+0(SB), Y2, Y9
+	VPSLLD      $0x17, Y8, Y2
+	VMULPS      Y2, Y9, Y2
+	VADDPS      constant27<>+0(SB), Y2, Y2
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y2, Y8, Y2
+	VMOVUPS     Y2, Y2
+	VPXOR       constant25<>+0(SB), Y3, Y3
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y3, Y8, Y3
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y3, Y8, Y3
+	VMOVUPS     Y3, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y3, Y11, Y10
+	VMOVUPS     Y9, Y3
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y3
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y3, Y9
+	VFMADD213PS constant50<>+0(SB), Y3, Y9
+	VFMADD213PS constant51<>+0(SB), Y3, Y9
+	VFMADD213PS constant22<>+0(SB), Y3, Y9
+	VFMADD213PS constant27<>+0(SB), Y3, Y9
+	VFMADD213PS constant27<>+0(SB), Y3, Y9
+	VPSLLD      $0x17, Y8, Y3
+	VMULPS      Y3, Y9, Y3
+	VADDPS      constant27<>+0(SB), Y3, Y3
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y3, Y8, Y3
+	VMOVUPS     Y3, Y3
+	VPXOR       constant25<>+0(SB), Y4, Y4
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y4, Y8, Y4
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y4, Y8, Y4
+	VMOVUPS     Y4, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y4, Y11, Y10
+	VMOVUPS     Y9, Y4
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y4
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y4, Y9
+	VFMADD213PS constant50<>+0(SB), Y4, Y9
+	VFMADD213PS constant51<>+0(SB), Y4, Y9
+	VFMADD213PS constant22<>+0(SB), Y4, Y9
+	VFMADD213PS constant27<>+0(SB), Y4, Y9
+	VFMADD213PS constant27<>+0(SB), Y4, Y9
+	VPSLLD      $0x17, Y8, Y4
+	VMULPS      Y4, Y9, Y4
+	VADDPS      constant27<>+0(SB), Y4, Y4
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y4, Y8, Y4
+	VMOVUPS     Y4, Y4
+	VPXOR       constant25<>+0(SB), Y5, Y5
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y5, Y8, Y5
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y5, Y8, Y5
+	VMOVUPS     Y5, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y5, Y11, Y10
+	VMOVUPS     Y9, Y5
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y5
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y5, Y9
+	VFMADD213PS constant50<>+0(SB), Y5, Y9
+	VFMADD213PS constant51<>+0(SB), Y5, Y9
+	VFMADD213PS constant22<>+0(SB), Y5, Y9
+	VFMADD213PS constant27<>+0(SB), Y5, Y9
+	VFMADD213PS constant27<>+0(SB), Y5, Y9
+	VPSLLD      $0x17, Y8, Y5
+	VMULPS      Y5, Y9, Y5
+	VADDPS      constant27<>+0(SB), Y5, Y5
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y5, Y8, Y5
+	VMOVUPS     Y5, Y5
+	VPXOR       constant25<>+0(SB), Y6, Y6
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y6, Y8, Y6
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y6, Y8, Y6
+	VMOVUPS     Y6, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y6, Y11, Y10
+	VMOVUPS     Y9, Y6
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y6
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y6, Y9
+	VFMADD213PS constant50<>+0(SB), Y6, Y9
+	VFMADD213PS constant51<>+0(SB), Y6, Y9
+	VFMADD213PS constant22<>+0(SB), Y6, Y9
+	VFMADD213PS constant27<>+0(SB), Y6, Y9
+	VFMADD213PS constant27<>+0(SB), Y6, Y9
+	VPSLLD      $0x17, Y8, Y6
+	VMULPS      Y6, Y9, Y6
+	VADDPS      constant27<>+0(SB), Y6, Y6
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y6, Y8, Y6
+	VMOVUPS     Y6, Y6
+	VPXOR       constant25<>+0(SB), Y7, Y7
+	VMOVUPS     constant42<>+0(SB), Y8
+	VMAXPS      Y7, Y8, Y7
+	VMOVUPS     constant43<>+0(SB), Y8
+	VMINPS      Y7, Y8, Y7
+	VMOVUPS     Y7, Y8
+	VMOVUPS     constant44<>+0(SB), Y9
+	VFMADD213PS constant45<>+0(SB), Y9, Y8
+	VSUBPS      constant45<>+0(SB), Y8, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant47<>+0(SB), Y11
+	VFMADD213PS Y7, Y11, Y10
+	VMOVUPS     Y9, Y7
+	VMOVUPS     constant46<>+0(SB), Y9
+	VFMADD213PS Y10, Y9, Y7
+	VMOVUPS     constant48<>+0(SB), Y9
+	VFMADD213PS constant49<>+0(SB), Y7, Y9
+	VFMADD213PS constant50<>+0(SB), Y7, Y9
+	VFMADD213PS constant51<>+0(SB), Y7, Y9
+	VFMADD213PS constant22<>+0(SB), Y7, Y9
+	VFMADD213PS constant27<>+0(SB), Y7, Y9
+	VFMADD213PS constant27<>+0(SB), Y7, Y9
+	VPSLLD      $0x17, Y8, Y7
+	VMULPS      Y7, Y9, Y7
+	VADDPS      constant27<>+0(SB), Y7, Y7
+	VMOVUPS     constant27<>+0(SB), Y8
+	VDIVPS      Y7, Y8, Y7
+	VMOVUPS     Y7, Y7
+	JMP         done118
+
+instruction127:
+	VPADDD    constant4<>+0(SB), Y0, Y8
+	VPSRLD    $0x10, Y0, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y0, Y0, Y0
+	VBLENDVPS Y0, constant6<>+0(SB), Y8, Y0
+	VPAND     constant7<>+0(SB), Y0, Y0
+	VMOVUPS   Y0, Y0
+	VPADDD    constant4<>+0(SB), Y1, Y8
+	VPSRLD    $0x10, Y1, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y1, Y1, Y1
+	VBLENDVPS Y1, constant6<>+0(SB), Y8, Y1
+	VPAND     constant7<>+0(SB), Y1, Y1
+	VMOVUPS   Y1, Y1
+	VPADDD    constant4<>+0(SB), Y2, Y8
+	VPSRLD    $0x10, Y2, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y2, Y2, Y2
+	VBLENDVPS Y2, constant6<>+0(SB), Y8, Y2
+	VPAND     constant7<>+0(SB), Y2, Y2
+	VMOVUPS   Y2, Y2
+	VPADDD    constant4<>+0(SB), Y3, Y8
+	VPSRLD    $0x10, Y3, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, constant6<>+0(SB), Y8, Y3
+	VPAND     constant7<>+0(SB), Y3, Y3
+	VMOVUPS   Y3, Y3
+	VPADDD    constant4<>+0(SB), Y4, Y8
+	VPSRLD    $0x10, Y4, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, constant6<>+0(SB), Y8, Y4
+	VPAND     constant7<>+0(SB), Y4, Y4
+	VMOVUPS   Y4, Y4
+	VPADDD    constant4<>+0(SB), Y5, Y8
+	VPSRLD    $0x10, Y5, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y5, Y5, Y5
+	VBLENDVPS Y5, constant6<>+0(SB), Y8, Y5
+	VPAND     constant7<>+0(SB), Y5, Y5
+	VMOVUPS   Y5, Y5
+	VPADDD    constant4<>+0(SB), Y6, Y8
+	VPSRLD    $0x10, Y6, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y6, Y6, Y6
+	VBLENDVPS Y6, constant6<>+0(SB), Y8, Y6
+	VPAND     constant7<>+0(SB), Y6, Y6
+	VMOVUPS   Y6, Y6
+	VPADDD    constant4<>+0(SB), Y7, Y8
+	VPSRLD    $0x10, Y7, Y9
+	VPAND     constant5<>+0(SB), Y9, Y9
+	VPADDD    Y9, Y8, Y8
+	VCMPPS    $0x03, Y7, Y7, Y7
+	VBLENDVPS Y7, constant6<>+0(SB), Y8, Y7
+	VPAND     constant7<>+0(SB), Y7, Y7
+	VMOVUPS   Y7, Y7
+	JMP       done118
+
+instruction128:
+	VPAND       constant6<>+0(SB), Y0, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y0, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y0, Y0, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y0, Y0
+	VBLENDVPS   Y8, Y0, Y9, Y0
+	VMOVUPS     Y0, Y0
+	VPAND       constant6<>+0(SB), Y1, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y1, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y1, Y1, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y1, Y1
+	VBLENDVPS   Y8, Y1, Y9, Y1
+	VMOVUPS     Y1, Y1
+	VPAND       constant6<>+0(SB), Y2, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y2, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y2, Y2, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y2, Y2
+	VBLENDVPS   Y8, Y2, Y9, Y2
+	VMOVUPS     Y2, Y2
+	VPAND       constant6<>+0(SB), Y3, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y3, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y3, Y3, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y3, Y3
+	VBLENDVPS   Y8, Y3, Y9, Y3
+	VMOVUPS     Y3, Y3
+	VPAND       constant6<>+0(SB), Y4, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y4, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y4, Y4, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y4, Y4
+	VBLENDVPS   Y8, Y4, Y9, Y4
+	VMOVUPS     Y4, Y4
+	VPAND       constant6<>+0(SB), Y5, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y5, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y5, Y5, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y5, Y5
+	VBLENDVPS   Y8, Y5, Y9, Y5
+	VMOVUPS     Y5, Y5
+	VPAND       constant6<>+0(SB), Y6, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y6, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y6, Y6, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y6, Y6
+	VBLENDVPS   Y8, Y6, Y9, Y6
+	VMOVUPS     Y6, Y6
+	VPAND       constant6<>+0(SB), Y7, Y8
+	VADDPS      Y8, Y8, Y9
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y9, Y10, Y9
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y9, Y10, Y9
+	VMOVUPS     Y9, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y9, Y13, Y12
+	VMOVUPS     Y11, Y9
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y9
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y9, Y11
+	VFMADD213PS constant50<>+0(SB), Y9, Y11
+	VFMADD213PS constant51<>+0(SB), Y9, Y11
+	VFMADD213PS constant22<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VFMADD213PS constant27<>+0(SB), Y9, Y11
+	VPSLLD      $0x17, Y10, Y9
+	VMULPS      Y9, Y11, Y9
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMOVUPS     constant21<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VSUBPS      Y9, Y10, Y9
+	VPAND       constant25<>+0(SB), Y7, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant52<>+0(SB), Y8, Y8
+	VMULPS      Y7, Y7, Y10
+	VMOVUPS     constant53<>+0(SB), Y11
+	VFMADD213PS constant54<>+0(SB), Y10, Y11
+	VFMADD213PS constant55<>+0(SB), Y10, Y11
+	VFMADD213PS constant56<>+0(SB), Y10, Y11
+	VFMADD213PS constant57<>+0(SB), Y10, Y11
+	VFMADD213PS constant27<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y7, Y7
+	VBLENDVPS   Y8, Y7, Y9, Y7
+	VMOVUPS     Y7, Y7
+	JMP         done118
+
+instruction129:
+	VPAND       constant6<>+0(SB), Y0, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y0, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y0, Y0, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y0, Y0
+	VBLENDVPS   Y8, Y0, Y9, Y0
+	VMOVUPS     Y0, Y0
+	VPAND       constant6<>+0(SB), Y1, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y1, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y1, Y1, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y1, Y1
+	VBLENDVPS   Y8, Y1, Y9, Y1
+	VMOVUPS     Y1, Y1
+	VPAND       constant6<>+0(SB), Y2, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y2, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y2, Y2, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y2, Y2
+	VBLENDVPS   Y8, Y2, Y9, Y2
+	VMOVUPS     Y2, Y2
+	VPAND       constant6<>+0(SB), Y3, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y3, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y3, Y3, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y3, Y3
+	VBLENDVPS   Y8, Y3, Y9, Y3
+	VMOVUPS     Y3, Y3
+	VPAND       constant6<>+0(SB), Y4, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y4, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y4, Y4, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y4, Y4
+	VBLENDVPS   Y8, Y4, Y9, Y4
+	VMOVUPS     Y4, Y4
+	VPAND       constant6<>+0(SB), Y5, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y5, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y5, Y5, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y5, Y5
+	VBLENDVPS   Y8, Y5, Y9, Y5
+	VMOVUPS     Y5, Y5
+	VPAND       constant6<>+0(SB), Y6, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y6, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y6, Y6, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y6, Y6
+	VBLENDVPS   Y8, Y6, Y9, Y6
+	VMOVUPS     Y6, Y6
+	VPAND       constant6<>+0(SB), Y7, Y8
+	VMOVUPS     Y8, Y9
+	VMOVUPS     constant58<>+0(SB), Y10
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VMOVUPS     constant27<>+0(SB), Y10
+	VDIVPS      Y9, Y10, Y9
+	VMOVUPS     constant59<>+0(SB), Y10
+	VFMADD213PS constant60<>+0(SB), Y9, Y10
+	VFMADD213PS constant61<>+0(SB), Y9, Y10
+	VFMADD213PS constant62<>+0(SB), Y9, Y10
+	VFMADD213PS constant63<>+0(SB), Y9, Y10
+	VMULPS      Y10, Y9, Y9
+	VPXOR       constant25<>+0(SB), Y8, Y10
+	VMULPS      Y8, Y10, Y10
+	VMOVUPS     constant42<>+0(SB), Y11
+	VMAXPS      Y10, Y11, Y10
+	VMOVUPS     constant43<>+0(SB), Y11
+	VMINPS      Y10, Y11, Y10
+	VMOVUPS     Y10, Y11
+	VMOVUPS     constant44<>+0(SB), Y12
+	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VSUBPS      constant45<>+0(SB), Y11, Y12
+	VMOVUPS     Y12, Y13
+	VMOVUPS     constant47<>+0(SB), Y14
+	VFMADD213PS Y10, Y14, Y13
+	VMOVUPS     Y12, Y10
+	VMOVUPS     constant46<>+0(SB), Y12
+	VFMADD213PS Y13, Y12, Y10
+	VMOVUPS     constant48<>+0(SB), Y12
+	VFMADD213PS constant49<>+0(SB), Y10, Y12
+	VFMADD213PS constant50<>+0(SB), Y10, Y12
+	VFMADD213PS constant51<>+0(SB), Y10, Y12
+	VFMADD213PS constant22<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VFMADD213PS constant27<>+0(SB), Y10, Y12
+	VPSLLD      $0x17, Y11, Y10
+	VMULPS      Y10, Y12, Y10
+	VMOVUPS     Y9, Y9
+	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VPAND       constant25<>+0(SB), Y7, Y10
+	VPOR        Y10, Y9, Y9
+	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
+	VMULPS      Y7, Y7, Y10
+	VMOVUPS     constant64<>+0(SB), Y11
+	VFMADD213PS constant65<>+0(SB), Y10, Y11
+	VFMADD213PS constant66<>+0(SB), Y10, Y11
+	VFMADD213PS constant67<>+0(SB), Y10, Y11
+	VFMADD213PS constant68<>+0(SB), Y10, Y11
+	VFMADD213PS constant69<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y7, Y7
+	VBLENDVPS   Y8, Y7, Y9, Y7
+	VMOVUPS     Y7, Y7
+	JMP         done118
+
+instruction130:
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y0, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y0, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y0, Y0
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y0, Y10, Y0
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y0, Y10, Y0
+	VMOVUPS     Y0, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y0, Y13, Y12
+	VMOVUPS     Y11, Y0
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y0
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y0, Y11
+	VFMADD213PS constant50<>+0(SB), Y0, Y11
+	VFMADD213PS constant51<>+0(SB), Y0, Y11
+	VFMADD213PS constant22<>+0(SB), Y0, Y11
+	VFMADD213PS constant27<>+0(SB), Y0, Y11
+	VFMADD213PS constant27<>+0(SB), Y0, Y11
+	VPSLLD      $0x17, Y10, Y0
+	VMULPS      Y0, Y11, Y0
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y0, Y0
+	VMOVUPS     Y0, Y0
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y1, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y1, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y1, Y1
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y1, Y10, Y1
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y1, Y10, Y1
+	VMOVUPS     Y1, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y1, Y13, Y12
+	VMOVUPS     Y11, Y1
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y1
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y1, Y11
+	VFMADD213PS constant50<>+0(SB), Y1, Y11
+	VFMADD213PS constant51<>+0(SB), Y1, Y11
+	VFMADD213PS constant22<>+0(SB), Y1, Y11
+	VFMADD213PS constant27<>+0(SB), Y1, Y11
+	VFMADD213PS constant27<>+0(SB), Y1, Y11
+	VPSLLD      $0x17, Y10, Y1
+	VMULPS      Y1, Y11, Y1
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y1, Y1
+	VMOVUPS     Y1, Y1
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y2, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y2, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y2, Y2
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y2, Y10, Y2
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y2, Y10, Y2
+	VMOVUPS     Y2, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y2, Y13, Y12
+	VMOVUPS     Y11, Y2
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y2
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y2, Y11
+	VFMADD213PS constant50<>+0(SB), Y2, Y11
+	VFMADD213PS constant51<>+0(SB), Y2, Y11
+	VFMADD213PS constant22<>+0(SB), Y2, Y11
+	VFMADD213PS constant27<>+0(SB), Y2, Y11
+	VFMADD213PS constant27<>+0(SB), Y2, Y11
+	VPSLLD      $0x17, Y10, Y2
+	VMULPS      Y2, Y11, Y2
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y2, Y2
+	VMOVUPS     Y2, Y2
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y3, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y3, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y3, Y3
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y3, Y10, Y3
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y3, Y10, Y3
+	VMOVUPS     Y3, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y3, Y13, Y12
+	VMOVUPS     Y11, Y3
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y3
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y3, Y11
+	VFMADD213PS constant50<>+0(SB), Y3, Y11
+	VFMADD213PS constant51<>+0(SB), Y3, Y11
+	VFMADD213PS constant22<>+0(SB), Y3, Y11
+	VFMADD213PS constant27<>+0(SB), Y3, Y11
+	VFMADD213PS constant27<>+0(SB), Y3, Y11
+	VPSLLD      $0x17, Y10, Y3
+	VMULPS      Y3, Y11, Y3
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y3, Y3
+	VMOVUPS     Y3, Y3
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y4, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y4, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y4, Y4
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y4, Y10, Y4
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y4, Y10, Y4
+	VMOVUPS     Y4, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y4, Y13, Y12
+	VMOVUPS     Y11, Y4
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y4
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y4, Y11
+	VFMADD213PS constant50<>+0(SB), Y4, Y11
+	VFMADD213PS constant51<>+0(SB), Y4, Y11
+	VFMADD213PS constant22<>+0(SB), Y4, Y11
+	VFMADD213PS constant27<>+0(SB), Y4, Y11
+	VFMADD213PS constant27<>+0(SB), Y4, Y11
+	VPSLLD      $0x17, Y10, Y4
+	VMULPS      Y4, Y11, Y4
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y4, Y4
+	VMOVUPS     Y4, Y4
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y5, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y5, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y5, Y5
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y5, Y10, Y5
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y5, Y10, Y5
+	VMOVUPS     Y5, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y5, Y13, Y12
+	VMOVUPS     Y11, Y5
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y5
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y5, Y11
+	VFMADD213PS constant50<>+0(SB), Y5, Y11
+	VFMADD213PS constant51<>+0(SB), Y5, Y11
+	VFMADD213PS constant22<>+0(SB), Y5, Y11
+	VFMADD213PS constant27<>+0(SB), Y5, Y11
+	VFMADD213PS constant27<>+0(SB), Y5, Y11
+	VPSLLD      $0x17, Y10, Y5
+	VMULPS      Y5, Y11, Y5
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y5, Y5
+	VMOVUPS     Y5, Y5
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y6, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y6, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y6, Y6
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y6, Y10, Y6
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y6, Y10, Y6
+	VMOVUPS     Y6, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y6, Y13, Y12
+	VMOVUPS     Y11, Y6
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y6
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y6, Y11
+	VFMADD213PS constant50<>+0(SB), Y6, Y11
+	VFMADD213PS constant51<>+0(SB), Y6, Y11
+	VFMADD213PS constant22<>+0(SB), Y6, Y11
+	VFMADD213PS constant27<>+0(SB), Y6, Y11
+	VFMADD213PS constant27<>+0(SB), Y6, Y11
+	VPSLLD      $0x17, Y10, Y6
+	VMULPS      Y6, Y11, Y6
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y6, Y6
+	VMOVUPS     Y6, Y6
+	VMOVUPS     constant70<>+0(SB), Y8
+	VCMPPS      $0x11, Y7, Y8, Y8
+	VCMPPS      $0x11, constant71<>+0(SB), Y7, Y9
+	VPAND       constant72<>+0(SB), Y8, Y10
+	VPAND       constant73<>+0(SB), Y9, Y11
+	VPOR        Y11, Y10, Y10
+	VSUBPS      Y10, Y7, Y7
+	VMOVUPS     constant42<>+0(SB), Y10
+	VMAXPS      Y7, Y10, Y7
+	VMOVUPS     constant43<>+0(SB), Y10
+	VMINPS      Y7, Y10, Y7
+	VMOVUPS     Y7, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VSUBPS      constant45<>+0(SB), Y10, Y11
+	VMOVUPS     Y11, Y12
+	VMOVUPS     constant47<>+0(SB), Y13
+	VFMADD213PS Y7, Y13, Y12
+	VMOVUPS     Y11, Y7
+	VMOVUPS     constant46<>+0(SB), Y11
+	VFMADD213PS Y12, Y11, Y7
+	VMOVUPS     constant48<>+0(SB), Y11
+	VFMADD213PS constant49<>+0(SB), Y7, Y11
+	VFMADD213PS constant50<>+0(SB), Y7, Y11
+	VFMADD213PS constant51<>+0(SB), Y7, Y11
+	VFMADD213PS constant22<>+0(SB), Y7, Y11
+	VFMADD213PS constant27<>+0(SB), Y7, Y11
+	VFMADD213PS constant27<>+0(SB), Y7, Y11
+	VPSLLD      $0x17, Y10, Y7
+	VMULPS      Y7, Y11, Y7
+	VMOVUPS     constant27<>+0(SB), Y10
+	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
+	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
+	VMULPS      Y8, Y7, Y7
+	VMOVUPS     Y7, Y7
+	JMP         done118
+
+instruction131:
+	VDIVPS  (R9), Y0, Y0
+	VMOVUPS Y0, Y0
+	VDIVPS  32(R9), Y1, Y1
+	VMOVUPS Y1, Y1
+	VDIVPS  64(R9), Y2, Y2
+	VMOVUPS Y2, Y2
+	VDIVPS  96(R9), Y3, Y3
+	VMOVUPS Y3, Y3
+	VDIVPS  128(R9), Y4, Y4
+	VMOVUPS Y4, Y4
+	VDIVPS  160(R9), Y5, Y5
+	VMOVUPS Y5, Y5
+	VDIVPS  192(R9), Y6, Y6
+	VMOVUPS Y6, Y6
+	VDIVPS  224(R9), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction132:
+	VPXOR   constant25<>+0(SB), Y0, Y0
+	VMOVUPS Y0, Y0
+	VPXOR   constant25<>+0(SB), Y1, Y1
+	VMOVUPS Y1, Y1
+	VPXOR   constant25<>+0(SB), Y2, Y2
+	VMOVUPS Y2, Y2
+	VPXOR   constant25<>+0(SB), Y3, Y3
+	VMOVUPS Y3, Y3
+	VPXOR   constant25<>+0(SB), Y4, Y4
+	VMOVUPS Y4, Y4
+	VPXOR   constant25<>+0(SB), Y5, Y5
+	VMOVUPS Y5, Y5
+	VPXOR   constant25<>+0(SB), Y6, Y6
+	VMOVUPS Y6, Y6
+	VPXOR   constant25<>+0(SB), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction133:
+	VCMPPS  $0x11, (R9), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, Y0
+	VCMPPS  $0x11, 32(R9), Y1, Y1
+	VPAND   constant27<>+0(SB), Y1, Y1
+	VMOVUPS Y1, Y1
+	VCMPPS  $0x11, 64(R9), Y2, Y2
+	VPAND   constant27<>+0(SB), Y2, Y2
+	VMOVUPS Y2, Y2
+	VCMPPS  $0x11, 96(R9), Y3, Y3
+	VPAND   constant27<>+0(SB), Y3, Y3
+	VMOVUPS Y3, Y3
+	VCMPPS  $0x11, 128(R9), Y4, Y4
+	VPAND   constant27<>+0(SB), Y4, Y4
+	VMOVUPS Y4, Y4
+	VCMPPS  $0x11, 160(R9), Y5, Y5
+	VPAND   constant27<>+0(SB), Y5, Y5
+	VMOVUPS Y5, Y5
+	VCMPPS  $0x11, 192(R9), Y6, Y6
+	VPAND   constant27<>+0(SB), Y6, Y6
+	VMOVUPS Y6, Y6
+	VCMPPS  $0x11, 224(R9), Y7, Y7
+	VPAND   constant27<>+0(SB), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction134:
+	VCMPPS  $0x12, (R9), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, Y0
+	VCMPPS  $0x12, 32(R9), Y1, Y1
+	VPAND   constant27<>+0(SB), Y1, Y1
+	VMOVUPS Y1, Y1
+	VCMPPS  $0x12, 64(R9), Y2, Y2
+	VPAND   constant27<>+0(SB), Y2, Y2
+	VMOVUPS Y2, Y2
+	VCMPPS  $0x12, 96(R9), Y3, Y3
+	VPAND   constant27<>+0(SB), Y3, Y3
+	VMOVUPS Y3, Y3
+	VCMPPS  $0x12, 128(R9), Y4, Y4
+	VPAND   constant27<>+0(SB), Y4, Y4
+	VMOVUPS Y4, Y4
+	VCMPPS  $0x12, 160(R9), Y5, Y5
+	VPAND   constant27<>+0(SB), Y5, Y5
+	VMOVUPS Y5, Y5
+	VCMPPS  $0x12, 192(R9), Y6, Y6
+	VPAND   constant27<>+0(SB), Y6, Y6
+	VMOVUPS Y6, Y6
+	VCMPPS  $0x12, 224(R9), Y7, Y7
+	VPAND   constant27<>+0(SB), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction135:
+	VCMPPS  $0x00, (R9), Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, Y0
+	VCMPPS  $0x00, 32(R9), Y1, Y1
+	VPAND   constant27<>+0(SB), Y1, Y1
+	VMOVUPS Y1, Y1
+	VCMPPS  $0x00, 64(R9), Y2, Y2
+	VPAND   constant27<>+0(SB), Y2, Y2
+	VMOVUPS Y2, Y2
+	VCMPPS  $0x00, 96(R9), Y3, Y3
+	VPAND   constant27<>+0(SB), Y3, Y3
+	VMOVUPS Y3, Y3
+	VCMPPS  $0x00, 128(R9), Y4, Y4
+	VPAND   constant27<>+0(SB), Y4, Y4
+	VMOVUPS Y4, Y4
+	VCMPPS  $0x00, 160(R9), Y5, Y5
+	VPAND   constant27<>+0(SB), Y5, Y5
+	VMOVUPS Y5, Y5
+	VCMPPS  $0x00, 192(R9), Y6, Y6
+	VPAND   constant27<>+0(SB), Y6, Y6
+	VMOVUPS Y6, Y6
+	VCMPPS  $0x00, 224(R9), Y7, Y7
+	VPAND   constant27<>+0(SB), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction136:
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y0, Y0
+	VMOVUPS   (R9), Y8
+	VBLENDVPS Y0, (R10), Y8, Y0
+	VMOVUPS   Y0, Y0
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y1, Y1
+	VMOVUPS   32(R9), Y8
+	VBLENDVPS Y1, 32(R10), Y8, Y1
+	VMOVUPS   Y1, Y1
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y2, Y2
+	VMOVUPS   64(R9), Y8
+	VBLENDVPS Y2, 64(R10), Y8, Y2
+	VMOVUPS   Y2, Y2
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y3, Y3
+	VMOVUPS   96(R9), Y8
+	VBLENDVPS Y3, 96(R10), Y8, Y3
+	VMOVUPS   Y3, Y3
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y4, Y4
+	VMOVUPS   128(R9), Y8
+	VBLENDVPS Y4, 128(R10), Y8, Y4
+	VMOVUPS   Y4, Y4
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y5, Y5
+	VMOVUPS   160(R9), Y8
+	VBLENDVPS Y5, 160(R10), Y8, Y5
+	VMOVUPS   Y5, Y5
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y6, Y6
+	VMOVUPS   192(R9), Y8
+	VBLENDVPS Y6, 192(R10), Y8, Y6
+	VMOVUPS   Y6, Y6
+	VXORPS    Y8, Y8, Y8
+	VCMPPS    $0x00, Y8, Y7, Y7
+	VMOVUPS   224(R9), Y8
+	VBLENDVPS Y7, 224(R10), Y8, Y7
+	VMOVUPS   Y7, Y7
+	JMP       done118
+
+instruction137:
+	VMINPS  (R9), Y0, Y8
+	VCMPPS  $0x03, (R9), Y0, Y0
+	VPOR    Y0, Y8, Y0
+	VMOVUPS Y0, Y0
+	VMINPS  32(R9), Y1, Y8
+	VCMPPS  $0x03, 32(R9), Y1, Y1
+	VPOR    Y1, Y8, Y1
+	VMOVUPS Y1, Y1
+	VMINPS  64(R9), Y2, Y8
+	VCMPPS  $0x03, 64(R9), Y2, Y2
+	VPOR    Y2, Y8, Y2
+	VMOVUPS Y2, Y2
+	VMINPS  96(R9), Y3, Y8
+	VCMPPS  $0x03, 96(R9), Y3, Y3
+	VPOR    Y3, Y8, Y3
+	VMOVUPS Y3, Y3
+	VMINPS  128(R9), Y4, Y8
+	VCMPPS  $0x03, 128(R9), Y4, Y4
+	VPOR    Y4, Y8, Y4
+	VMOVUPS Y4, Y4
+	VMINPS  160(R9), Y5, Y8
+	VCMPPS  $0x03, 160(R9), Y5, Y5
+	VPOR    Y5, Y8, Y5
+	VMOVUPS Y5, Y5
+	VMINPS  192(R9), Y6, Y8
+	VCMPPS  $0x03, 192(R9), Y6, Y6
+	VPOR    Y6, Y8, Y6
+	VMOVUPS Y6, Y6
+	VMINPS  224(R9), Y7, Y8
+	VCMPPS  $0x03, 224(R9), Y7, Y7
+	VPOR    Y7, Y8, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction138:
+	VMAXPS  (R9), Y0, Y8
+	VCMPPS  $0x03, (R9), Y0, Y0
+	VPOR    Y0, Y8, Y0
+	VMOVUPS Y0, Y0
+	VMAXPS  32(R9), Y1, Y8
+	VCMPPS  $0x03, 32(R9), Y1, Y1
+	VPOR    Y1, Y8, Y1
+	VMOVUPS Y1, Y1
+	VMAXPS  64(R9), Y2, Y8
+	VCMPPS  $0x03, 64(R9), Y2, Y2
+	VPOR    Y2, Y8, Y2
+	VMOVUPS Y2, Y2
+	VMAXPS  96(R9), Y3, Y8
+	VCMPPS  $0x03, 96(R9), Y3, Y3
+	VPOR    Y3, Y8, Y3
+	VMOVUPS Y3, Y3
+	VMAXPS  128(R9), Y4, Y8
+	VCMPPS  $0x03, 128(R9), Y4, Y4
+	VPOR    Y4, Y8, Y4
+	VMOVUPS Y4, Y4
+	VMAXPS  160(R9), Y5, Y8
+	VCMPPS  $0x03, 160(R9), Y5, Y5
+	VPOR    Y5, Y8, Y5
+	VMOVUPS Y5, Y5
+	VMAXPS  192(R9), Y6, Y8
+	VCMPPS  $0x03, 192(R9), Y6, Y6
+	VPOR    Y6, Y8, Y6
+	VMOVUPS Y6, Y6
+	VMAXPS  224(R9), Y7, Y8
+	VCMPPS  $0x03, 224(R9), Y7, Y7
+	VPOR    Y7, Y8, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction139:
+	VPAND   constant6<>+0(SB), Y0, Y0
+	VMOVUPS Y0, Y0
+	VPAND   constant6<>+0(SB), Y1, Y1
+	VMOVUPS Y1, Y1
+	VPAND   constant6<>+0(SB), Y2, Y2
+	VMOVUPS Y2, Y2
+	VPAND   constant6<>+0(SB), Y3, Y3
+	VMOVUPS Y3, Y3
+	VPAND   constant6<>+0(SB), Y4, Y4
+	VMOVUPS Y4, Y4
+	VPAND   constant6<>+0(SB), Y5, Y5
+	VMOVUPS Y5, Y5
+	VPAND   constant6<>+0(SB), Y6, Y6
+	VMOVUPS Y6, Y6
+	VPAND   constant6<>+0(SB), Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction140:
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, Y0
+	VROUNDPS $0x09, Y1, Y1
+	VMOVUPS  Y1, Y1
+	VROUNDPS $0x09, Y2, Y2
+	VMOVUPS  Y2, Y2
+	VROUNDPS $0x09, Y3, Y3
+	VMOVUPS  Y3, Y3
+	VROUNDPS $0x09, Y4, Y4
+	VMOVUPS  Y4, Y4
+	VROUNDPS $0x09, Y5, Y5
+	VMOVUPS  Y5, Y5
+	VROUNDPS $0x09, Y6, Y6
+	VMOVUPS  Y6, Y6
+	VROUNDPS $0x09, Y7, Y7
+	VMOVUPS  Y7, Y7
+	JMP      done118
+
+instruction141:
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, Y0
+	VSQRTPS Y1, Y1
+	VMOVUPS Y1, Y1
+	VSQRTPS Y2, Y2
+	VMOVUPS Y2, Y2
+	VSQRTPS Y3, Y3
+	VMOVUPS Y3, Y3
+	VSQRTPS Y4, Y4
+	VMOVUPS Y4, Y4
+	VSQRTPS Y5, Y5
+	VMOVUPS Y5, Y5
+	VSQRTPS Y6, Y6
+	VMOVUPS Y6, Y6
+	VSQRTPS Y7, Y7
+	VMOVUPS Y7, Y7
+	JMP     done118
+
+instruction142:
+	VCMPPS      $0x11, constant10<>+0(SB), Y0, Y8
+	VMULPS      constant76<>+0(SB), Y0, Y9
+	VBLENDVPS   Y8, Y9, Y0, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y0, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y0, Y9
+	VBLENDVPS   Y9, Y8, Y0, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y0, Y0
+	VPOR        Y0, Y8, Y0
+	VMOVUPS     Y0, Y0
+	VCMPPS      $0x11, constant10<>+0(SB), Y1, Y8
+	VMULPS      constant76<>+0(SB), Y1, Y9
+	VBLENDVPS   Y8, Y9, Y1, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y1, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y1, Y9
+	VBLENDVPS   Y9, Y8, Y1, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y1, Y1
+	VPOR        Y1, Y8, Y1
+	VMOVUPS     Y1, Y1
+	VCMPPS      $0x11, constant10<>+0(SB), Y2, Y8
+	VMULPS      constant76<>+0(SB), Y2, Y9
+	VBLENDVPS   Y8, Y9, Y2, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y2, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y2, Y9
+	VBLENDVPS   Y9, Y8, Y2, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y2, Y2
+	VPOR        Y2, Y8, Y2
+	VMOVUPS     Y2, Y2
+	VCMPPS      $0x11, constant10<>+0(SB), Y3, Y8
+	VMULPS      constant76<>+0(SB), Y3, Y9
+	VBLENDVPS   Y8, Y9, Y3, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y3, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y3, Y9
+	VBLENDVPS   Y9, Y8, Y3, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y3, Y3
+	VPOR        Y3, Y8, Y3
+	VMOVUPS     Y3, Y3
+	VCMPPS      $0x11, constant10<>+0(SB), Y4, Y8
+	VMULPS      constant76<>+0(SB), Y4, Y9
+	VBLENDVPS   Y8, Y9, Y4, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y4, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y4, Y9
+	VBLENDVPS   Y9, Y8, Y4, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y4, Y4
+	VPOR        Y4, Y8, Y4
+	VMOVUPS     Y4, Y4
+	VCMPPS      $0x11, constant10<>+0(SB), Y5, Y8
+	VMULPS      constant76<>+0(SB), Y5, Y9
+	VBLENDVPS   Y8, Y9, Y5, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y5, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y5, Y9
+	VBLENDVPS   Y9, Y8, Y5, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y5, Y5
+	VPOR        Y5, Y8, Y5
+	VMOVUPS     Y5, Y5
+	VCMPPS      $0x11, constant10<>+0(SB), Y6, Y8
+	VMULPS      constant76<>+0(SB), Y6, Y9
+	VBLENDVPS   Y8, Y9, Y6, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y6, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y6, Y9
+	VBLENDVPS   Y9, Y8, Y6, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y6, Y6
+	VPOR        Y6, Y8, Y6
+	VMOVUPS     Y6, Y6
+	VCMPPS      $0x11, constant10<>+0(SB), Y7, Y8
+	VMULPS      constant76<>+0(SB), Y7, Y9
+	VBLENDVPS   Y8, Y9, Y7, Y9
+	VPSUBD      constant77<>+0(SB), Y9, Y9
+	VPSRAVD     constant78<>+0(SB), Y9, Y10
+	VCVTDQ2PS   Y10, Y10
+	VPAND       constant79<>+0(SB), Y8, Y8
+	VSUBPS      Y8, Y10, Y8
+	VPAND       constant80<>+0(SB), Y9, Y9
+	VPADDD      constant77<>+0(SB), Y9, Y9
+	VSUBPS      constant27<>+0(SB), Y9, Y10
+	VADDPS      constant27<>+0(SB), Y9, Y9
+	VDIVPS      Y9, Y10, Y9
+	VMULPS      Y9, Y9, Y10
+	VMOVUPS     constant82<>+0(SB), Y11
+	VFMADD213PS constant83<>+0(SB), Y10, Y11
+	VFMADD213PS constant52<>+0(SB), Y10, Y11
+	VFMADD213PS constant84<>+0(SB), Y10, Y11
+	VFMADD213PS constant21<>+0(SB), Y10, Y11
+	VMULPS      Y11, Y9, Y9
+	VMOVUPS     Y8, Y8
+	VMOVUPS     constant81<>+0(SB), Y10
+	VFMADD213PS Y9, Y10, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x00, Y9, Y7, Y9
+	VBLENDVPS   Y9, constant41<>+0(SB), Y8, Y8
+	VCMPPS      $0x11, constant8<>+0(SB), Y7, Y9
+	VBLENDVPS   Y9, Y8, Y7, Y8
+	VXORPS      Y9, Y9, Y9
+	VCMPPS      $0x11, Y9, Y7, Y7
+	VPOR        Y7, Y8, Y7
+	VMOVUPS     Y7, Y7
+
+done118:
+	ADDQ $0x03, DI
 
 test117:
-	CMPQ AX, CX
+	CMPQ DI, SI
 	JLT  loop116
-	MOVQ CX, done+72(FP)
-	VZEROUPPER
-	RET
+	ADDQ $0x40, AX
 
-// func leastAVX2(dst []float32, x []float32, y []float32) (done int)
-// Requires: AVX, AVX2, CMOV
-TEXT ·leastAVX2(SB), NOSPLIT, $0-80
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+72(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), DI
-	JMP     test119
-
-loop118:
-	VMOVUPS (BX)(AX*4), Y0
-	VMINPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS (BX)(AX*4), Y1
-	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VMINPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS (BX)(AX*4), Y1
-	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test119:
-	CMPQ AX, DI
-	JLT  loop118
-	JMP  test121
-
-loop120:
-	VMOVUPS (BX)(AX*4), Y0
-	VMINPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS (BX)(AX*4), Y1
-	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test121:
+test115:
 	CMPQ AX, CX
-	JLT  loop120
-	MOVQ CX, done+72(FP)
+	JLT  loop114
+	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
 
-// func greatestAVX2(dst []float32, x []float32, y []float32) (done int)
-// Requires: AVX, AVX2, CMOV
-TEXT ·greatestAVX2(SB), NOSPLIT, $0-80
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+72(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), DI
-	JMP     test123
-
-loop122:
-	VMOVUPS (BX)(AX*4), Y0
-	VMAXPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS (BX)(AX*4), Y1
-	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VMAXPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS (BX)(AX*4), Y1
-	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test123:
-	CMPQ AX, DI
-	JLT  loop122
-	JMP  test125
-
-loop124:
-	VMOVUPS (BX)(AX*4), Y0
-	VMAXPS  (SI)(AX*4), Y0, Y0
-	VMOVUPS (BX)(AX*4), Y1
-	VCMPPS  $0x03, (SI)(AX*4), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test125:
-	CMPQ AX, CX
-	JLT  loop124
-	MOVQ CX, done+72(FP)
-	VZEROUPPER
-	RET
-
-// func lessAVX2(dst []float32, x []float32, y []float32) (done int)
-// Requires: AVX, AVX2, CMOV
-TEXT ·lessAVX2(SB), NOSPLIT, $0-80
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+72(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), DI
-	JMP     test127
-
-loop126:
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x11, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x11, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test127:
-	CMPQ AX, DI
-	JLT  loop126
-	JMP  test129
-
-loop128:
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x11, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test129:
-	CMPQ AX, CX
-	JLT  loop128
-	MOVQ CX, done+72(FP)
-	VZEROUPPER
-	RET
-
-// func lessEqualAVX2(dst []float32, x []float32, y []float32) (done int)
-// Requires: AVX, AVX2, CMOV
-TEXT ·lessEqualAVX2(SB), NOSPLIT, $0-80
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+72(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), DI
-	JMP     test131
-
-loop130:
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x12, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x12, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test131:
-	CMPQ AX, DI
-	JLT  loop130
-	JMP  test133
-
-loop132:
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x12, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test133:
-	CMPQ AX, CX
-	JLT  loop132
-	MOVQ CX, done+72(FP)
-	VZEROUPPER
-	RET
-
-// func equalAVX2(dst []float32, x []float32, y []float32) (done int)
-// Requires: AVX, AVX2, CMOV
-TEXT ·equalAVX2(SB), NOSPLIT, $0-80
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+72(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), DI
-	JMP     test135
-
-loop134:
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x00, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x00, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test135:
-	CMPQ AX, DI
-	JLT  loop134
-	JMP  test137
-
-loop136:
-	VMOVUPS (BX)(AX*4), Y0
-	VCMPPS  $0x00, (SI)(AX*4), Y0, Y0
-	VPAND   constant27<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test137:
-	CMPQ AX, CX
-	JLT  loop136
-	MOVQ CX, done+72(FP)
-	VZEROUPPER
-	RET
-
-// func mulAddAVX2(dst []float32, x []float32, y []float32, z []float32) (done int)
-// Requires: AVX, CMOV, FMA3
-TEXT ·mulAddAVX2(SB), NOSPLIT, $0-104
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+96(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	MOVQ    z_len+80(FP), DI
-	CMPQ    DI, CX
-	CMOVQCS DI, CX
-	MOVQ    z_base+72(FP), DI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), R8
-	JMP     test139
-
-loop138:
-	VMOVUPS     (BX)(AX*4), Y0
-	VMOVUPS     (SI)(AX*4), Y1
-	VFMADD213PS (DI)(AX*4), Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-	VMOVUPS     (BX)(AX*4), Y0
-	VMOVUPS     (SI)(AX*4), Y1
-	VFMADD213PS (DI)(AX*4), Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test139:
-	CMPQ AX, R8
-	JLT  loop138
-	JMP  test141
-
-loop140:
-	VMOVUPS     (BX)(AX*4), Y0
-	VMOVUPS     (SI)(AX*4), Y1
-	VFMADD213PS (DI)(AX*4), Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test141:
-	CMPQ AX, CX
-	JLT  loop140
-	MOVQ CX, done+96(FP)
-	VZEROUPPER
-	RET
-
-// func chooseAVX2(dst []float32, x []float32, y []float32, z []float32) (done int)
-// Requires: AVX, CMOV
-TEXT ·chooseAVX2(SB), NOSPLIT, $0-104
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+96(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	MOVQ    y_len+56(FP), SI
-	CMPQ    SI, CX
-	CMOVQCS SI, CX
-	MOVQ    y_base+48(FP), SI
-	MOVQ    z_len+80(FP), DI
-	CMPQ    DI, CX
-	CMOVQCS DI, CX
-	MOVQ    z_base+72(FP), DI
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), R8
-	JMP     test143
-
-loop142:
-	VXORPS    Y0, Y0, Y0
-	VCMPPS    $0x00, (BX)(AX*4), Y0, Y0
-	VMOVUPS   (SI)(AX*4), Y1
-	VBLENDVPS Y0, (DI)(AX*4), Y1, Y0
-	VMOVUPS   Y0, (DX)(AX*4)
-	ADDQ      $0x08, AX
-	VXORPS    Y0, Y0, Y0
-	VCMPPS    $0x00, (BX)(AX*4), Y0, Y0
-	VMOVUPS   (SI)(AX*4), Y1
-	VBLENDVPS Y0, (DI)(AX*4), Y1, Y0
-	VMOVUPS   Y0, (DX)(AX*4)
-	ADDQ      $0x08, AX
-
-test143:
-	CMPQ AX, R8
-	JLT  loop142
-	JMP  test145
-
-loop144:
-	VXORPS    Y0, Y0, Y0
-	VCMPPS    $0x00, (BX)(AX*4), Y0, Y0
-	VMOVUPS   (SI)(AX*4), Y1
-	VBLENDVPS Y0, (DI)(AX*4), Y1, Y0
-	VMOVUPS   Y0, (DX)(AX*4)
-	ADDQ      $0x08, AX
-
-test145:
-	CMPQ AX, CX
-	JLT  loop144
-	MOVQ CX, done+96(FP)
-	VZEROUPPER
-	RET
-
-// func negateAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV
-TEXT ·negateAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test147
-
-loop146:
-	VMOVUPS (BX)(AX*4), Y0
-	VPXOR   constant25<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VPXOR   constant25<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test147:
-	CMPQ AX, SI
-	JLT  loop146
-	JMP  test149
-
-loop148:
-	VMOVUPS (BX)(AX*4), Y0
-	VPXOR   constant25<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test149:
-	CMPQ AX, CX
-	JLT  loop148
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-// func absAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV
-TEXT ·absAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test151
-
-loop150:
-	VMOVUPS (BX)(AX*4), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test151:
-	CMPQ AX, SI
-	JLT  loop150
-	JMP  test153
-
-loop152:
-	VMOVUPS (BX)(AX*4), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test153:
-	CMPQ AX, CX
-	JLT  loop152
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-// func floorAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, CMOV
-TEXT ·floorAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test155
-
-loop154:
-	VMOVUPS  (BX)(AX*4), Y0
-	VROUNDPS $0x09, Y0, Y0
-	VMOVUPS  Y0, (DX)(AX*4)
-	ADDQ     $0x08, AX
-	VMOVUPS  (BX)(AX*4), Y0
-	VROUNDPS $0x09, Y0, Y0
-	VMOVUPS  Y0, (DX)(AX*4)
-	ADDQ     $0x08, AX
-
-test155:
-	CMPQ AX, SI
-	JLT  loop154
-	JMP  test157
-
-loop156:
-	VMOVUPS  (BX)(AX*4), Y0
-	VROUNDPS $0x09, Y0, Y0
-	VMOVUPS  Y0, (DX)(AX*4)
-	ADDQ     $0x08, AX
-
-test157:
-	CMPQ AX, CX
-	JLT  loop156
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-// func sqrtAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, CMOV
-TEXT ·sqrtAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test159
-
-loop158:
-	VMOVUPS (BX)(AX*4), Y0
-	VSQRTPS Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	VMOVUPS (BX)(AX*4), Y0
-	VSQRTPS Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test159:
-	CMPQ AX, SI
-	JLT  loop158
-	JMP  test161
-
-loop160:
-	VMOVUPS (BX)(AX*4), Y0
-	VSQRTPS Y0, Y0
-	VMOVUPS Y0, (DX)(AX*4)
-	ADDQ    $0x08, AX
-
-test161:
-	CMPQ AX, CX
-	JLT  loop160
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-// func exponentialAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV, FMA3
-TEXT ·exponentialAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test163
-
-loop162:
-	VMOVUPS     (BX)(AX*4), Y0
-	VMOVUPS     constant52<>+0(SB), Y1
-	VCMPPS      $0x11, Y0, Y1, Y1
-	VCMPPS      $0x11, constant53<>+0(SB), Y0, Y2
-	VPAND       constant54<>+0(SB), Y1, Y3
-	VPAND       constant55<>+0(SB), Y2, Y4
-	VPOR        Y4, Y3, Y3
-	VSUBPS      Y3, Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y3
-	VMAXPS      Y0, Y3, Y0
-	VMOVUPS     constant43<>+0(SB), Y3
-	VMINPS      Y0, Y3, Y0
-	VMOVUPS     Y0, Y3
-	VMOVUPS     constant44<>+0(SB), Y4
-	VFMADD213PS constant45<>+0(SB), Y4, Y3
-	VSUBPS      constant45<>+0(SB), Y3, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant47<>+0(SB), Y6
-	VFMADD213PS Y0, Y6, Y5
-	VMOVUPS     Y4, Y0
-	VMOVUPS     constant46<>+0(SB), Y4
-	VFMADD213PS Y5, Y4, Y0
-	VMOVUPS     constant48<>+0(SB), Y4
-	VFMADD213PS constant49<>+0(SB), Y0, Y4
-	VFMADD213PS constant50<>+0(SB), Y0, Y4
-	VFMADD213PS constant51<>+0(SB), Y0, Y4
-	VFMADD213PS constant22<>+0(SB), Y0, Y4
-	VFMADD213PS constant27<>+0(SB), Y0, Y4
-	VFMADD213PS constant27<>+0(SB), Y0, Y4
-	VPSLLD      $0x17, Y3, Y0
-	VMULPS      Y0, Y4, Y0
-	VMOVUPS     constant27<>+0(SB), Y3
-	VBLENDVPS   Y2, constant57<>+0(SB), Y3, Y2
-	VBLENDVPS   Y1, constant56<>+0(SB), Y2, Y1
-	VMULPS      Y1, Y0, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-	VMOVUPS     (BX)(AX*4), Y0
-	VMOVUPS     constant52<>+0(SB), Y1
-	VCMPPS      $0x11, Y0, Y1, Y1
-	VCMPPS      $0x11, constant53<>+0(SB), Y0, Y2
-	VPAND       constant54<>+0(SB), Y1, Y3
-	VPAND       constant55<>+0(SB), Y2, Y4
-	VPOR        Y4, Y3, Y3
-	VSUBPS      Y3, Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y3
-	VMAXPS      Y0, Y3, Y0
-	VMOVUPS     constant43<>+0(SB), Y3
-	VMINPS      Y0, Y3, Y0
-	VMOVUPS     Y0, Y3
-	VMOVUPS     constant44<>+0(SB), Y4
-	VFMADD213PS constant45<>+0(SB), Y4, Y3
-	VSUBPS      constant45<>+0(SB), Y3, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant47<>+0(SB), Y6
-	VFMADD213PS Y0, Y6, Y5
-	VMOVUPS     Y4, Y0
-	VMOVUPS     constant46<>+0(SB), Y4
-	VFMADD213PS Y5, Y4, Y0
-	VMOVUPS     constant48<>+0(SB), Y4
-	VFMADD213PS constant49<>+0(SB), Y0, Y4
-	VFMADD213PS constant50<>+0(SB), Y0, Y4
-	VFMADD213PS constant51<>+0(SB), Y0, Y4
-	VFMADD213PS constant22<>+0(SB), Y0, Y4
-	VFMADD213PS constant27<>+0(SB), Y0, Y4
-	VFMADD213PS constant27<>+0(SB), Y0, Y4
-	VPSLLD      $0x17, Y3, Y0
-	VMULPS      Y0, Y4, Y0
-	VMOVUPS     constant27<>+0(SB), Y3
-	VBLENDVPS   Y2, constant57<>+0(SB), Y3, Y2
-	VBLENDVPS   Y1, constant56<>+0(SB), Y2, Y1
-	VMULPS      Y1, Y0, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test163:
-	CMPQ AX, SI
-	JLT  loop162
-	JMP  test165
-
-loop164:
-	VMOVUPS     (BX)(AX*4), Y0
-	VMOVUPS     constant52<>+0(SB), Y1
-	VCMPPS      $0x11, Y0, Y1, Y1
-	VCMPPS      $0x11, constant53<>+0(SB), Y0, Y2
-	VPAND       constant54<>+0(SB), Y1, Y3
-	VPAND       constant55<>+0(SB), Y2, Y4
-	VPOR        Y4, Y3, Y3
-	VSUBPS      Y3, Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y3
-	VMAXPS      Y0, Y3, Y0
-	VMOVUPS     constant43<>+0(SB), Y3
-	VMINPS      Y0, Y3, Y0
-	VMOVUPS     Y0, Y3
-	VMOVUPS     constant44<>+0(SB), Y4
-	VFMADD213PS constant45<>+0(SB), Y4, Y3
-	VSUBPS      constant45<>+0(SB), Y3, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant47<>+0(SB), Y6
-	VFMADD213PS Y0, Y6, Y5
-	VMOVUPS     Y4, Y0
-	VMOVUPS     constant46<>+0(SB), Y4
-	VFMADD213PS Y5, Y4, Y0
-	VMOVUPS     constant48<>+0(SB), Y4
-	VFMADD213PS constant49<>+0(SB), Y0, Y4
-	VFMADD213PS constant50<>+0(SB), Y0, Y4
-	VFMADD213PS constant51<>+0(SB), Y0, Y4
-	VFMADD213PS constant22<>+0(SB), Y0, Y4
-	VFMADD213PS constant27<>+0(SB), Y0, Y4
-	VFMADD213PS constant27<>+0(SB), Y0, Y4
-	VPSLLD      $0x17, Y3, Y0
-	VMULPS      Y0, Y4, Y0
-	VMOVUPS     constant27<>+0(SB), Y3
-	VBLENDVPS   Y2, constant57<>+0(SB), Y3, Y2
-	VBLENDVPS   Y1, constant56<>+0(SB), Y2, Y1
-	VMULPS      Y1, Y0, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test165:
-	CMPQ AX, CX
-	JLT  loop164
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-DATA constant52<>+0(SB)/8, $0x4280000042800000
-DATA constant52<>+8(SB)/8, $0x4280000042800000
-DATA constant52<>+16(SB)/8, $0x4280000042800000
-DATA constant52<>+24(SB)/8, $0x4280000042800000
+DATA constant52<>+0(SB)/8, $0x3ecccccd3ecccccd
+DATA constant52<>+8(SB)/8, $0x3ecccccd3ecccccd
+DATA constant52<>+16(SB)/8, $0x3ecccccd3ecccccd
+DATA constant52<>+24(SB)/8, $0x3ecccccd3ecccccd
 GLOBL constant52<>(SB), RODATA|NOPTR, $32
 
-DATA constant53<>+0(SB)/8, $0xc2800000c2800000
-DATA constant53<>+8(SB)/8, $0xc2800000c2800000
-DATA constant53<>+16(SB)/8, $0xc2800000c2800000
-DATA constant53<>+24(SB)/8, $0xc2800000c2800000
+DATA constant53<>+0(SB)/8, $0xbc11371bbc11371b
+DATA constant53<>+8(SB)/8, $0xbc11371bbc11371b
+DATA constant53<>+16(SB)/8, $0xbc11371bbc11371b
+DATA constant53<>+24(SB)/8, $0xbc11371bbc11371b
 GLOBL constant53<>(SB), RODATA|NOPTR, $32
 
-DATA constant54<>+0(SB)/8, $0x4200000042000000
-DATA constant54<>+8(SB)/8, $0x4200000042000000
-DATA constant54<>+16(SB)/8, $0x4200000042000000
-DATA constant54<>+24(SB)/8, $0x4200000042000000
+DATA constant54<>+0(SB)/8, $0x3cb327a43cb327a4
+DATA constant54<>+8(SB)/8, $0x3cb327a43cb327a4
+DATA constant54<>+16(SB)/8, $0x3cb327a43cb327a4
+DATA constant54<>+24(SB)/8, $0x3cb327a43cb327a4
 GLOBL constant54<>(SB), RODATA|NOPTR, $32
 
-DATA constant55<>+0(SB)/8, $0xc2000000c2000000
-DATA constant55<>+8(SB)/8, $0xc2000000c2000000
-DATA constant55<>+16(SB)/8, $0xc2000000c2000000
-DATA constant55<>+24(SB)/8, $0xc2000000c2000000
+DATA constant55<>+0(SB)/8, $0xbd5d0dd1bd5d0dd1
+DATA constant55<>+8(SB)/8, $0xbd5d0dd1bd5d0dd1
+DATA constant55<>+16(SB)/8, $0xbd5d0dd1bd5d0dd1
+DATA constant55<>+24(SB)/8, $0xbd5d0dd1bd5d0dd1
 GLOBL constant55<>(SB), RODATA|NOPTR, $32
 
-DATA constant56<>+0(SB)/8, $0x568fa1fe568fa1fe
-DATA constant56<>+8(SB)/8, $0x568fa1fe568fa1fe
-DATA constant56<>+16(SB)/8, $0x568fa1fe568fa1fe
-DATA constant56<>+24(SB)/8, $0x568fa1fe568fa1fe
+DATA constant56<>+0(SB)/8, $0x3e0888893e088889
+DATA constant56<>+8(SB)/8, $0x3e0888893e088889
+DATA constant56<>+16(SB)/8, $0x3e0888893e088889
+DATA constant56<>+24(SB)/8, $0x3e0888893e088889
 GLOBL constant56<>(SB), RODATA|NOPTR, $32
 
-DATA constant57<>+0(SB)/8, $0x2864232828642328
-DATA constant57<>+8(SB)/8, $0x2864232828642328
-DATA constant57<>+16(SB)/8, $0x2864232828642328
-DATA constant57<>+24(SB)/8, $0x2864232828642328
+DATA constant57<>+0(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constant57<>+8(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constant57<>+16(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constant57<>+24(SB)/8, $0xbeaaaaabbeaaaaab
 GLOBL constant57<>(SB), RODATA|NOPTR, $32
 
-// func logAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV, FMA3
-TEXT ·logAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test167
-
-loop166:
-	VMOVUPS     (BX)(AX*4), Y0
-	VCMPPS      $0x11, constant10<>+0(SB), Y0, Y1
-	VMULPS      constant58<>+0(SB), Y0, Y2
-	VBLENDVPS   Y1, Y2, Y0, Y2
-	VPSUBD      constant59<>+0(SB), Y2, Y2
-	VPSRAVD     constant60<>+0(SB), Y2, Y3
-	VCVTDQ2PS   Y3, Y3
-	VPAND       constant61<>+0(SB), Y1, Y1
-	VSUBPS      Y1, Y3, Y1
-	VPAND       constant62<>+0(SB), Y2, Y2
-	VPADDD      constant59<>+0(SB), Y2, Y2
-	VSUBPS      constant27<>+0(SB), Y2, Y3
-	VADDPS      constant27<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y3, Y2
-	VMULPS      Y2, Y2, Y3
-	VMOVUPS     constant64<>+0(SB), Y4
-	VFMADD213PS constant65<>+0(SB), Y3, Y4
-	VFMADD213PS constant66<>+0(SB), Y3, Y4
-	VFMADD213PS constant67<>+0(SB), Y3, Y4
-	VFMADD213PS constant21<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y2, Y2
-	VMOVUPS     Y1, Y1
-	VMOVUPS     constant63<>+0(SB), Y3
-	VFMADD213PS Y2, Y3, Y1
-	VXORPS      Y2, Y2, Y2
-	VCMPPS      $0x00, Y2, Y0, Y2
-	VBLENDVPS   Y2, constant41<>+0(SB), Y1, Y1
-	VCMPPS      $0x11, constant8<>+0(SB), Y0, Y2
-	VBLENDVPS   Y2, Y1, Y0, Y1
-	VXORPS      Y2, Y2, Y2
-	VCMPPS      $0x11, Y2, Y0, Y0
-	VPOR        Y0, Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-	VMOVUPS     (BX)(AX*4), Y0
-	VCMPPS      $0x11, constant10<>+0(SB), Y0, Y1
-	VMULPS      constant58<>+0(SB), Y0, Y2
-	VBLENDVPS   Y1, Y2, Y0, Y2
-	VPSUBD      constant59<>+0(SB), Y2, Y2
-	VPSRAVD     constant60<>+0(SB), Y2, Y3
-	VCVTDQ2PS   Y3, Y3
-	VPAND       constant61<>+0(SB), Y1, Y1
-	VSUBPS      Y1, Y3, Y1
-	VPAND       constant62<>+0(SB), Y2, Y2
-	VPADDD      constant59<>+0(SB), Y2, Y2
-	VSUBPS      constant27<>+0(SB), Y2, Y3
-	VADDPS      constant27<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y3, Y2
-	VMULPS      Y2, Y2, Y3
-	VMOVUPS     constant64<>+0(SB), Y4
-	VFMADD213PS constant65<>+0(SB), Y3, Y4
-	VFMADD213PS constant66<>+0(SB), Y3, Y4
-	VFMADD213PS constant67<>+0(SB), Y3, Y4
-	VFMADD213PS constant21<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y2, Y2
-	VMOVUPS     Y1, Y1
-	VMOVUPS     constant63<>+0(SB), Y3
-	VFMADD213PS Y2, Y3, Y1
-	VXORPS      Y2, Y2, Y2
-	VCMPPS      $0x00, Y2, Y0, Y2
-	VBLENDVPS   Y2, constant41<>+0(SB), Y1, Y1
-	VCMPPS      $0x11, constant8<>+0(SB), Y0, Y2
-	VBLENDVPS   Y2, Y1, Y0, Y1
-	VXORPS      Y2, Y2, Y2
-	VCMPPS      $0x11, Y2, Y0, Y0
-	VPOR        Y0, Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test167:
-	CMPQ AX, SI
-	JLT  loop166
-	JMP  test169
-
-loop168:
-	VMOVUPS     (BX)(AX*4), Y0
-	VCMPPS      $0x11, constant10<>+0(SB), Y0, Y1
-	VMULPS      constant58<>+0(SB), Y0, Y2
-	VBLENDVPS   Y1, Y2, Y0, Y2
-	VPSUBD      constant59<>+0(SB), Y2, Y2
-	VPSRAVD     constant60<>+0(SB), Y2, Y3
-	VCVTDQ2PS   Y3, Y3
-	VPAND       constant61<>+0(SB), Y1, Y1
-	VSUBPS      Y1, Y3, Y1
-	VPAND       constant62<>+0(SB), Y2, Y2
-	VPADDD      constant59<>+0(SB), Y2, Y2
-	VSUBPS      constant27<>+0(SB), Y2, Y3
-	VADDPS      constant27<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y3, Y2
-	VMULPS      Y2, Y2, Y3
-	VMOVUPS     constant64<>+0(SB), Y4
-	VFMADD213PS constant65<>+0(SB), Y3, Y4
-	VFMADD213PS constant66<>+0(SB), Y3, Y4
-	VFMADD213PS constant67<>+0(SB), Y3, Y4
-	VFMADD213PS constant21<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y2, Y2
-	VMOVUPS     Y1, Y1
-	VMOVUPS     constant63<>+0(SB), Y3
-	VFMADD213PS Y2, Y3, Y1
-	VXORPS      Y2, Y2, Y2
-	VCMPPS      $0x00, Y2, Y0, Y2
-	VBLENDVPS   Y2, constant41<>+0(SB), Y1, Y1
-	VCMPPS      $0x11, constant8<>+0(SB), Y0, Y2
-	VBLENDVPS   Y2, Y1, Y0, Y1
-	VXORPS      Y2, Y2, Y2
-	VCMPPS      $0x11, Y2, Y0, Y0
-	VPOR        Y0, Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test169:
-	CMPQ AX, CX
-	JLT  loop168
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-DATA constant58<>+0(SB)/8, $0x4b8000004b800000
-DATA constant58<>+8(SB)/8, $0x4b8000004b800000
-DATA constant58<>+16(SB)/8, $0x4b8000004b800000
-DATA constant58<>+24(SB)/8, $0x4b8000004b800000
+DATA constant58<>+0(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant58<>+8(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant58<>+16(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant58<>+24(SB)/8, $0x3ea7ba053ea7ba05
 GLOBL constant58<>(SB), RODATA|NOPTR, $32
 
-DATA constant59<>+0(SB)/8, $0x3f3504f33f3504f3
-DATA constant59<>+8(SB)/8, $0x3f3504f33f3504f3
-DATA constant59<>+16(SB)/8, $0x3f3504f33f3504f3
-DATA constant59<>+24(SB)/8, $0x3f3504f33f3504f3
+DATA constant59<>+0(SB)/8, $0xbf87dc22bf87dc22
+DATA constant59<>+8(SB)/8, $0xbf87dc22bf87dc22
+DATA constant59<>+16(SB)/8, $0xbf87dc22bf87dc22
+DATA constant59<>+24(SB)/8, $0xbf87dc22bf87dc22
 GLOBL constant59<>(SB), RODATA|NOPTR, $32
 
-DATA constant60<>+0(SB)/8, $0x0000001700000017
-DATA constant60<>+8(SB)/8, $0x0000001700000017
-DATA constant60<>+16(SB)/8, $0x0000001700000017
-DATA constant60<>+24(SB)/8, $0x0000001700000017
+DATA constant60<>+0(SB)/8, $0x3fba00e33fba00e3
+DATA constant60<>+8(SB)/8, $0x3fba00e33fba00e3
+DATA constant60<>+16(SB)/8, $0x3fba00e33fba00e3
+DATA constant60<>+24(SB)/8, $0x3fba00e33fba00e3
 GLOBL constant60<>(SB), RODATA|NOPTR, $32
 
-DATA constant61<>+0(SB)/8, $0x41c0000041c00000
-DATA constant61<>+8(SB)/8, $0x41c0000041c00000
-DATA constant61<>+16(SB)/8, $0x41c0000041c00000
-DATA constant61<>+24(SB)/8, $0x41c0000041c00000
+DATA constant61<>+0(SB)/8, $0xbfb5f0e3bfb5f0e3
+DATA constant61<>+8(SB)/8, $0xbfb5f0e3bfb5f0e3
+DATA constant61<>+16(SB)/8, $0xbfb5f0e3bfb5f0e3
+DATA constant61<>+24(SB)/8, $0xbfb5f0e3bfb5f0e3
 GLOBL constant61<>(SB), RODATA|NOPTR, $32
 
-DATA constant62<>+0(SB)/8, $0x007fffff007fffff
-DATA constant62<>+8(SB)/8, $0x007fffff007fffff
-DATA constant62<>+16(SB)/8, $0x007fffff007fffff
-DATA constant62<>+24(SB)/8, $0x007fffff007fffff
+DATA constant62<>+0(SB)/8, $0x3e91a98e3e91a98e
+DATA constant62<>+8(SB)/8, $0x3e91a98e3e91a98e
+DATA constant62<>+16(SB)/8, $0x3e91a98e3e91a98e
+DATA constant62<>+24(SB)/8, $0x3e91a98e3e91a98e
 GLOBL constant62<>(SB), RODATA|NOPTR, $32
 
-DATA constant63<>+0(SB)/8, $0x3f3172183f317218
-DATA constant63<>+8(SB)/8, $0x3f3172183f317218
-DATA constant63<>+16(SB)/8, $0x3f3172183f317218
-DATA constant63<>+24(SB)/8, $0x3f3172183f317218
+DATA constant63<>+0(SB)/8, $0xbe827906be827906
+DATA constant63<>+8(SB)/8, $0xbe827906be827906
+DATA constant63<>+16(SB)/8, $0xbe827906be827906
+DATA constant63<>+24(SB)/8, $0xbe827906be827906
 GLOBL constant63<>(SB), RODATA|NOPTR, $32
 
-DATA constant64<>+0(SB)/8, $0x3e638e393e638e39
-DATA constant64<>+8(SB)/8, $0x3e638e393e638e39
-DATA constant64<>+16(SB)/8, $0x3e638e393e638e39
-DATA constant64<>+24(SB)/8, $0x3e638e393e638e39
+DATA constant64<>+0(SB)/8, $0xba6016daba6016da
+DATA constant64<>+8(SB)/8, $0xba6016daba6016da
+DATA constant64<>+16(SB)/8, $0xba6016daba6016da
+DATA constant64<>+24(SB)/8, $0xba6016daba6016da
 GLOBL constant64<>(SB), RODATA|NOPTR, $32
 
-DATA constant65<>+0(SB)/8, $0x3e9249253e924925
-DATA constant65<>+8(SB)/8, $0x3e9249253e924925
-DATA constant65<>+16(SB)/8, $0x3e9249253e924925
-DATA constant65<>+24(SB)/8, $0x3e9249253e924925
+DATA constant65<>+0(SB)/8, $0x3bab2de73bab2de7
+DATA constant65<>+8(SB)/8, $0x3bab2de73bab2de7
+DATA constant65<>+16(SB)/8, $0x3bab2de73bab2de7
+DATA constant65<>+24(SB)/8, $0x3bab2de73bab2de7
 GLOBL constant65<>(SB), RODATA|NOPTR, $32
 
-DATA constant66<>+0(SB)/8, $0x3ecccccd3ecccccd
-DATA constant66<>+8(SB)/8, $0x3ecccccd3ecccccd
-DATA constant66<>+16(SB)/8, $0x3ecccccd3ecccccd
-DATA constant66<>+24(SB)/8, $0x3ecccccd3ecccccd
+DATA constant66<>+0(SB)/8, $0xbcdc1672bcdc1672
+DATA constant66<>+8(SB)/8, $0xbcdc1672bcdc1672
+DATA constant66<>+16(SB)/8, $0xbcdc1672bcdc1672
+DATA constant66<>+24(SB)/8, $0xbcdc1672bcdc1672
 GLOBL constant66<>(SB), RODATA|NOPTR, $32
 
-DATA constant67<>+0(SB)/8, $0x3f2aaaab3f2aaaab
-DATA constant67<>+8(SB)/8, $0x3f2aaaab3f2aaaab
-DATA constant67<>+16(SB)/8, $0x3f2aaaab3f2aaaab
-DATA constant67<>+24(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constant67<>+0(SB)/8, $0x3de717913de71791
+DATA constant67<>+8(SB)/8, $0x3de717913de71791
+DATA constant67<>+16(SB)/8, $0x3de717913de71791
+DATA constant67<>+24(SB)/8, $0x3de717913de71791
 GLOBL constant67<>(SB), RODATA|NOPTR, $32
 
-// func sigmoidAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV, FMA3
-TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test171
-
-loop170:
-	VMOVUPS     (BX)(AX*4), Y0
-	VPXOR       constant25<>+0(SB), Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y1
-	VMAXPS      Y0, Y1, Y0
-	VMOVUPS     constant43<>+0(SB), Y1
-	VMINPS      Y0, Y1, Y0
-	VMOVUPS     Y0, Y1
-	VMOVUPS     constant44<>+0(SB), Y2
-	VFMADD213PS constant45<>+0(SB), Y2, Y1
-	VSUBPS      constant45<>+0(SB), Y1, Y2
-	VMOVUPS     Y2, Y3
-	VMOVUPS     constant47<>+0(SB), Y4
-	VFMADD213PS Y0, Y4, Y3
-	VMOVUPS     Y2, Y0
-	VMOVUPS     constant46<>+0(SB), Y2
-	VFMADD213PS Y3, Y2, Y0
-	VMOVUPS     constant48<>+0(SB), Y2
-	VFMADD213PS constant49<>+0(SB), Y0, Y2
-	VFMADD213PS constant50<>+0(SB), Y0, Y2
-	VFMADD213PS constant51<>+0(SB), Y0, Y2
-	VFMADD213PS constant22<>+0(SB), Y0, Y2
-	VFMADD213PS constant27<>+0(SB), Y0, Y2
-	VFMADD213PS constant27<>+0(SB), Y0, Y2
-	VPSLLD      $0x17, Y1, Y0
-	VMULPS      Y0, Y2, Y0
-	VADDPS      constant27<>+0(SB), Y0, Y0
-	VMOVUPS     constant27<>+0(SB), Y1
-	VDIVPS      Y0, Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-	VMOVUPS     (BX)(AX*4), Y0
-	VPXOR       constant25<>+0(SB), Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y1
-	VMAXPS      Y0, Y1, Y0
-	VMOVUPS     constant43<>+0(SB), Y1
-	VMINPS      Y0, Y1, Y0
-	VMOVUPS     Y0, Y1
-	VMOVUPS     constant44<>+0(SB), Y2
-	VFMADD213PS constant45<>+0(SB), Y2, Y1
-	VSUBPS      constant45<>+0(SB), Y1, Y2
-	VMOVUPS     Y2, Y3
-	VMOVUPS     constant47<>+0(SB), Y4
-	VFMADD213PS Y0, Y4, Y3
-	VMOVUPS     Y2, Y0
-	VMOVUPS     constant46<>+0(SB), Y2
-	VFMADD213PS Y3, Y2, Y0
-	VMOVUPS     constant48<>+0(SB), Y2
-	VFMADD213PS constant49<>+0(SB), Y0, Y2
-	VFMADD213PS constant50<>+0(SB), Y0, Y2
-	VFMADD213PS constant51<>+0(SB), Y0, Y2
-	VFMADD213PS constant22<>+0(SB), Y0, Y2
-	VFMADD213PS constant27<>+0(SB), Y0, Y2
-	VFMADD213PS constant27<>+0(SB), Y0, Y2
-	VPSLLD      $0x17, Y1, Y0
-	VMULPS      Y0, Y2, Y0
-	VADDPS      constant27<>+0(SB), Y0, Y0
-	VMOVUPS     constant27<>+0(SB), Y1
-	VDIVPS      Y0, Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test171:
-	CMPQ AX, SI
-	JLT  loop170
-	JMP  test173
-
-loop172:
-	VMOVUPS     (BX)(AX*4), Y0
-	VPXOR       constant25<>+0(SB), Y0, Y0
-	VMOVUPS     constant42<>+0(SB), Y1
-	VMAXPS      Y0, Y1, Y0
-	VMOVUPS     constant43<>+0(SB), Y1
-	VMINPS      Y0, Y1, Y0
-	VMOVUPS     Y0, Y1
-	VMOVUPS     constant44<>+0(SB), Y2
-	VFMADD213PS constant45<>+0(SB), Y2, Y1
-	VSUBPS      constant45<>+0(SB), Y1, Y2
-	VMOVUPS     Y2, Y3
-	VMOVUPS     constant47<>+0(SB), Y4
-	VFMADD213PS Y0, Y4, Y3
-	VMOVUPS     Y2, Y0
-	VMOVUPS     constant46<>+0(SB), Y2
-	VFMADD213PS Y3, Y2, Y0
-	VMOVUPS     constant48<>+0(SB), Y2
-	VFMADD213PS constant49<>+0(SB), Y0, Y2
-	VFMADD213PS constant50<>+0(SB), Y0, Y2
-	VFMADD213PS constant51<>+0(SB), Y0, Y2
-	VFMADD213PS constant22<>+0(SB), Y0, Y2
-	VFMADD213PS constant27<>+0(SB), Y0, Y2
-	VFMADD213PS constant27<>+0(SB), Y0, Y2
-	VPSLLD      $0x17, Y1, Y0
-	VMULPS      Y0, Y2, Y0
-	VADDPS      constant27<>+0(SB), Y0, Y0
-	VMOVUPS     constant27<>+0(SB), Y1
-	VDIVPS      Y0, Y1, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test173:
-	CMPQ AX, CX
-	JLT  loop172
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-// func tanhAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV, FMA3
-TEXT ·tanhAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test175
-
-loop174:
-	VMOVUPS     (BX)(AX*4), Y0
-	VPAND       constant6<>+0(SB), Y0, Y1
-	VADDPS      Y1, Y1, Y2
-	VMOVUPS     constant42<>+0(SB), Y3
-	VMAXPS      Y2, Y3, Y2
-	VMOVUPS     constant43<>+0(SB), Y3
-	VMINPS      Y2, Y3, Y2
-	VMOVUPS     Y2, Y3
-	VMOVUPS     constant44<>+0(SB), Y4
-	VFMADD213PS constant45<>+0(SB), Y4, Y3
-	VSUBPS      constant45<>+0(SB), Y3, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant47<>+0(SB), Y6
-	VFMADD213PS Y2, Y6, Y5
-	VMOVUPS     Y4, Y2
-	VMOVUPS     constant46<>+0(SB), Y4
-	VFMADD213PS Y5, Y4, Y2
-	VMOVUPS     constant48<>+0(SB), Y4
-	VFMADD213PS constant49<>+0(SB), Y2, Y4
-	VFMADD213PS constant50<>+0(SB), Y2, Y4
-	VFMADD213PS constant51<>+0(SB), Y2, Y4
-	VFMADD213PS constant22<>+0(SB), Y2, Y4
-	VFMADD213PS constant27<>+0(SB), Y2, Y4
-	VFMADD213PS constant27<>+0(SB), Y2, Y4
-	VPSLLD      $0x17, Y3, Y2
-	VMULPS      Y2, Y4, Y2
-	VADDPS      constant27<>+0(SB), Y2, Y2
-	VMOVUPS     constant21<>+0(SB), Y3
-	VDIVPS      Y2, Y3, Y2
-	VMOVUPS     constant27<>+0(SB), Y3
-	VSUBPS      Y2, Y3, Y2
-	VPAND       constant25<>+0(SB), Y0, Y3
-	VPOR        Y3, Y2, Y2
-	VCMPPS      $0x11, constant66<>+0(SB), Y1, Y1
-	VMULPS      Y0, Y0, Y3
-	VMOVUPS     constant68<>+0(SB), Y4
-	VFMADD213PS constant69<>+0(SB), Y3, Y4
-	VFMADD213PS constant70<>+0(SB), Y3, Y4
-	VFMADD213PS constant71<>+0(SB), Y3, Y4
-	VFMADD213PS constant72<>+0(SB), Y3, Y4
-	VFMADD213PS constant27<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y0, Y0
-	VBLENDVPS   Y1, Y0, Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-	VMOVUPS     (BX)(AX*4), Y0
-	VPAND       constant6<>+0(SB), Y0, Y1
-	VADDPS      Y1, Y1, Y2
-	VMOVUPS     constant42<>+0(SB), Y3
-	VMAXPS      Y2, Y3, Y2
-	VMOVUPS     constant43<>+0(SB), Y3
-	VMINPS      Y2, Y3, Y2
-	VMOVUPS     Y2, Y3
-	VMOVUPS     constant44<>+0(SB), Y4
-	VFMADD213PS constant45<>+0(SB), Y4, Y3
-	VSUBPS      constant45<>+0(SB), Y3, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant47<>+0(SB), Y6
-	VFMADD213PS Y2, Y6, Y5
-	VMOVUPS     Y4, Y2
-	VMOVUPS     constant46<>+0(SB), Y4
-	VFMADD213PS Y5, Y4, Y2
-	VMOVUPS     constant48<>+0(SB), Y4
-	VFMADD213PS constant49<>+0(SB), Y2, Y4
-	VFMADD213PS constant50<>+0(SB), Y2, Y4
-	VFMADD213PS constant51<>+0(SB), Y2, Y4
-	VFMADD213PS constant22<>+0(SB), Y2, Y4
-	VFMADD213PS constant27<>+0(SB), Y2, Y4
-	VFMADD213PS constant27<>+0(SB), Y2, Y4
-	VPSLLD      $0x17, Y3, Y2
-	VMULPS      Y2, Y4, Y2
-	VADDPS      constant27<>+0(SB), Y2, Y2
-	VMOVUPS     constant21<>+0(SB), Y3
-	VDIVPS      Y2, Y3, Y2
-	VMOVUPS     constant27<>+0(SB), Y3
-	VSUBPS      Y2, Y3, Y2
-	VPAND       constant25<>+0(SB), Y0, Y3
-	VPOR        Y3, Y2, Y2
-	VCMPPS      $0x11, constant66<>+0(SB), Y1, Y1
-	VMULPS      Y0, Y0, Y3
-	VMOVUPS     constant68<>+0(SB), Y4
-	VFMADD213PS constant69<>+0(SB), Y3, Y4
-	VFMADD213PS constant70<>+0(SB), Y3, Y4
-	VFMADD213PS constant71<>+0(SB), Y3, Y4
-	VFMADD213PS constant72<>+0(SB), Y3, Y4
-	VFMADD213PS constant27<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y0, Y0
-	VBLENDVPS   Y1, Y0, Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test175:
-	CMPQ AX, SI
-	JLT  loop174
-	JMP  test177
-
-loop176:
-	VMOVUPS     (BX)(AX*4), Y0
-	VPAND       constant6<>+0(SB), Y0, Y1
-	VADDPS      Y1, Y1, Y2
-	VMOVUPS     constant42<>+0(SB), Y3
-	VMAXPS      Y2, Y3, Y2
-	VMOVUPS     constant43<>+0(SB), Y3
-	VMINPS      Y2, Y3, Y2
-	VMOVUPS     Y2, Y3
-	VMOVUPS     constant44<>+0(SB), Y4
-	VFMADD213PS constant45<>+0(SB), Y4, Y3
-	VSUBPS      constant45<>+0(SB), Y3, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant47<>+0(SB), Y6
-	VFMADD213PS Y2, Y6, Y5
-	VMOVUPS     Y4, Y2
-	VMOVUPS     constant46<>+0(SB), Y4
-	VFMADD213PS Y5, Y4, Y2
-	VMOVUPS     constant48<>+0(SB), Y4
-	VFMADD213PS constant49<>+0(SB), Y2, Y4
-	VFMADD213PS constant50<>+0(SB), Y2, Y4
-	VFMADD213PS constant51<>+0(SB), Y2, Y4
-	VFMADD213PS constant22<>+0(SB), Y2, Y4
-	VFMADD213PS constant27<>+0(SB), Y2, Y4
-	VFMADD213PS constant27<>+0(SB), Y2, Y4
-	VPSLLD      $0x17, Y3, Y2
-	VMULPS      Y2, Y4, Y2
-	VADDPS      constant27<>+0(SB), Y2, Y2
-	VMOVUPS     constant21<>+0(SB), Y3
-	VDIVPS      Y2, Y3, Y2
-	VMOVUPS     constant27<>+0(SB), Y3
-	VSUBPS      Y2, Y3, Y2
-	VPAND       constant25<>+0(SB), Y0, Y3
-	VPOR        Y3, Y2, Y2
-	VCMPPS      $0x11, constant66<>+0(SB), Y1, Y1
-	VMULPS      Y0, Y0, Y3
-	VMOVUPS     constant68<>+0(SB), Y4
-	VFMADD213PS constant69<>+0(SB), Y3, Y4
-	VFMADD213PS constant70<>+0(SB), Y3, Y4
-	VFMADD213PS constant71<>+0(SB), Y3, Y4
-	VFMADD213PS constant72<>+0(SB), Y3, Y4
-	VFMADD213PS constant27<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y0, Y0
-	VBLENDVPS   Y1, Y0, Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test177:
-	CMPQ AX, CX
-	JLT  loop176
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-DATA constant68<>+0(SB)/8, $0xbc11371bbc11371b
-DATA constant68<>+8(SB)/8, $0xbc11371bbc11371b
-DATA constant68<>+16(SB)/8, $0xbc11371bbc11371b
-DATA constant68<>+24(SB)/8, $0xbc11371bbc11371b
+DATA constant68<>+0(SB)/8, $0xbec093a3bec093a3
+DATA constant68<>+8(SB)/8, $0xbec093a3bec093a3
+DATA constant68<>+16(SB)/8, $0xbec093a3bec093a3
+DATA constant68<>+24(SB)/8, $0xbec093a3bec093a3
 GLOBL constant68<>(SB), RODATA|NOPTR, $32
 
-DATA constant69<>+0(SB)/8, $0x3cb327a43cb327a4
-DATA constant69<>+8(SB)/8, $0x3cb327a43cb327a4
-DATA constant69<>+16(SB)/8, $0x3cb327a43cb327a4
-DATA constant69<>+24(SB)/8, $0x3cb327a43cb327a4
+DATA constant69<>+0(SB)/8, $0x3f906ebb3f906ebb
+DATA constant69<>+8(SB)/8, $0x3f906ebb3f906ebb
+DATA constant69<>+16(SB)/8, $0x3f906ebb3f906ebb
+DATA constant69<>+24(SB)/8, $0x3f906ebb3f906ebb
 GLOBL constant69<>(SB), RODATA|NOPTR, $32
 
-DATA constant70<>+0(SB)/8, $0xbd5d0dd1bd5d0dd1
-DATA constant70<>+8(SB)/8, $0xbd5d0dd1bd5d0dd1
-DATA constant70<>+16(SB)/8, $0xbd5d0dd1bd5d0dd1
-DATA constant70<>+24(SB)/8, $0xbd5d0dd1bd5d0dd1
+DATA constant70<>+0(SB)/8, $0x4280000042800000
+DATA constant70<>+8(SB)/8, $0x4280000042800000
+DATA constant70<>+16(SB)/8, $0x4280000042800000
+DATA constant70<>+24(SB)/8, $0x4280000042800000
 GLOBL constant70<>(SB), RODATA|NOPTR, $32
 
-DATA constant71<>+0(SB)/8, $0x3e0888893e088889
-DATA constant71<>+8(SB)/8, $0x3e0888893e088889
-DATA constant71<>+16(SB)/8, $0x3e0888893e088889
-DATA constant71<>+24(SB)/8, $0x3e0888893e088889
+DATA constant71<>+0(SB)/8, $0xc2800000c2800000
+DATA constant71<>+8(SB)/8, $0xc2800000c2800000
+DATA constant71<>+16(SB)/8, $0xc2800000c2800000
+DATA constant71<>+24(SB)/8, $0xc2800000c2800000
 GLOBL constant71<>(SB), RODATA|NOPTR, $32
 
-DATA constant72<>+0(SB)/8, $0xbeaaaaabbeaaaaab
-DATA constant72<>+8(SB)/8, $0xbeaaaaabbeaaaaab
-DATA constant72<>+16(SB)/8, $0xbeaaaaabbeaaaaab
-DATA constant72<>+24(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constant72<>+0(SB)/8, $0x4200000042000000
+DATA constant72<>+8(SB)/8, $0x4200000042000000
+DATA constant72<>+16(SB)/8, $0x4200000042000000
+DATA constant72<>+24(SB)/8, $0x4200000042000000
 GLOBL constant72<>(SB), RODATA|NOPTR, $32
 
-// func erfAVX2(dst []float32, x []float32) (done int)
-// Requires: AVX, AVX2, CMOV, FMA3
-TEXT ·erfAVX2(SB), NOSPLIT, $0-56
-	XORQ AX, AX
-	CMPB ·avx2+0(SB), $0x00
-	JNE  supported
-	MOVQ AX, done+48(FP)
-	RET
-
-supported:
-	MOVQ    $-1, CX
-	MOVQ    dst_len+8(FP), DX
-	CMPQ    DX, CX
-	CMOVQCS DX, CX
-	MOVQ    dst_base+0(FP), DX
-	MOVQ    x_len+32(FP), BX
-	CMPQ    BX, CX
-	CMOVQCS BX, CX
-	MOVQ    x_base+24(FP), BX
-	ANDQ    $-8, CX
-	LEAQ    -8(CX), SI
-	JMP     test179
-
-loop178:
-	VMOVUPS     (BX)(AX*4), Y0
-	VPAND       constant6<>+0(SB), Y0, Y1
-	VMOVUPS     Y1, Y2
-	VMOVUPS     constant73<>+0(SB), Y3
-	VFMADD213PS constant27<>+0(SB), Y3, Y2
-	VMOVUPS     constant27<>+0(SB), Y3
-	VDIVPS      Y2, Y3, Y2
-	VMOVUPS     constant74<>+0(SB), Y3
-	VFMADD213PS constant75<>+0(SB), Y2, Y3
-	VFMADD213PS constant76<>+0(SB), Y2, Y3
-	VFMADD213PS constant77<>+0(SB), Y2, Y3
-	VFMADD213PS constant78<>+0(SB), Y2, Y3
-	VMULPS      Y3, Y2, Y2
-	VPXOR       constant25<>+0(SB), Y1, Y3
-	VMULPS      Y1, Y3, Y3
-	VMOVUPS     constant42<>+0(SB), Y4
-	VMAXPS      Y3, Y4, Y3
-	VMOVUPS     constant43<>+0(SB), Y4
-	VMINPS      Y3, Y4, Y3
-	VMOVUPS     Y3, Y4
-	VMOVUPS     constant44<>+0(SB), Y5
-	VFMADD213PS constant45<>+0(SB), Y5, Y4
-	VSUBPS      constant45<>+0(SB), Y4, Y5
-	VMOVUPS     Y5, Y6
-	VMOVUPS     constant47<>+0(SB), Y7
-	VFMADD213PS Y3, Y7, Y6
-	VMOVUPS     Y5, Y3
-	VMOVUPS     constant46<>+0(SB), Y5
-	VFMADD213PS Y6, Y5, Y3
-	VMOVUPS     constant48<>+0(SB), Y5
-	VFMADD213PS constant49<>+0(SB), Y3, Y5
-	VFMADD213PS constant50<>+0(SB), Y3, Y5
-	VFMADD213PS constant51<>+0(SB), Y3, Y5
-	VFMADD213PS constant22<>+0(SB), Y3, Y5
-	VFMADD213PS constant27<>+0(SB), Y3, Y5
-	VFMADD213PS constant27<>+0(SB), Y3, Y5
-	VPSLLD      $0x17, Y4, Y3
-	VMULPS      Y3, Y5, Y3
-	VMOVUPS     Y2, Y2
-	VFMADD213PS constant27<>+0(SB), Y3, Y2
-	VPAND       constant25<>+0(SB), Y0, Y3
-	VPOR        Y3, Y2, Y2
-	VCMPPS      $0x11, constant22<>+0(SB), Y1, Y1
-	VMULPS      Y0, Y0, Y3
-	VMOVUPS     constant79<>+0(SB), Y4
-	VFMADD213PS constant80<>+0(SB), Y3, Y4
-	VFMADD213PS constant81<>+0(SB), Y3, Y4
-	VFMADD213PS constant82<>+0(SB), Y3, Y4
-	VFMADD213PS constant83<>+0(SB), Y3, Y4
-	VFMADD213PS constant84<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y0, Y0
-	VBLENDVPS   Y1, Y0, Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-	VMOVUPS     (BX)(AX*4), Y0
-	VPAND       constant6<>+0(SB), Y0, Y1
-	VMOVUPS     Y1, Y2
-	VMOVUPS     constant73<>+0(SB), Y3
-	VFMADD213PS constant27<>+0(SB), Y3, Y2
-	VMOVUPS     constant27<>+0(SB), Y3
-	VDIVPS      Y2, Y3, Y2
-	VMOVUPS     constant74<>+0(SB), Y3
-	VFMADD213PS constant75<>+0(SB), Y2, Y3
-	VFMADD213PS constant76<>+0(SB), Y2, Y3
-	VFMADD213PS constant77<>+0(SB), Y2, Y3
-	VFMADD213PS constant78<>+0(SB), Y2, Y3
-	VMULPS      Y3, Y2, Y2
-	VPXOR       constant25<>+0(SB), Y1, Y3
-	VMULPS      Y1, Y3, Y3
-	VMOVUPS     constant42<>+0(SB), Y4
-	VMAXPS      Y3, Y4, Y3
-	VMOVUPS     constant43<>+0(SB), Y4
-	VMINPS      Y3, Y4, Y3
-	VMOVUPS     Y3, Y4
-	VMOVUPS     constant44<>+0(SB), Y5
-	VFMADD213PS constant45<>+0(SB), Y5, Y4
-	VSUBPS      constant45<>+0(SB), Y4, Y5
-	VMOVUPS     Y5, Y6
-	VMOVUPS     constant47<>+0(SB), Y7
-	VFMADD213PS Y3, Y7, Y6
-	VMOVUPS     Y5, Y3
-	VMOVUPS     constant46<>+0(SB), Y5
-	VFMADD213PS Y6, Y5, Y3
-	VMOVUPS     constant48<>+0(SB), Y5
-	VFMADD213PS constant49<>+0(SB), Y3, Y5
-	VFMADD213PS constant50<>+0(SB), Y3, Y5
-	VFMADD213PS constant51<>+0(SB), Y3, Y5
-	VFMADD213PS constant22<>+0(SB), Y3, Y5
-	VFMADD213PS constant27<>+0(SB), Y3, Y5
-	VFMADD213PS constant27<>+0(SB), Y3, Y5
-	VPSLLD      $0x17, Y4, Y3
-	VMULPS      Y3, Y5, Y3
-	VMOVUPS     Y2, Y2
-	VFMADD213PS constant27<>+0(SB), Y3, Y2
-	VPAND       constant25<>+0(SB), Y0, Y3
-	VPOR        Y3, Y2, Y2
-	VCMPPS      $0x11, constant22<>+0(SB), Y1, Y1
-	VMULPS      Y0, Y0, Y3
-	VMOVUPS     constant79<>+0(SB), Y4
-	VFMADD213PS constant80<>+0(SB), Y3, Y4
-	VFMADD213PS constant81<>+0(SB), Y3, Y4
-	VFMADD213PS constant82<>+0(SB), Y3, Y4
-	VFMADD213PS constant83<>+0(SB), Y3, Y4
-	VFMADD213PS constant84<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y0, Y0
-	VBLENDVPS   Y1, Y0, Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test179:
-	CMPQ AX, SI
-	JLT  loop178
-	JMP  test181
-
-loop180:
-	VMOVUPS     (BX)(AX*4), Y0
-	VPAND       constant6<>+0(SB), Y0, Y1
-	VMOVUPS     Y1, Y2
-	VMOVUPS     constant73<>+0(SB), Y3
-	VFMADD213PS constant27<>+0(SB), Y3, Y2
-	VMOVUPS     constant27<>+0(SB), Y3
-	VDIVPS      Y2, Y3, Y2
-	VMOVUPS     constant74<>+0(SB), Y3
-	VFMADD213PS constant75<>+0(SB), Y2, Y3
-	VFMADD213PS constant76<>+0(SB), Y2, Y3
-	VFMADD213PS constant77<>+0(SB), Y2, Y3
-	VFMADD213PS constant78<>+0(SB), Y2, Y3
-	VMULPS      Y3, Y2, Y2
-	VPXOR       constant25<>+0(SB), Y1, Y3
-	VMULPS      Y1, Y3, Y3
-	VMOVUPS     constant42<>+0(SB), Y4
-	VMAXPS      Y3, Y4, Y3
-	VMOVUPS     constant43<>+0(SB), Y4
-	VMINPS      Y3, Y4, Y3
-	VMOVUPS     Y3, Y4
-	VMOVUPS     constant44<>+0(SB), Y5
-	VFMADD213PS constant45<>+0(SB), Y5, Y4
-	VSUBPS      constant45<>+0(SB), Y4, Y5
-	VMOVUPS     Y5, Y6
-	VMOVUPS     constant47<>+0(SB), Y7
-	VFMADD213PS Y3, Y7, Y6
-	VMOVUPS     Y5, Y3
-	VMOVUPS     constant46<>+0(SB), Y5
-	VFMADD213PS Y6, Y5, Y3
-	VMOVUPS     constant48<>+0(SB), Y5
-	VFMADD213PS constant49<>+0(SB), Y3, Y5
-	VFMADD213PS constant50<>+0(SB), Y3, Y5
-	VFMADD213PS constant51<>+0(SB), Y3, Y5
-	VFMADD213PS constant22<>+0(SB), Y3, Y5
-	VFMADD213PS constant27<>+0(SB), Y3, Y5
-	VFMADD213PS constant27<>+0(SB), Y3, Y5
-	VPSLLD      $0x17, Y4, Y3
-	VMULPS      Y3, Y5, Y3
-	VMOVUPS     Y2, Y2
-	VFMADD213PS constant27<>+0(SB), Y3, Y2
-	VPAND       constant25<>+0(SB), Y0, Y3
-	VPOR        Y3, Y2, Y2
-	VCMPPS      $0x11, constant22<>+0(SB), Y1, Y1
-	VMULPS      Y0, Y0, Y3
-	VMOVUPS     constant79<>+0(SB), Y4
-	VFMADD213PS constant80<>+0(SB), Y3, Y4
-	VFMADD213PS constant81<>+0(SB), Y3, Y4
-	VFMADD213PS constant82<>+0(SB), Y3, Y4
-	VFMADD213PS constant83<>+0(SB), Y3, Y4
-	VFMADD213PS constant84<>+0(SB), Y3, Y4
-	VMULPS      Y4, Y0, Y0
-	VBLENDVPS   Y1, Y0, Y2, Y0
-	VMOVUPS     Y0, (DX)(AX*4)
-	ADDQ        $0x08, AX
-
-test181:
-	CMPQ AX, CX
-	JLT  loop180
-	MOVQ CX, done+48(FP)
-	VZEROUPPER
-	RET
-
-DATA constant73<>+0(SB)/8, $0x3ea7ba053ea7ba05
-DATA constant73<>+8(SB)/8, $0x3ea7ba053ea7ba05
-DATA constant73<>+16(SB)/8, $0x3ea7ba053ea7ba05
-DATA constant73<>+24(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant73<>+0(SB)/8, $0xc2000000c2000000
+DATA constant73<>+8(SB)/8, $0xc2000000c2000000
+DATA constant73<>+16(SB)/8, $0xc2000000c2000000
+DATA constant73<>+24(SB)/8, $0xc2000000c2000000
 GLOBL constant73<>(SB), RODATA|NOPTR, $32
 
-DATA constant74<>+0(SB)/8, $0xbf87dc22bf87dc22
-DATA constant74<>+8(SB)/8, $0xbf87dc22bf87dc22
-DATA constant74<>+16(SB)/8, $0xbf87dc22bf87dc22
-DATA constant74<>+24(SB)/8, $0xbf87dc22bf87dc22
+DATA constant74<>+0(SB)/8, $0x568fa1fe568fa1fe
+DATA constant74<>+8(SB)/8, $0x568fa1fe568fa1fe
+DATA constant74<>+16(SB)/8, $0x568fa1fe568fa1fe
+DATA constant74<>+24(SB)/8, $0x568fa1fe568fa1fe
 GLOBL constant74<>(SB), RODATA|NOPTR, $32
 
-DATA constant75<>+0(SB)/8, $0x3fba00e33fba00e3
-DATA constant75<>+8(SB)/8, $0x3fba00e33fba00e3
-DATA constant75<>+16(SB)/8, $0x3fba00e33fba00e3
-DATA constant75<>+24(SB)/8, $0x3fba00e33fba00e3
+DATA constant75<>+0(SB)/8, $0x2864232828642328
+DATA constant75<>+8(SB)/8, $0x2864232828642328
+DATA constant75<>+16(SB)/8, $0x2864232828642328
+DATA constant75<>+24(SB)/8, $0x2864232828642328
 GLOBL constant75<>(SB), RODATA|NOPTR, $32
 
-DATA constant76<>+0(SB)/8, $0xbfb5f0e3bfb5f0e3
-DATA constant76<>+8(SB)/8, $0xbfb5f0e3bfb5f0e3
-DATA constant76<>+16(SB)/8, $0xbfb5f0e3bfb5f0e3
-DATA constant76<>+24(SB)/8, $0xbfb5f0e3bfb5f0e3
+DATA constant76<>+0(SB)/8, $0x4b8000004b800000
+DATA constant76<>+8(SB)/8, $0x4b8000004b800000
+DATA constant76<>+16(SB)/8, $0x4b8000004b800000
+DATA constant76<>+24(SB)/8, $0x4b8000004b800000
 GLOBL constant76<>(SB), RODATA|NOPTR, $32
 
-DATA constant77<>+0(SB)/8, $0x3e91a98e3e91a98e
-DATA constant77<>+8(SB)/8, $0x3e91a98e3e91a98e
-DATA constant77<>+16(SB)/8, $0x3e91a98e3e91a98e
-DATA constant77<>+24(SB)/8, $0x3e91a98e3e91a98e
+DATA constant77<>+0(SB)/8, $0x3f3504f33f3504f3
+DATA constant77<>+8(SB)/8, $0x3f3504f33f3504f3
+DATA constant77<>+16(SB)/8, $0x3f3504f33f3504f3
+DATA constant77<>+24(SB)/8, $0x3f3504f33f3504f3
 GLOBL constant77<>(SB), RODATA|NOPTR, $32
 
-DATA constant78<>+0(SB)/8, $0xbe827906be827906
-DATA constant78<>+8(SB)/8, $0xbe827906be827906
-DATA constant78<>+16(SB)/8, $0xbe827906be827906
-DATA constant78<>+24(SB)/8, $0xbe827906be827906
+DATA constant78<>+0(SB)/8, $0x0000001700000017
+DATA constant78<>+8(SB)/8, $0x0000001700000017
+DATA constant78<>+16(SB)/8, $0x0000001700000017
+DATA constant78<>+24(SB)/8, $0x0000001700000017
 GLOBL constant78<>(SB), RODATA|NOPTR, $32
 
-DATA constant79<>+0(SB)/8, $0xba6016daba6016da
-DATA constant79<>+8(SB)/8, $0xba6016daba6016da
-DATA constant79<>+16(SB)/8, $0xba6016daba6016da
-DATA constant79<>+24(SB)/8, $0xba6016daba6016da
+DATA constant79<>+0(SB)/8, $0x41c0000041c00000
+DATA constant79<>+8(SB)/8, $0x41c0000041c00000
+DATA constant79<>+16(SB)/8, $0x41c0000041c00000
+DATA constant79<>+24(SB)/8, $0x41c0000041c00000
 GLOBL constant79<>(SB), RODATA|NOPTR, $32
 
-DATA constant80<>+0(SB)/8, $0x3bab2de73bab2de7
-DATA constant80<>+8(SB)/8, $0x3bab2de73bab2de7
-DATA constant80<>+16(SB)/8, $0x3bab2de73bab2de7
-DATA constant80<>+24(SB)/8, $0x3bab2de73bab2de7
+DATA constant80<>+0(SB)/8, $0x007fffff007fffff
+DATA constant80<>+8(SB)/8, $0x007fffff007fffff
+DATA constant80<>+16(SB)/8, $0x007fffff007fffff
+DATA constant80<>+24(SB)/8, $0x007fffff007fffff
 GLOBL constant80<>(SB), RODATA|NOPTR, $32
 
-DATA constant81<>+0(SB)/8, $0xbcdc1672bcdc1672
-DATA constant81<>+8(SB)/8, $0xbcdc1672bcdc1672
-DATA constant81<>+16(SB)/8, $0xbcdc1672bcdc1672
-DATA constant81<>+24(SB)/8, $0xbcdc1672bcdc1672
+DATA constant81<>+0(SB)/8, $0x3f3172183f317218
+DATA constant81<>+8(SB)/8, $0x3f3172183f317218
+DATA constant81<>+16(SB)/8, $0x3f3172183f317218
+DATA constant81<>+24(SB)/8, $0x3f3172183f317218
 GLOBL constant81<>(SB), RODATA|NOPTR, $32
 
-DATA constant82<>+0(SB)/8, $0x3de717913de71791
-DATA constant82<>+8(SB)/8, $0x3de717913de71791
-DATA constant82<>+16(SB)/8, $0x3de717913de71791
-DATA constant82<>+24(SB)/8, $0x3de717913de71791
+DATA constant82<>+0(SB)/8, $0x3e638e393e638e39
+DATA constant82<>+8(SB)/8, $0x3e638e393e638e39
+DATA constant82<>+16(SB)/8, $0x3e638e393e638e39
+DATA constant82<>+24(SB)/8, $0x3e638e393e638e39
 GLOBL constant82<>(SB), RODATA|NOPTR, $32
 
-DATA constant83<>+0(SB)/8, $0xbec093a3bec093a3
-DATA constant83<>+8(SB)/8, $0xbec093a3bec093a3
-DATA constant83<>+16(SB)/8, $0xbec093a3bec093a3
-DATA constant83<>+24(SB)/8, $0xbec093a3bec093a3
+DATA constant83<>+0(SB)/8, $0x3e9249253e924925
+DATA constant83<>+8(SB)/8, $0x3e9249253e924925
+DATA constant83<>+16(SB)/8, $0x3e9249253e924925
+DATA constant83<>+24(SB)/8, $0x3e9249253e924925
 GLOBL constant83<>(SB), RODATA|NOPTR, $32
 
-DATA constant84<>+0(SB)/8, $0x3f906ebb3f906ebb
-DATA constant84<>+8(SB)/8, $0x3f906ebb3f906ebb
-DATA constant84<>+16(SB)/8, $0x3f906ebb3f906ebb
-DATA constant84<>+24(SB)/8, $0x3f906ebb3f906ebb
+DATA constant84<>+0(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constant84<>+8(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constant84<>+16(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constant84<>+24(SB)/8, $0x3f2aaaab3f2aaaab
 GLOBL constant84<>(SB), RODATA|NOPTR, $32
 
 // func normalizeAVX2(dst []float32, x []float32, gamma []float32, beta []float32, mean float32, rstd float32) (done int)
@@ -4232,9 +4911,9 @@ supported:
 	VBROADCASTSS rstd+100(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test183
+	JMP          test144
 
-loop182:
+loop143:
 	VMOVUPS     (BX)(AX*4), Y2
 	VSUBPS      Y0, Y2, Y2
 	VMULPS      Y1, Y2, Y2
@@ -4244,9 +4923,9 @@ loop182:
 	VMOVUPS     Y2, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test183:
+test144:
 	CMPQ AX, CX
-	JLT  loop182
+	JLT  loop143
 	MOVQ CX, done+104(FP)
 	VZEROUPPER
 	RET
@@ -4290,9 +4969,9 @@ supported:
 	VXORPS       Y3, Y3, Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test185
+	JMP          test146
 
-loop184:
+loop145:
 	VMOVUPS     (SI)(AX*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VMULPS      Y1, Y4, Y4
@@ -4307,9 +4986,9 @@ loop184:
 	VFMADD231PS Y5, Y4, Y3
 	ADDQ        $0x08, AX
 
-test185:
+test146:
 	CMPQ      AX, CX
-	JLT       loop184
+	JLT       loop145
 	VPERMPD   $0x4e, Y2, Y0
 	VADDPS    Y0, Y2, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -4361,9 +5040,9 @@ supported:
 	VBROADCASTSS meanUH+108(FP), Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test187
+	JMP          test148
 
-loop186:
+loop147:
 	VMOVUPS     (SI)(AX*4), Y4
 	VMULPS      (DI)(AX*4), Y4, Y4
 	VMOVUPS     (BX)(AX*4), Y5
@@ -4376,9 +5055,9 @@ loop186:
 	VMOVUPS     Y4, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test187:
+test148:
 	CMPQ AX, CX
-	JLT  loop186
+	JLT  loop147
 	MOVQ CX, done+112(FP)
 	VZEROUPPER
 	RET
@@ -4423,9 +5102,9 @@ supported:
 	VSUBPS       Y2, Y8, Y8
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test189
+	JMP          test150
 
-loop188:
+loop149:
 	VMULPS  (DI)(AX*4), Y0, Y9
 	VMULPS  (BX)(AX*4), Y1, Y10
 	VMULPS  Y9, Y7, Y11
@@ -4446,9 +5125,9 @@ loop188:
 	VMOVUPS Y9, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test189:
+test150:
 	CMPQ AX, CX
-	JLT  loop188
+	JLT  loop149
 	MOVQ CX, done+128(FP)
 	VZEROUPPER
 	RET
@@ -4472,9 +5151,9 @@ panel:
 	MOVQ       (SP), SI
 	XORQ       DI, DI
 	MOVQ       depth+88(FP), R8
-	JMP        test191
+	JMP        test152
 
-loop190:
+loop151:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -4505,12 +5184,12 @@ loop190:
 	ADDQ         CX, DI
 	SUBQ         $0x04, R8
 
-test191:
+test152:
 	CMPQ R8, $0x04
-	JGE  loop190
-	JMP  test193
+	JGE  loop151
+	JMP  test154
 
-loop192:
+loop153:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -4520,26 +5199,26 @@ loop192:
 	ADDQ         CX, DI
 	SUBQ         $0x01, R8
 
-test193:
+test154:
 	CMPQ         R8, $0x01
-	JGE          loop192
+	JGE          loop153
 	VBROADCASTSS alpha+104(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y2, Y1, Y1
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent194
+	JEQ          absent155
 	MOVQ         bias+32(FP), SI
 	VADDPS       (SI)(BX*1), Y0, Y0
 	VADDPS       32(SI)(BX*1), Y1, Y1
 
-absent194:
+absent155:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent195
+	JEQ    absent156
 	MOVQ   addend+24(FP), SI
 	VADDPS (SI)(BX*1), Y0, Y0
 	VADDPS 32(SI)(BX*1), Y1, Y1
 
-absent195:
+absent156:
 	MOVQ    c+0(FP), SI
 	VMOVUPS Y0, (SI)(BX*1)
 	VMOVUPS Y1, 32(SI)(BX*1)
@@ -4575,9 +5254,9 @@ panel:
 	MOVQ       (SP), DI
 	XORQ       R8, R8
 	MOVQ       depth+88(FP), R9
-	JMP        test197
+	JMP        test158
 
-loop196:
+loop157:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -4620,12 +5299,12 @@ loop196:
 	ADDQ         DX, R8
 	SUBQ         $0x04, R9
 
-test197:
+test158:
 	CMPQ R9, $0x04
-	JGE  loop196
-	JMP  test199
+	JGE  loop157
+	JMP  test160
 
-loop198:
+loop159:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -4638,25 +5317,25 @@ loop198:
 	ADDQ         DX, R8
 	SUBQ         $0x01, R9
 
-test199:
+test160:
 	CMPQ         R9, $0x01
-	JGE          loop198
+	JGE          loop159
 	VBROADCASTSS alpha+104(FP), Y4
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y4, Y2, Y2
 	VMULPS       Y4, Y3, Y3
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent200
+	JEQ          absent161
 	MOVQ         bias+32(FP), DI
 	VADDPS       (DI)(SI*1), Y0, Y0
 	VADDPS       32(DI)(SI*1), Y1, Y1
 	VADDPS       (DI)(SI*1), Y2, Y2
 	VADDPS       32(DI)(SI*1), Y3, Y3
 
-absent200:
+absent161:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent201
+	JEQ    absent162
 	MOVQ   addend+24(FP), DI
 	VADDPS (DI)(SI*1), Y0, Y0
 	VADDPS 32(DI)(SI*1), Y1, Y1
@@ -4664,7 +5343,7 @@ absent200:
 	VADDPS (DI)(SI*1), Y2, Y2
 	VADDPS 32(DI)(SI*1), Y3, Y3
 
-absent201:
+absent162:
 	MOVQ    c+0(FP), DI
 	VMOVUPS Y0, (DI)(SI*1)
 	VMOVUPS Y1, 32(DI)(SI*1)
@@ -4708,9 +5387,9 @@ panel:
 	MOVQ       (SP), R8
 	XORQ       R9, R9
 	MOVQ       depth+88(FP), R10
-	JMP        test203
+	JMP        test164
 
-loop202:
+loop163:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -4765,12 +5444,12 @@ loop202:
 	ADDQ         BX, R9
 	SUBQ         $0x04, R10
 
-test203:
+test164:
 	CMPQ R10, $0x04
-	JGE  loop202
-	JMP  test205
+	JGE  loop163
+	JMP  test166
 
-loop204:
+loop165:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -4786,9 +5465,9 @@ loop204:
 	ADDQ         BX, R9
 	SUBQ         $0x01, R10
 
-test205:
+test166:
 	CMPQ         R10, $0x01
-	JGE          loop204
+	JGE          loop165
 	VBROADCASTSS alpha+104(FP), Y6
 	VMULPS       Y6, Y0, Y0
 	VMULPS       Y6, Y1, Y1
@@ -4797,7 +5476,7 @@ test205:
 	VMULPS       Y6, Y4, Y4
 	VMULPS       Y6, Y5, Y5
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent206
+	JEQ          absent167
 	MOVQ         bias+32(FP), R8
 	VADDPS       (R8)(DI*1), Y0, Y0
 	VADDPS       32(R8)(DI*1), Y1, Y1
@@ -4806,9 +5485,9 @@ test205:
 	VADDPS       (R8)(DI*1), Y4, Y4
 	VADDPS       32(R8)(DI*1), Y5, Y5
 
-absent206:
+absent167:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent207
+	JEQ    absent168
 	MOVQ   addend+24(FP), R8
 	VADDPS (R8)(DI*1), Y0, Y0
 	VADDPS 32(R8)(DI*1), Y1, Y1
@@ -4819,7 +5498,7 @@ absent206:
 	VADDPS (R8)(DI*1), Y4, Y4
 	VADDPS 32(R8)(DI*1), Y5, Y5
 
-absent207:
+absent168:
 	MOVQ    c+0(FP), R8
 	VMOVUPS Y0, (R8)(DI*1)
 	VMOVUPS Y1, 32(R8)(DI*1)
@@ -4871,9 +5550,9 @@ panel:
 	MOVQ       (SP), R9
 	XORQ       R10, R10
 	MOVQ       depth+88(FP), R11
-	JMP        test209
+	JMP        test170
 
-loop208:
+loop169:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -4940,12 +5619,12 @@ loop208:
 	ADDQ         SI, R10
 	SUBQ         $0x04, R11
 
-test209:
+test170:
 	CMPQ R11, $0x04
-	JGE  loop208
-	JMP  test211
+	JGE  loop169
+	JMP  test172
 
-loop210:
+loop171:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -4964,9 +5643,9 @@ loop210:
 	ADDQ         SI, R10
 	SUBQ         $0x01, R11
 
-test211:
+test172:
 	CMPQ         R11, $0x01
-	JGE          loop210
+	JGE          loop171
 	VBROADCASTSS alpha+104(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -4977,7 +5656,7 @@ test211:
 	VMULPS       Y8, Y6, Y6
 	VMULPS       Y8, Y7, Y7
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent212
+	JEQ          absent173
 	MOVQ         bias+32(FP), R9
 	VADDPS       (R9)(R8*1), Y0, Y0
 	VADDPS       32(R9)(R8*1), Y1, Y1
@@ -4988,9 +5667,9 @@ test211:
 	VADDPS       (R9)(R8*1), Y6, Y6
 	VADDPS       32(R9)(R8*1), Y7, Y7
 
-absent212:
+absent173:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent213
+	JEQ    absent174
 	MOVQ   addend+24(FP), R9
 	VADDPS (R9)(R8*1), Y0, Y0
 	VADDPS 32(R9)(R8*1), Y1, Y1
@@ -5004,7 +5683,7 @@ absent212:
 	VADDPS (R9)(R8*1), Y6, Y6
 	VADDPS 32(R9)(R8*1), Y7, Y7
 
-absent213:
+absent174:
 	MOVQ    c+0(FP), R9
 	VMOVUPS Y0, (R9)(R8*1)
 	VMOVUPS Y1, 32(R9)(R8*1)
@@ -5064,9 +5743,9 @@ panel:
 	MOVQ       (SP), R10
 	XORQ       R11, R11
 	MOVQ       depth+88(FP), R12
-	JMP        test215
+	JMP        test176
 
-loop214:
+loop175:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -5145,12 +5824,12 @@ loop214:
 	ADDQ         DI, R11
 	SUBQ         $0x04, R12
 
-test215:
+test176:
 	CMPQ R12, $0x04
-	JGE  loop214
-	JMP  test217
+	JGE  loop175
+	JMP  test178
 
-loop216:
+loop177:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -5172,9 +5851,9 @@ loop216:
 	ADDQ         DI, R11
 	SUBQ         $0x01, R12
 
-test217:
+test178:
 	CMPQ         R12, $0x01
-	JGE          loop216
+	JGE          loop177
 	VBROADCASTSS alpha+104(FP), Y10
 	VMULPS       Y10, Y0, Y0
 	VMULPS       Y10, Y1, Y1
@@ -5187,7 +5866,7 @@ test217:
 	VMULPS       Y10, Y8, Y8
 	VMULPS       Y10, Y9, Y9
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent218
+	JEQ          absent179
 	MOVQ         bias+32(FP), R10
 	VADDPS       (R10)(R9*1), Y0, Y0
 	VADDPS       32(R10)(R9*1), Y1, Y1
@@ -5200,9 +5879,9 @@ test217:
 	VADDPS       (R10)(R9*1), Y8, Y8
 	VADDPS       32(R10)(R9*1), Y9, Y9
 
-absent218:
+absent179:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent219
+	JEQ    absent180
 	MOVQ   addend+24(FP), R10
 	VADDPS (R10)(R9*1), Y0, Y0
 	VADDPS 32(R10)(R9*1), Y1, Y1
@@ -5219,7 +5898,7 @@ absent218:
 	VADDPS (R10)(R9*1), Y8, Y8
 	VADDPS 32(R10)(R9*1), Y9, Y9
 
-absent219:
+absent180:
 	MOVQ    c+0(FP), R10
 	VMOVUPS Y0, (R10)(R9*1)
 	VMOVUPS Y1, 32(R10)(R9*1)
@@ -5287,9 +5966,9 @@ panel:
 	MOVQ       (SP), R11
 	XORQ       R12, R12
 	MOVQ       depth+88(FP), R13
-	JMP        test221
+	JMP        test182
 
-loop220:
+loop181:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -5380,12 +6059,12 @@ loop220:
 	ADDQ         R8, R12
 	SUBQ         $0x04, R13
 
-test221:
+test182:
 	CMPQ R13, $0x04
-	JGE  loop220
-	JMP  test223
+	JGE  loop181
+	JMP  test184
 
-loop222:
+loop183:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -5410,9 +6089,9 @@ loop222:
 	ADDQ         R8, R12
 	SUBQ         $0x01, R13
 
-test223:
+test184:
 	CMPQ         R13, $0x01
-	JGE          loop222
+	JGE          loop183
 	VBROADCASTSS alpha+104(FP), Y12
 	VMULPS       Y12, Y0, Y0
 	VMULPS       Y12, Y1, Y1
@@ -5427,7 +6106,7 @@ test223:
 	VMULPS       Y12, Y10, Y10
 	VMULPS       Y12, Y11, Y11
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent224
+	JEQ          absent185
 	MOVQ         bias+32(FP), R11
 	VADDPS       (R11)(R10*1), Y0, Y0
 	VADDPS       32(R11)(R10*1), Y1, Y1
@@ -5442,9 +6121,9 @@ test223:
 	VADDPS       (R11)(R10*1), Y10, Y10
 	VADDPS       32(R11)(R10*1), Y11, Y11
 
-absent224:
+absent185:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent225
+	JEQ    absent186
 	MOVQ   addend+24(FP), R11
 	VADDPS (R11)(R10*1), Y0, Y0
 	VADDPS 32(R11)(R10*1), Y1, Y1
@@ -5464,7 +6143,7 @@ absent224:
 	VADDPS (R11)(R10*1), Y10, Y10
 	VADDPS 32(R11)(R10*1), Y11, Y11
 
-absent225:
+absent186:
 	MOVQ    c+0(FP), R11
 	VMOVUPS Y0, (R11)(R10*1)
 	VMOVUPS Y1, 32(R11)(R10*1)

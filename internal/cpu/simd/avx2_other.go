@@ -90,39 +90,7 @@ func expAVX2(dst, x []float32, shift float32) (done int, total float32) { return
 
 func softmaxAVX2(x []float32, largest, total *[16]float32) (done int) { return }
 
-func subtractAVX2(dst, x, y []float32) (done int) { return }
-
-func leastAVX2(dst, x, y []float32) (done int) { return }
-
-func greatestAVX2(dst, x, y []float32) (done int) { return }
-
-func lessAVX2(dst, x, y []float32) (done int) { return }
-
-func lessEqualAVX2(dst, x, y []float32) (done int) { return }
-
-func equalAVX2(dst, x, y []float32) (done int) { return }
-
-func mulAddAVX2(dst, x, y, z []float32) (done int) { return }
-
-func chooseAVX2(dst, x, y, z []float32) (done int) { return }
-
-func negateAVX2(dst, x []float32) (done int) { return }
-
-func absAVX2(dst, x []float32) (done int) { return }
-
-func floorAVX2(dst, x []float32) (done int) { return }
-
-func sqrtAVX2(dst, x []float32) (done int) { return }
-
-func exponentialAVX2(dst, x []float32) (done int) { return }
-
-func logAVX2(dst, x []float32) (done int) { return }
-
-func sigmoidAVX2(dst, x []float32) (done int) { return }
-
-func tanhAVX2(dst, x []float32) (done int) { return }
-
-func erfAVX2(dst, x []float32) (done int) { return }
+func formulaAVX2(code []int32, registers [][]float32, count int) (done int) { return }
 
 func normalizeAVX2(dst, x, gamma, beta []float32, mean, rstd float32) (done int) { return }
 

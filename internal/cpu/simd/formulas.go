@@ -1,46 +1,135 @@
 package simd
 
-import "github.com/octocoral-ml/octocoral/internal/expr"
+import (
+	"slices"
 
-// routine computes an operation on whole vectors, and returns how many elements that was.
-type routine func(dst, x, y, z []float32) int
+	"github.com/octocoral-ml/octocoral/internal/expr"
+)
 
-func ofOne(f func(dst, x []float32) int) routine {
-	return func(dst, x, _, _ []float32) int { return f(dst, x) }
+// Block is how many elements a formula's accumulator holds.
+const Block = 8 * Lanes
+
+// Formula is expr.Steps as a program over registers, each of which is a slice.
+//
+// A routine for each operation would take every intermediate value through memory. So the
+// assembly is an interpreter: it holds a block in its accumulator, in the processor's own
+// registers, and stores a value only if it is needed again later.
+type Formula struct {
+	// Registers has the Input or the Const that the caller must put in each, and else
+	// an operation. The last is for the result, and may be an input's memory.
+	Registers []expr.Node
+	parts     []part
 }
 
-func ofTwo(f func(dst, x, y []float32) int) routine {
-	return func(dst, x, y, _ []float32) int { return f(dst, x, y) }
+// part is steps in a row that the assembly can run, as code, or else one that it cannot.
+type part struct {
+	steps []step
+	code  []int32
 }
 
-// routines leaves the rare operations to their definitions.
-var routines = [expr.Ops]routine{
-	expr.Add: ofTwo(addAVX2), expr.Sub: ofTwo(subtractAVX2), expr.Mul: ofTwo(multiplyAVX2), expr.Div: ofTwo(divideAVX2),
-	expr.MulAdd: mulAddAVX2, expr.Select: chooseAVX2, expr.Min: ofTwo(leastAVX2), expr.Max: ofTwo(greatestAVX2),
-	expr.Less: ofTwo(lessAVX2), expr.LessEqual: ofTwo(lessEqualAVX2), expr.Equal: ofTwo(equalAVX2),
-	expr.Neg: ofOne(negateAVX2), expr.Abs: ofOne(absAVX2), expr.Floor: ofOne(floorAVX2), expr.Sqrt: ofOne(sqrtAVX2),
-	expr.Exp: ofOne(exponentialAVX2), expr.Log: ofOne(logAVX2),
-	expr.Sigmoid: ofOne(sigmoidAVX2), expr.Tanh: ofOne(tanhAVX2), expr.Erf: ofOne(erfAVX2),
+// step has registers for its arguments, and repeats the last of them for those that it lacks.
+type step struct {
+	op   expr.Op
+	out  int
+	args [3]int
 }
 
-// Apply computes one operation of a formula. It ignores the
-// values of the arguments that the operation does not take.
-func Apply(op expr.Op, dst, x, y, z []float32) {
-	done := 0
-	if op == expr.Round {
-		RoundBF16(dst, x)
+// These instructions are no operations: x = y, y = x and x += y*z, for the accumulator x.
+const (
+	load int32 = iota
+	store
+	addProduct
+	firstOperation
+)
+
+// vectorised are the instructions from firstOperation on. Each takes the accumulator as its first argument.
+var vectorised = []expr.Op{
+	expr.Mul, expr.MulAdd, expr.Add, expr.Sub, expr.Sigmoid, expr.Round, expr.Tanh, expr.Erf, expr.Exp, expr.Div, expr.Neg,
+	expr.Less, expr.LessEqual, expr.Equal, expr.Select, expr.Min, expr.Max, expr.Abs, expr.Floor, expr.Sqrt, expr.Log,
+}
+
+// NewFormula compiles steps, the last of which must be an operation.
+func NewFormula(steps expr.Steps) *Formula {
+	f, register, lastUse := new(Formula), make([]int, len(steps)), make([]int, len(steps))
+	for i, s := range steps {
+		for _, arg := range s.Args[:s.Op.Arity()] {
+			lastUse[arg] = i
+		}
+	}
+	var free []int
+	held := -1 // the step whose value is in the accumulator
+	for i, s := range steps {
+		next := step{op: s.Op}
+		for j := 0; s.Op.Arity() > 0 && j < len(next.args); j++ {
+			next.args[j] = register[s.Args[min(j, s.Op.Arity()-1)]]
+		}
+		for j, arg := range s.Args[:s.Op.Arity()] {
+			if lastUse[arg] == i && steps[arg].Op.Arity() > 0 && !slices.Contains(s.Args[:j], arg) {
+				free = append(free, register[arg])
+			}
+		}
+		if last := len(free) - 1; last >= 0 && s.Op.Arity() > 0 && i < len(steps)-1 {
+			register[i], free = free[last], free[:last]
+		} else {
+			register[i], f.Registers = len(f.Registers), append(f.Registers, s.Node)
+		}
+		if next.out = register[i]; s.Op.Arity() > 0 {
+			f.add(next, held >= 0 && lastUse[held] == i)
+			held = i
+		}
+	}
+	return f
+}
+
+// add appends a step. lastReader says that nothing after it reads the step before.
+func (f *Formula) add(s step, lastReader bool) {
+	instruction := int32(slices.Index(vectorised, s.op))
+	if instruction < 0 || len(f.parts) == 0 || f.parts[len(f.parts)-1].code == nil {
+		f.parts = append(f.parts, part{})
+	}
+	p := &f.parts[len(f.parts)-1]
+	if p.steps = append(p.steps, s); instruction < 0 {
 		return
-	} else if vectors := routines[op]; vectors != nil {
-		done = vectors(dst, x, y, z)
 	}
-	if done < len(dst) {
-		applyPlainly(op, dst[done:], x[done:], y[done:], z[done:])
+	held, args := -1, s.args
+	if instruction += firstOperation; len(p.steps) > 1 {
+		held = p.steps[len(p.steps)-2].out
+	}
+	switch {
+	case args[0] == held:
+	case args[1] == held && (s.op == expr.Add || s.op == expr.Mul || s.op == expr.MulAdd):
+		args[0], args[1] = args[1], args[0]
+	case args[2] == held && s.op == expr.MulAdd:
+		instruction, args = addProduct, [3]int{args[2], args[0], args[1]}
+	default:
+		p.code = append(p.code, load, int32(args[0]), 0)
+	}
+	if args[0] == held && lastReader && !slices.Contains(args[1:s.op.Arity()], held) {
+		p.code = p.code[:len(p.code)-3] // its store
+	}
+	p.code = append(p.code, instruction, int32(args[1]), int32(args[2]), store, int32(s.out), 0)
+}
+
+// Run computes count elements: whole blocks, so that an element's bits do not depend on its place.
+func (f *Formula) Run(registers [][]float32, count int) {
+	for _, register := range registers[:len(f.Registers)] {
+		_ = register[count-1]
+	}
+	for _, p := range f.parts {
+		if p.code != nil && formulaAVX2(p.code, registers, count) == count {
+			continue
+		}
+		for _, s := range p.steps {
+			apply(s.op, registers[s.out][:count], registers[s.args[0]], registers[s.args[1]], registers[s.args[2]])
+		}
 	}
 }
 
-// applyPlainly spells out what GELU and its gradient are made of, for processors with no routines.
-func applyPlainly(op expr.Op, dst, x, y, z []float32) {
+// apply spells out what GELU and its gradient are made of, for processors with no interpreter.
+func apply(op expr.Op, dst, x, y, z []float32) {
 	switch op {
+	case expr.Round:
+		RoundBF16(dst, x)
 	case expr.Add:
 		Add(dst, x, y)
 	case expr.Mul:

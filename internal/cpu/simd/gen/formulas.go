@@ -4,45 +4,84 @@ import (
 	"math"
 
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// mapping generates dst[i] = f(x[i]).
-func mapping(name string, f func(x value) reg.VecVirtual) {
-	r := begin(name, "dst, x []float32")
-	dst, x := r.floats("dst"), r.floats("x")
-	r.eachLight(func() { store(dst, f(load(x))) })
-	r.end()
+// blockVectors is how many vectors the accumulator holds, which leaves half the registers for working.
+const blockVectors = 8
+
+// instruction returns the accumulator's new vector, from its old one x and the operands' y and z.
+type instruction func(x, y, z value) reg.VecVirtual
+
+func ofOne(f func(x value) reg.VecVirtual) instruction {
+	return func(x, _, _ value) reg.VecVirtual { return f(x) }
 }
 
-// threeway generates dst[i] = f(x[i], y[i], z[i]).
-func threeway(name string, f func(x, y, z value) reg.VecVirtual) {
-	r := begin(name, "dst, x, y, z []float32")
-	dst, x, y, z := r.floats("dst"), r.floats("x"), r.floats("y"), r.floats("z")
-	r.eachLight(func() { store(dst, f(x, y, z)) })
-	r.end()
+func ofTwo(f func(x, y value) reg.VecVirtual) instruction {
+	return func(x, y, _ value) reg.VecVirtual { return f(x, y) }
 }
 
-// formulas generates the operations of package expr that arithmetic does not.
-func formulas() {
-	atMost, equal := comparison(0x12), comparison(0x00)
-	pairwise("subtract", sub)
-	pairwise("least", func(x, y value) reg.VecVirtual { return or(minimum(x, y), unordered(x, y)) })
-	pairwise("greatest", func(x, y value) reg.VecVirtual { return or(maximum(x, y), unordered(x, y)) })
-	pairwise("less", func(x, y value) reg.VecVirtual { return and(less(x, y), number(1)) })
-	pairwise("lessEqual", func(x, y value) reg.VecVirtual { return and(atMost(x, y), number(1)) })
-	pairwise("equal", func(x, y value) reg.VecVirtual { return and(equal(x, y), number(1)) })
-	threeway("mulAdd", fma)
-	threeway("choose", func(x, y, z value) reg.VecVirtual { return choose(equal(zero(), x), z, y) })
-	mapping("negate", negate)
-	mapping("abs", abs)
-	mapping("floor", floor)
-	mapping("sqrt", func(x value) reg.VecVirtual { return unary(build.VSQRTPS, x) })
-	mapping("exponential", exponential)
-	mapping("log", logarithm)
-	mapping("sigmoid", func(x value) reg.VecVirtual { return div(number(1), add(exp(negate(x)), number(1))) })
-	mapping("tanh", tanh)
-	mapping("erf", erf)
+func truth(predicate uint8) instruction {
+	return ofTwo(func(x, y value) reg.VecVirtual { return and(comparison(predicate)(x, y), number(1)) })
+}
+
+// instructions are in the order of simd's, which is that in which they are tried.
+var instructions = []instruction{
+	ofTwo(func(_, y value) reg.VecVirtual { return load(y) }),
+	ofTwo(func(x, y value) reg.VecVirtual { store(y, x); return load(x) }),
+	func(x, y, z value) reg.VecVirtual { return fma(y, z, x) },
+	ofTwo(mul), fma, ofTwo(add), ofTwo(sub),
+	ofOne(func(x value) reg.VecVirtual { return div(number(1), add(exp(negate(x)), number(1))) }),
+	ofOne(func(x value) reg.VecVirtual { return and(roundBF16(x), bits(0xFFFF0000)) }),
+	ofOne(tanh), ofOne(erf), ofOne(exponential), ofTwo(div), ofOne(negate),
+	truth(0x11), truth(0x12), truth(0x00),
+	func(x, y, z value) reg.VecVirtual { return choose(comparison(0x00)(x, zero()), z, y) },
+	ofTwo(func(x, y value) reg.VecVirtual { return or(minimum(x, y), unordered(x, y)) }),
+	ofTwo(func(x, y value) reg.VecVirtual { return or(maximum(x, y), unordered(x, y)) }),
+	ofOne(abs), ofOne(floor), ofOne(func(x value) reg.VecVirtual { return unary(build.VSQRTPS, x) }), ofOne(logarithm),
+}
+
+// formula generates an interpreter. It takes each block through all of code, whose every
+// three numbers are an instruction and the registers of its operands.
+func formula() {
+	r := begin("formula", "code []int32, registers [][]float32, count int")
+	r.limit(integer("count"))
+	code, registers, length := base("code"), base("registers"), build.Load(build.Param("code").Len(), build.GP64())
+	var accumulator [blockVectors]reg.VecVirtual
+	for i := range accumulator {
+		accumulator[i] = zero()
+	}
+	r.every(blockVectors*lanes, func() {
+		count(length, 3, func(at reg.Register) {
+			field := func(i int) reg.Register {
+				number := build.GP64()
+				build.MOVLQSX(operand.Mem{Base: code, Index: at, Scale: 4, Disp: 4 * i}, number)
+				return number
+			}
+			block := func(register reg.Register) operand.Mem {
+				start := build.GP64()
+				build.MOVQ(operand.Mem{Base: registers, Index: sum(register, register, 2), Scale: 8}, start) // a slice is three words
+				return operand.Mem{Base: sum(start, r.index, 4)}
+			}
+			op, y, z, done := field(0), block(field(1)), block(field(2)), newLabel("done")
+			cases := make([]operand.LabelRef, len(instructions))
+			for i := range cases {
+				cases[i] = newLabel("instruction")
+				build.CMPQ(op, operand.U8(i))
+				build.JEQ(cases[i])
+			}
+			for i, f := range instructions {
+				build.Label(string(cases[i]))
+				for j, x := range accumulator {
+					store(x, f(x, y.Offset(32*j), z.Offset(32*j)))
+				}
+				build.JMP(done)
+			}
+			build.Label(string(done))
+		})
+	})
+	r.end()
 }
 
 func negate(x value) reg.VecVirtual { return binary(build.VPXOR)(x, bits(1<<31)) }

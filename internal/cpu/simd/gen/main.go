@@ -25,7 +25,7 @@ func main() {
 	reductions()
 	selection()
 	exponentials()
-	formulas()
+	formula()
 	norms()
 	adam()
 	products()
