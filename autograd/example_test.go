@@ -80,3 +80,21 @@ func ExampleQuantized_Add() {
 	fmt.Println(must(sum.Download()).Dequantize())
 	// Output: [1.5 104]
 }
+
+// A function of your own gets its gradient, on either machine.
+func ExampleMap() {
+	softSign := func(x autograd.Expr) autograd.Expr { return x.Div(x.Abs().Add(autograd.Const(1))) }
+
+	g := gorgonia.NewGraph()
+	x := gorgonia.NewVector(g, tensor.Float32, gorgonia.WithName("x"), gorgonia.WithValue(tensor.New(tensor.WithBacking([]float32{-1, 0, 3}))))
+	y := must(autograd.Map("soft sign", softSign, x))
+	must(gorgonia.Grad(must(gorgonia.Sum(y)), x))
+
+	vm := must(autograd.NewVM(g, autograd.VMOptions{Keep: gorgonia.Nodes{y}}))
+	defer vm.Close()
+	if err := vm.RunAll(); err != nil {
+		panic(err)
+	}
+	fmt.Println(y.Value().Data(), must(x.Grad()).Data())
+	// Output: [-0.5 0 0.75] [0.25 1 0.0625]
+}

@@ -27,8 +27,10 @@ SENTENCES = [
     "The ferry was late, so we ate lunch on the quay and watched the gulls steal from a fishing boat.",
     "func main() { fmt.Println(42) }",
     "Naïve café owners in Zürich rarely quantize anything.",
-    "A padded batch must give each sentence the vector that it would get alone, however long its neighbours are, "
-    "and that holds only if no token attends to the padding and the mean leaves it out.",
+    (
+        "A padded batch must give each sentence the vector that it would get alone, however long its neighbours are, "
+        "and that holds only if no token attends to the padding and the mean leaves it out."
+    ),
     "no",
 ]
 

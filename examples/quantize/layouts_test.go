@@ -21,7 +21,7 @@ func normal(seed uint64, count int, std float32) []float32 {
 	return x
 }
 
-func turned(x []float32, rows, cols int) (t []float32) {
+func transposed(x []float32, rows, cols int) (t []float32) {
 	for col := range cols {
 		for row := range rows {
 			t = append(t, x[row*cols+col])
@@ -72,7 +72,7 @@ func TestScalesPassThrough(t *testing.T) {
 func TestBlocksRunAlongTheContractedAxis(t *testing.T) {
 	const block, table = "transformer.h.0.attn.c_attn.weight", "transformer.wte.weight"
 	x := normal(2, 32*96, 1)
-	last, first := alone(t, x, 32, 96), turned(alone(t, turned(x, 32, 96), 96, 32), 96, 32)
+	last, first := alone(t, x, 32, 96), transposed(alone(t, transposed(x, 32, 96), 96, 32), 96, 32)
 	require.NotEqual(t, last, first)
 	for _, c := range []struct {
 		config       string
@@ -111,6 +111,6 @@ func TestEachOfAStackIsQuantizedOnItsOwn(t *testing.T) {
 	}
 
 	file, table = rounded(t, withConfig(t, path, `{"model_type": "gpt_oss"}`))
-	assert.Equal(t, turned(alone(t, turned(large, 16, 32), 32, 16), 32, 16), values(t, file, stack)[16*32:])
+	assert.Equal(t, transposed(alone(t, transposed(large, 16, 32), 32, 16), 32, 16), values(t, file, stack)[16*32:])
 	assert.Contains(t, table, "along the first axis")
 }

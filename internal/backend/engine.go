@@ -1,6 +1,3 @@
-// Package backend is the narrow interface between the layers and the hardware.
-// A kernel is a plain struct that names its tensors; an Engine compiles a list
-// of kernels into a Program. Package reference defines what each computes.
 package backend
 
 import "github.com/octocoral-ml/octocoral/quant"

@@ -9,11 +9,11 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// fitter is numeric.FitScale for all the blocks of a band at once. It turns them
-// on their side, so that a vector holds one element of each of several blocks.
+// fitter is numeric.FitScale for all the blocks of a band at once. It transposes them,
+// so that a vector holds one element of each of several blocks.
 type fitter struct {
 	*quantizer
-	padded, turned, targets, codes             span
+	padded, transposed, targets, codes         span
 	usual, best, least, encode, decode, errors span
 	halves                                     [2]span
 	// factors has numeric.TwoLevelFactor of each scale's code, once the tensor's scale is known.
@@ -22,7 +22,7 @@ type fitter struct {
 
 func (p *program) newFitter(q *quantizer, b bands) *fitter {
 	f, blocks := &fitter{quantizer: q}, b.height*q.across
-	for _, s := range []*span{&f.padded, &f.turned, &f.targets} {
+	for _, s := range []*span{&f.padded, &f.transposed, &f.targets} {
 		*s = p.scratch.local(blocks * f.width)
 	}
 	for _, s := range []*span{&f.codes, &f.usual, &f.best, &f.least, &f.encode, &f.decode, &f.errors, &f.halves[0], &f.halves[1]} {
@@ -40,7 +40,7 @@ func (p *program) newFitter(q *quantizer, b bands) *fitter {
 func (f *fitter) fit(w worker, r band, m simd.Matrix) []float32 {
 	blocks := r.rows * f.across
 	vector := func(s span) []float32 { return w.floats(s)[:blocks] }
-	x, targets := f.turn(w, r, m), w.matrix(f.targets, blocks)
+	x, targets := f.transpose(w, r, m), w.matrix(f.targets, blocks)
 	simd.Scale(targets.Data[:len(x.Data)], x.Data, -f.factor)
 
 	amaxes, usual, best, least := vector(f.errors), w.bytes(f.usual)[:blocks], w.bytes(f.best)[:blocks], vector(f.least)
@@ -72,17 +72,17 @@ func (f *fitter) fit(w worker, r band, m simd.Matrix) []float32 {
 	return encode
 }
 
-// turn returns a band with a block in each column.
-func (f *fitter) turn(w worker, r band, m simd.Matrix) simd.Matrix {
+// transpose returns a band with a block in each column.
+func (f *fitter) transpose(w worker, r band, m simd.Matrix) simd.Matrix {
 	blocks, width := r.rows*f.across, f.across*f.width
-	padded, turned := w.matrix(f.padded, width), w.matrix(f.turned, blocks)
+	padded, transposed := w.matrix(f.padded, width), w.matrix(f.transposed, blocks)
 	for row := range r.rows {
 		to := padded.Row(row, width)
 		clear(to[copy(to, m.Row(row, f.cols)):])
 	}
-	simd.Transpose(turned, simd.Stored{Bytes: w.bytes(f.padded), Stride: 4 * f.width}, blocks, f.width)
-	turned.Data = turned.Data[:blocks*f.width]
-	return turned
+	simd.Transpose(transposed, simd.Stored{Bytes: w.bytes(f.padded), Stride: 4 * f.width}, blocks, f.width)
+	transposed.Data = transposed.Data[:blocks*f.width]
+	return transposed
 }
 
 // squaredErrors returns each block's under one candidate. targets holds -x * global.

@@ -37,7 +37,8 @@ func (p *program) newSource(s backend.Source, storedInBF16 bool) *source {
 	}
 	if e.Op == expr.Input {
 		return planned
-	} else if e.Op == expr.Const {
+	}
+	if e.Op == expr.Const {
 		e = &expr.Expr{Node: expr.Node{Op: expr.Max}, Args: [3]*expr.Expr{e, e}} // a formula ends in an operation
 	}
 	planned.formula = simd.NewFormula(e.Steps())

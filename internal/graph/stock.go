@@ -171,7 +171,7 @@ func ruleOf(node *gorgonia.Node) (lower.Rule, error) {
 
 func checkDtypes(node *gorgonia.Node, takesIntegers bool) error {
 	for _, child := range Children(node) {
-		if dtype := child.Dtype(); dtype != tensor.Float32 && dtype != BF16 && dtype != tensor.Bool && !(takesIntegers && IsInteger(dtype)) {
+		if dtype := child.Dtype(); dtype != tensor.Float32 && dtype != BF16 && dtype != tensor.Bool && (!takesIntegers || !IsInteger(dtype)) {
 			return fmt.Errorf("its input is %v, but must be float32: integers can only be reshaped, and given to our ops", dtype)
 		}
 	}
@@ -212,7 +212,7 @@ func (n stockNode) slice() lower.Range {
 // Gorgonia hashes a slice's bounds as single bytes, and takes slices of one hash and shape for one node.
 const slicePeriod = 256
 
-const mergedSlices = "Gorgonia takes slices that lie a multiple of 256 apart for one and the same"
+const mergedSlices = "slices that lie a multiple of 256 apart are one and the same to Gorgonia"
 
 // checkedSlice refuses what looks like the several equal parts of a tensor, merged into the first.
 func (n stockNode) checkedSlice() (lower.Rule, error) {

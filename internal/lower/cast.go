@@ -34,7 +34,7 @@ type scaling struct {
 }
 
 // cast returns the wanted forms of o, and fills sums if it is present. A weight
-// under a VM gives its lasting copies; anything else is cast here and now.
+// under a VM gives its persistent copies; anything else is cast here and now.
 func (r *Recorder) cast(o *Operand, want weights.Want, how scaling, sums backend.Gradient) weights.Forms {
 	simulated := want.Simulate != quant.Spec{}
 	memory, inMemory := o.stored(want.DenseFormat)

@@ -17,8 +17,9 @@ type Precision uint8
 const (
 	// Weak is FP32 that gives way to BF16: inputs, weights, constants and reductions of BF16.
 	Weak Precision = iota
-	// BF16 and FP32 are the results of our layers, and of all that follows from them.
+	// BF16 is the result of a layer in that format, and of all that follows from it.
 	BF16
+	// FP32 is likewise, and wins over BF16.
 	FP32
 )
 

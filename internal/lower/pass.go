@@ -27,9 +27,9 @@ const (
 	Stock
 	// Forward applies Layer.
 	Forward
-	// Backward takes a Forward node and its gradient. It has no value, but each Pick has
-	// one of its results: the gradient of the input Index.
+	// Backward takes a Forward node and its gradient. It has no value of its own.
 	Backward
+	// Pick is one of a Backward's results: the gradient of the input Index.
 	Pick
 )
 

@@ -58,7 +58,7 @@ type Settings struct {
 	MarksRows bool
 }
 
-// NewRecorder returns an empty recording, whose lasting memory belongs to scope.
+// NewRecorder returns an empty recording, whose persistent memory belongs to scope.
 func NewRecorder(scope *program.Scope, settings Settings) *Recorder {
 	return &Recorder{
 		Builder: new(program.Builder), Settings: settings, Scope: scope, Limits: map[*backend.Buffer]Limits{},

@@ -41,7 +41,7 @@ func (p *Program) run(control *backend.Control) error {
 	return p.heap.Read(bytes, p.control)
 }
 
-// RunOnce links, runs and releases b, whose outputs must have lasting places.
+// RunOnce links, runs and releases b, whose outputs must have persistent places.
 func RunOnce(heap *backend.Heap, b *Builder, control *backend.Control) error {
 	return NewScope(heap).runOnce(b, control)
 }

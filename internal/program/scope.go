@@ -55,7 +55,7 @@ func (s *Scope) alloc(b *backend.Buffer, use backend.Use) {
 	}
 }
 
-// Place gives t lasting memory, filled with zeros, and returns it.
+// Place gives t persistent memory, filled with zeros, and returns it.
 func (s *Scope) Place(t backend.Tensor, use backend.Use) backend.Tensor {
 	s.alloc(t.Buffer, use)
 	return t

@@ -162,7 +162,7 @@ func (b *build) compile(p *Plan) {
 	for _, pass := range p.allPasses() {
 		builders = append(builders, pass.Builder)
 	}
-	// A sharded master moves, so no lasting program may name it.
+	// A sharded master moves, so no persistent program may name it.
 	refreshes := p == b.full && len(b.sharded) == 0
 	if refreshes {
 		builders = append(builders, b.recordRefresh())

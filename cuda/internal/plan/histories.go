@@ -9,9 +9,9 @@ import (
 
 // historyArgs is one history to update. Its limit is the format's largest value, less the margin.
 type historyArgs struct {
-	history                                 uint64 `c:"struct History*"`
+	history                                     uint64 `c:"struct History*"`
 	length, mostRecent, powerOfTwo, keepPending int32
-	limit, epsilon                          float32
+	limit, epsilon                              float32
 }
 
 func (p *plan) updateHistories(k *backend.UpdateHistories) {

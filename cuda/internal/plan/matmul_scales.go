@@ -18,11 +18,11 @@ type scaleArgs struct {
 // in the layouts of their cublaslt.Scaling.
 func (p *plan) blockScales(k *backend.MatMul, problem cublaslt.Problem) (a, b backend.Tensor) {
 	var src, dst [2]backend.Tensor
-	var turned [2]bool
+	var transposed [2]bool
 	for i, f := range []backend.Factor{k.A, k.B} {
 		rows, cols := f.Spec.Block.Grid([]int{problem.M, problem.N}[i], problem.K)
 		// Only the scales of 128x128 tiles run along the contracted axis.
-		if turned[i] = f.Spec.Block.Rows == 1; turned[i] {
+		if transposed[i] = f.Spec.Block.Rows == 1; transposed[i] {
 			rows, cols = cols, rows
 		}
 		src[i], dst[i] = f.BlockScales, p.scratch(quant.FP32, rows, backend.RoundUp(cols, cublaslt.Alignment/4))
@@ -30,7 +30,7 @@ func (p *plan) blockScales(k *backend.MatMul, problem cublaslt.Problem) (a, b ba
 	factors := tableOf(p, 2, func(i int) scaleArgs {
 		rows, cols := uint32(src[i].Rows), uint32(src[i].Cols)
 		args := scaleArgs{address(src[i]), address(dst[i]), rows, cols, cols, 1, uint32(dst[i].Rows), uint32(dst[i].Cols)}
-		if turned[i] {
+		if transposed[i] {
 			args.rows, args.cols, args.rowStep, args.colStep = cols, rows, 1, cols
 		}
 		return args

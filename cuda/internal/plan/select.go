@@ -16,14 +16,14 @@ const shortGroup, shortDepth = 4096, 64
 const spreadPart, spreadThreads = 1 << 14, 256
 
 // selectFor finds the quantile or the clamping bounds that t needs, if any, in x
-// or, if turned, in its transpose.
-func (p *plan) selectFor(t *target, x backend.Tensor, turned bool) {
+// or, if transposed, in its transpose.
+func (p *plan) selectFor(t *target, x backend.Tensor, transposed bool) {
 	if !t.selects() {
 		return
 	}
 	rows, cols := t.Codes.Rows, t.Codes.Cols
 	down, across := x.Cols, 1 // the steps in x along the target's axes
-	if turned {
+	if transposed {
 		down, across = across, down
 	}
 	// depth is how far from an end of the group the wanted ranks lie.
@@ -45,7 +45,7 @@ func (p *plan) selectFor(t *target, x backend.Tensor, turned bool) {
 	switch {
 	case t.Spec.Block == quant.Block{Cols: 1}:
 		groupStride, inner, stride = across, rows, down
-	case g.Count == 1 && !turned:
+	case g.Count == 1 && !transposed:
 		inner = g.Length
 	}
 	// Where a group is a block, its bounds give its amax with no further pass.

@@ -16,18 +16,18 @@ func measureCases() (cases []Case) {
 		sample{"NaN", small, Normal(1).With(nan, 0.5)},
 		sample{"Inf", small, Normal(1).With(inf, 0.5)})
 	for _, c := range []struct {
-		scheme string // none for a cast to BF16
-		format quant.Format
-		turned bool
+		scheme     string // none for a cast to BF16
+		format     quant.Format
+		transposed bool
 	}{
 		{"", quant.FP32, false}, {"e4m3", quant.BF16, false}, {"delayed", quant.FP32, true}, {"1x128", quant.BF16, true},
 		{"column", quant.BF16, false}, {"mxfp4", quant.BF16, false}, {"nvfp4-16x16", quant.FP32, false},
 		{"nvfp4-random", quant.BF16, true}, {"nvfp4-hadamard", quant.FP32, false}, {"clamp-row-residual", quant.BF16, false},
 	} {
 		for _, x := range samples {
-			name := fmt.Sprintf("Measure/%v by %q turned=%t/%v", c.format, c.scheme, c.turned, x)
-			cases = append(cases, Case{name, x.shape == ragged && c.turned, func(s *Setup) {
-				k := &backend.Measure{Original: s.Input("Original", c.format, x.rows, x.cols, x.data), Transposed: c.turned}
+			name := fmt.Sprintf("Measure/%v by %q transposed=%t/%v", c.format, c.scheme, c.transposed, x)
+			cases = append(cases, Case{name, x.shape == ragged && c.transposed, func(s *Setup) {
+				k := &backend.Measure{Original: s.Input("Original", c.format, x.rows, x.cols, x.data), Transposed: c.transposed}
 				castForMeasure(s, k, c.scheme)
 				k.Out = s.Output("Out", quant.FP32, 1, backend.MeasuresLength)
 				s.Run(k).Within(k.Out, Bound{})

@@ -4,17 +4,17 @@
 #pragma once
 #include "common/patch.cuh"
 
-// Where a thread's patch lies in a rows x cols matrix, or, if Turned, in the transpose of the one being read.
-template <bool Turned>
+// Where a thread's patch lies in a rows x cols matrix, or, if Transposed, in the transpose of the one being read.
+template <bool Transposed>
 struct Place {
   Size rows, cols;
   Size row, col;
 
   // The lane bit that leads to the next patch along each axis, and the elements that a warp spans.
-  static constexpr int kDownLane = Turned ? 1 : 8, kAcrossLane = Turned ? 8 : 1;
-  static constexpr int kWarpRows = Turned ? 64 : 32, kWarpCols = Turned ? 32 : 64;
+  static constexpr int kDownLane = Transposed ? 1 : 8, kAcrossLane = Transposed ? 8 : 1;
+  static constexpr int kWarpRows = Transposed ? 64 : 32, kWarpCols = Transposed ? 32 : 64;
 
-  __device__ Place<!Turned> turn() const { return {cols, rows, col, row}; }
+  __device__ Place<!Transposed> transposed() const { return {cols, rows, col, row}; }
   __device__ bool first() const { return row == 0 && col == 0; }
   __device__ bool holds(int i, int j) const { return row + i < rows && within(col, j, cols); }
 };
@@ -26,15 +26,15 @@ __device__ inline Place<false> place_in(unsigned tile, Size rows, Size cols) {
           tile % across * kTile + (warp % 2 * 8 + lane % 8) * kRun};
 }
 
-template <int F, bool Turned>
-__device__ inline void store_patch(void* data, const Place<Turned>& at, const Patch<F>& patch) {
+template <int F, bool Transposed>
+__device__ inline void store_patch(void* data, const Place<Transposed>& at, const Patch<F>& patch) {
 #pragma unroll
   for (int i = 0; i < kRun; ++i) Matrix<F>{data, at.rows, at.cols}.store(at.row + i, at.col, patch.rows[i]);
 }
 
 // Zeroes what lies outside the matrix in row i of a patch, so that it changes no amax and no sum.
-template <bool Turned>
-__device__ inline void trim(Values& v, int i, const Place<Turned>& at) {
+template <bool Transposed>
+__device__ inline void trim(Values& v, int i, const Place<Transposed>& at) {
 #pragma unroll
   for (int j = 0; j < kRun; ++j) v[j] = at.holds(i, j) ? v[j] : 0.0f;
 }

@@ -3,9 +3,9 @@
 #pragma once
 #include "common/tile.cuh"
 
-template <typename S, bool Turned>
+template <typename S, bool Transposed>
 struct TileBlocks {
-  typedef Place<Turned> At;
+  typedef Place<Transposed> At;
   // A value for each block that crosses a thread's patch.
   typedef float PerBlock[S::down * S::across];
 

@@ -6,11 +6,11 @@
 constexpr int kFitBelow = 1, kFitAbove = 6;
 
 // Stores the blocks' scales, and sets what each row of the patch is multiplied by.
-template <int Format, int Width, int F, bool Turned>
-__device__ inline void fit_scales(const Patch<F>& x, const Place<Turned>& at, float global, unsigned char* stored,
+template <int Format, int Width, int F, bool Transposed>
+__device__ inline void fit_scales(const Patch<F>& x, const Place<Transposed>& at, float global, unsigned char* stored,
                                   Values& factors) {
   const auto neighbours = [](float own) {
-    return Width == kRun ? 0.0f : __shfl_xor_sync(kAllLanes, own, Place<Turned>::kAcrossLane);
+    return Width == kRun ? 0.0f : __shfl_xor_sync(kAllLanes, own, Place<Transposed>::kAcrossLane);
   };
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {

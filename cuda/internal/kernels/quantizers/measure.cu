@@ -13,10 +13,10 @@ struct Tally {
   }
 };
 
-template <bool Turned>
-__device__ inline Place<Turned> oriented(const Place<false>& at) {
-  if constexpr (Turned) {
-    return at.turn();
+template <bool Transposed>
+__device__ inline Place<Transposed> oriented(const Place<false>& at) {
+  if constexpr (Transposed) {
+    return at.transposed();
   } else {
     return at;
   }
@@ -31,10 +31,10 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
   Patch<ORIGINAL> patch;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) patch.rows[i] = Matrix<ORIGINAL>{original, rows, cols}.load(place.row + i, place.col);
-  // A quantizer starts by turning and transforming its patch, which is all that is wanted of it here.
+  // A quantizer starts by transposing and transforming its patch, which is all that is wanted of it here.
   const TargetArgs none = {};
-  const Quantizer<Spec<kE4M3, 0, 0, kExact, kNearestEven, HADAMARD>, TURNED, ORIGINAL> cast(none, patch,
-                                                                                            oriented<TURNED>(place));
+  const Quantizer<Spec<kE4M3, 0, 0, kExact, kNearestEven, HADAMARD>, TRANSPOSED, ORIGINAL> cast(
+      none, patch, oriented<TRANSPOSED>(place));
   const auto& at = cast.at;
   const BlockScales<FACTORS> blocks{factors, row_shift, col_shift, at.cols};
   const float factor = rounded_scale ? *rounded_scale : 1.0f, tensor = scale ? *scale : 1.0f;

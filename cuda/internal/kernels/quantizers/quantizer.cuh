@@ -24,9 +24,9 @@ struct Spec {
 };
 
 // F is the format of the values before the cast.
-template <typename S, bool Turned, int F>
+template <typename S, bool Transposed, int F>
 struct Quantizer {
-  typedef Place<Turned> At;
+  typedef Place<Transposed> At;
   typedef float PerBlock[S::down * S::across];
 
   const TargetArgs& target;
@@ -35,7 +35,7 @@ struct Quantizer {
   float seen = 0.0f;
 
   __device__ Quantizer(const TargetArgs& target, const Patch<F>& patch, const At& place)
-      : target(target), at(place), x(Turned ? patch.transposed() : patch) {
+      : target(target), at(place), x(Transposed ? patch.transposed() : patch) {
     if constexpr (S::hadamard) rotate();
     if constexpr (S::clamp != kNoClamp) clamp();
   }
@@ -43,9 +43,9 @@ struct Quantizer {
   // Adds this tile to the amaxes that outgrow it.
   __device__ void measure() const {
     if constexpr (S::per_tensor || S::rule == kTwoLevel) {
-      block_raise_to<Turned>(target.amax, x.amax());
+      block_raise_to<Transposed>(target.amax, x.amax());
     } else if constexpr (!S::fits_tile) {
-      const TileBlocks<S, Turned> blocks(at);
+      const TileBlocks<S, Transposed> blocks(at);
       blocks.gather(x);
       blocks.each([&](int entry, Index number, bool) { raise_to(target.amax + number, blocks.amax(entry)); });
     }
@@ -80,7 +80,7 @@ struct Quantizer {
   // Ends a delayed cast. It waits for the whole block, so it comes after every store.
   __device__ void observe() const {
     if constexpr (S::delay != kCurrent) {
-      if (target.observe) block_raise_to<Turned>(&target.history->pending, seen);
+      if (target.observe) block_raise_to<Transposed>(&target.history->pending, seen);
     }
   }
 
@@ -163,7 +163,7 @@ struct Quantizer {
 
   __device__ void block_scales(PerBlock& scales) const {
     typedef typename Unit<S::rule <= kPowerOfTwo ? 32 : 8>::Type Stored;
-    const TileBlocks<S, Turned> blocks(at);
+    const TileBlocks<S, Transposed> blocks(at);
     if constexpr (S::fits_tile) blocks.gather(x);
     const float global = global_scale();
     blocks.each([&](int entry, Index number, bool starts) {

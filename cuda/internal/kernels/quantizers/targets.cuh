@@ -14,7 +14,7 @@ struct TargetPair {
       if (rows.measure) Quantizer<Rows, false, F>(rows, patch, at).measure();
     }
     if constexpr (Cols::present && !Mirror) {
-      if (cols.measure) Quantizer<Cols, true, F>(cols, patch, at.turn()).measure();
+      if (cols.measure) Quantizer<Cols, true, F>(cols, patch, at.transposed()).measure();
     }
   }
 
@@ -24,13 +24,13 @@ struct TargetPair {
       Quantizer<Rows, false, F> quantizer(rows, patch, at);
       const auto codes = quantizer.write(draw);
       if constexpr (Mirror) {
-        store_patch(cols.codes, at.turn(), codes.transposed());
+        store_patch(cols.codes, at.transposed(), codes.transposed());
         if (at.first()) cols.scale[0] = rows.scale[0], cols.scale[1] = rows.scale[1];
       }
       quantizer.observe();
     }
     if constexpr (Cols::present && !Mirror) {
-      Quantizer<Cols, true, F> quantizer(cols, patch, at.turn());
+      Quantizer<Cols, true, F> quantizer(cols, patch, at.transposed());
       quantizer.write(draw);
       quantizer.observe();
     }

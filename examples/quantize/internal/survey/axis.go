@@ -87,9 +87,9 @@ func modelType(path string) (string, error) {
 
 // transpose returns the (cols, rows) transpose of a (rows, cols) matrix.
 func transpose(matrix []float32, rows, cols int) []float32 {
-	turned := make([]float32, len(matrix))
+	transposed := make([]float32, len(matrix))
 	for i, value := range matrix {
-		turned[i%cols*rows+i/cols] = value
+		transposed[i%cols*rows+i/cols] = value
 	}
-	return turned
+	return transposed
 }

@@ -118,23 +118,23 @@ func place(index int, shape []int) string {
 // round quantizes each matrix of a tensor on its own, and fills in the result's measures.
 func (s *survey) round(ctx context.Context, rounded, values []float32, spec quant.Spec, result *Result) error {
 	rows, cols := result.Shape[len(result.Shape)-2], result.Shape[len(result.Shape)-1]
-	turn := func(matrix []float32, _, _ int) []float32 { return matrix }
+	orient := func(matrix []float32, _, _ int) []float32 { return matrix }
 	if result.Axis == "first" {
-		rows, cols, turn = cols, rows, transpose
+		rows, cols, orient = cols, rows, transpose
 	}
 	sums := tally{distances: make([]float32, 0, len(values))}
 	for at := 0; at < len(values); at += rows * cols {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		matrix := turn(values[at:at+rows*cols], cols, rows)
+		matrix := orient(values[at:at+rows*cols], cols, rows)
 		q, err := s.quantize(tensor.New(tensor.WithShape(rows, cols), tensor.WithBacking(matrix)), spec)
 		if err != nil {
 			return err
 		}
 		back := q.Dequantize()
 		sums.add(matrix, back, q)
-		copy(rounded[at:], turn(back, rows, cols))
+		copy(rounded[at:], orient(back, rows, cols))
 		result.Bytes += q.Bytes()
 	}
 	result.Loss = sums.loss()

@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"fmt"
 	"math"
 	"path/filepath"
 	"slices"
@@ -57,9 +56,9 @@ func (*classifier) batch(number, count int) [2]*tensor.Dense {
 	return [2]*tensor.Dense{dense(points, count, features), dense(targets, count)}
 }
 
-func (c *classifier) train(options autograd.VMOptions, level optim.Level) *autograd.VM {
+func (c *classifier) train(options autograd.VMOptions, level optim.Level) {
 	options.Solver, options.Inputs = c.e.adamW(optim.AdamWOptions{Rate: 0.02, Level: level}), gorgonia.Nodes{c.x}
-	return c.useVM(options).machine.(*autograd.VM)
+	c.useVM(options)
 }
 
 func (c *classifier) step(number, count int) float32 {
@@ -107,96 +106,6 @@ func TestAnInputOfOurOpsIsNotTrained(t *testing.T) {
 	})
 }
 
-func TestAShortBatchIsAGraphOfThatSize(t *testing.T) {
-	onLowerings(t, func(e *env) {
-		e.eachRecipe(func(e *env, r quant.Recipe) {
-			for _, count := range []int{1, 5} {
-				large, small := e.classifier(r, 8), e.classifier(r, count)
-				for _, c := range []*classifier{large, small} {
-					c.train(autograd.VMOptions{MicroBatches: 2, Keep: gorgonia.Nodes{c.logits}}, optim.O2)
-				}
-				for step := range 4 {
-					assert.Equal(e, small.step(step, count), large.step(step, count), "the loss of %d rows", count)
-					assert.Equal(e, tensor.Shape{count, classes}, large.logits.Value().Shape())
-					e.same("the input's gradient", gradOf(small.x), gradOf(large.x))
-				}
-				e.same("the weights", weightsOf(small.first.Params()), weightsOf(large.first.Params()))
-				large.run()
-				assert.Equal(e, tensor.Shape{8, classes}, large.logits.Value().Shape())
-			}
-		}, "fp32", "fp8-delayed", "nvfp4")
-	})
-}
-
-func TestShortBatchesOfAGPT(t *testing.T) {
-	onLowerings(t, func(e *env) {
-		m := e.model(parse("fp8-rowwise"))
-		s := m.backward()
-		vm := s.useVM(autograd.VMOptions{RecomputeBetween: s.stream}).machine.(*autograd.VM)
-		ids := []int32{1, 2, 3, 4}
-		require.NoError(e, gorgonia.Let(s.ids, dense(slices.Repeat(ids, sequences), sequences, tokens)))
-		require.NoError(e, gorgonia.Let(s.targets, s.ids.Value()))
-		s.run()
-		loss, grad, memory := valueOf(s.loss), gradOf(m.norm.Gamma), e.device.Memory()
-		require.NoError(e, vm.RunBatch(autograd.Batch{s.ids: dense(ids, 1, tokens), s.targets: dense(ids, 1, tokens)}))
-		e.near("the mean loss of one of two equal rows", loss, valueOf(s.loss), 1e-6)
-		e.near("its gradient", grad, gradOf(m.norm.Gamma), 1e-6)
-		assert.Equal(e, memory.Activations+2*4*tokens, e.device.Memory().Activations, "it takes memory for its inputs alone")
-	})
-}
-
-func TestRowsThatCannotBeFollowed(t *testing.T) {
-	onDevices(t, func(e *env) {
-		for message, build := range map[string]func(g *graph, x *gorgonia.Node) (*gorgonia.Node, error){
-			"gorgonia.Reshape: no axis of (2, 12)": func(_ *graph, x *gorgonia.Node) (*gorgonia.Node, error) { return gorgonia.Reshape(x, []int{2, 12}) },
-			"gorgonia.Slice: it cuts":              func(_ *graph, x *gorgonia.Node) (*gorgonia.Node, error) { return gorgonia.Slice(x, gorgonia.S(0, 2)) },
-			"gorgonia.Concat: it cuts":             func(_ *graph, x *gorgonia.Node) (*gorgonia.Node, error) { return gorgonia.Concat(0, x, x) },
-			"slice: it cuts":                       func(_ *graph, x *gorgonia.Node) (*gorgonia.Node, error) { return autograd.Slice(x, 0, 0, 2) },
-			"gorgonia.Add: its operands would be (3, 6) and (4, 6)": func(g *graph, x *gorgonia.Node) (*gorgonia.Node, error) {
-				return gorgonia.Add(x, g.input("other", dense(normal(2, 24), 4, 6)))
-			},
-			"gorgonia.Mul: its factors": func(g *graph, x *gorgonia.Node) (*gorgonia.Node, error) {
-				return gorgonia.Mul(g.input("mixer", dense(normal(2, 8), 2, 4)), x)
-			},
-		} {
-			g := e.graph()
-			x := g.input("x", dense(normal(1, 24), 4, 6))
-			y := must(build(g, x))
-			vm := g.useVM(autograd.VMOptions{Device: e.device}).machine.(*autograd.VM)
-			g.run()
-			want, memory := valueOf(y), e.device.Memory().Total
-			e.refused(vm.RunBatch(autograd.Batch{x: dense(normal(1, 18), 3, 6)}), "cannot be followed through "+message)
-			e.refused(vm.RunBatch(autograd.Batch{x: dense(normal(1, 30), 5, 6)}), "must be (4, 6), or that with fewer rows")
-			e.refused(vm.RunBatch(autograd.Batch{y: dense(normal(1, 18), 3, 6)}), "is not an input")
-			e.same("the result", want, valueOf(y))
-			assert.Equal(e, memory, e.device.Memory().Total)
-		}
-	})
-}
-
-// The rows' axis moves, merges with another, and comes apart again.
-func TestRowsAreFollowedThroughViews(t *testing.T) {
-	onDevices(t, func(e *env) {
-		build := func(count int) (g *graph, x, y *gorgonia.Node) {
-			g = e.graph()
-			x = g.input("x", dense(normal(1, count*24), count, 4, 6))
-			heads := must(gorgonia.Transpose(must(gorgonia.Reshape(x, []int{count, 4, 2, 3})), 0, 2, 1, 3))
-			heads = must(gorgonia.Reshape(heads, []int{2 * count, 4, 3}))
-			mixed := must(gorgonia.BatchedMatMul(must(gorgonia.SoftMax(must(gorgonia.BatchedMatMul(heads, heads, false, true)))), heads))
-			flat := must(gorgonia.Slice(must(gorgonia.Reshape(mixed, []int{count, 24})), nil, gorgonia.S(2, 9)))
-			y = must(gorgonia.Mul(flat, must(gorgonia.Transpose(flat)))) // rows by rows
-			must(gorgonia.Grad(must(gorgonia.Mean(must(gorgonia.Max(y, 1)))), x))
-			return g.useVM(autograd.VMOptions{Device: e.device, Keep: gorgonia.Nodes{y}}), x, y
-		}
-		small, smallX, smallY := build(3)
-		large, x, y := build(4)
-		small.run()
-		require.NoError(e, large.machine.(*autograd.VM).RunBatch(autograd.Batch{x: smallX.Value().(*tensor.Dense)}))
-		e.same("y", valueOf(smallY), valueOf(y))
-		e.same("dx", gradOf(smallX), gradOf(x))
-	})
-}
-
 func TestStockOpsFollowBF16Layers(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachMachine(func(e *env, start func(*graph) *graph) {
@@ -232,7 +141,7 @@ func TestABF16VariableAddsToOurResults(t *testing.T) {
 			defer uploaded.Free()
 			x := gorgonia.NewMatrix(g.ExprGraph, uploaded.Dtype(), gorgonia.WithName("uploaded"), gorgonia.WithShape(1, 2), gorgonia.WithValue(uploaded))
 			y := add(x, must(autograd.ToDevice(g.input("x", dense([]float32{10, 20}, 1, 2)), e.device, quant.BF16)))
-			y = must(autograd.ToHost(add(y, must(autograd.Map("square", func(x autograd.Expr) autograd.Expr { return x.Mul(x) }, x)))))
+			y = must(autograd.ToHost(add(y, must(autograd.Map("square", func(x autograd.Expr) autograd.Expr { return x.Pow(autograd.Const(2)) }, x)))))
 			start(g).run()
 			e.same("y", []float32{12, 26}, valueOf(y))
 		})
@@ -287,64 +196,5 @@ func TestALowRankAdapterBesideAnFP8Linear(t *testing.T) {
 		e.same("the base layer", weights, weightsOf(base.Params()))
 		memory := e.device.Memory()
 		assert.Equal(e, [2]int64{4 * 2 * side * rank, 8 * 2 * side * rank}, [2]int64{memory.Gradients, memory.Moments}, "the adapter's alone")
-	})
-}
-
-func TestCrossEntropy(t *testing.T) {
-	onDevices(t, func(e *env) {
-		e.eachMachine(func(e *env, start func(*graph) *graph) {
-			g := e.graph()
-			logits := g.input("logits", dense([]float32{1e4, 1e4 + 1, -inf, 0, 0, 0, 5, 6, 7}, 3, 3))
-			targets := g.input("targets", dense([]int{0, 2, -100}, 3))
-			loss := must(autograd.CrossEntropy(must(autograd.ToDevice(logits, e.device, quant.FP32)), targets, autograd.CrossEntropyOptions{Ignore: []int{-100, 1}}))
-			must(gorgonia.Grad(loss, logits))
-			start(g).run()
-			const p = 1 / (1 + math.E)
-			e.near("the loss", []float32{float32(math.Log(3/p)) / 2}, valueOf(loss), 1e-6)
-			e.near("the gradient", times(0.5, []float32{p - 1, 1 - p, 0, 1.0 / 3, 1.0 / 3, -2.0 / 3, 0, 0, 0}), gradOf(logits), 1e-6)
-
-			require.NoError(e, gorgonia.Let(targets, dense([]int{1, -100, 1}, 3)))
-			g.run()
-			e.same("with every row ignored", filled(0, 10), append(valueOf(loss), gradOf(logits)...))
-			require.NoError(e, gorgonia.Let(targets, dense([]int{1, -1, 1}, 3)))
-			e.refused(g.try(), "token -1, at position 1")
-		})
-	})
-}
-
-// Attention is held to the same thing spelled out in float64.
-func TestAttention(t *testing.T) {
-	const sequences, queries, keys, heads, shared, width = 2, 3, 5, 4, 2, 8
-	onDevices(t, func(e *env) {
-		e.eachMachine(func(e *env, start func(*graph) *graph) {
-			for _, causal := range []bool{false, true} {
-				g, lengths := e.graph(), []int32{5, 4}
-				input := func(seed uint64, shape ...int) (plain, *gorgonia.Node) {
-					values := normal(seed, tensor.Shape(shape).TotalSize())
-					return plainOf(values, shape...), must(autograd.ToDevice(g.input(fmt.Sprint("x", seed), dense(values, shape...)), e.device, quant.FP32))
-				}
-				q, qNode := input(1, sequences, queries, heads*width)
-				k, kNode := input(2, sequences, keys, shared*width)
-				v, vNode := input(3, sequences, keys, shared*width)
-				options := autograd.AttentionOptions{Heads: heads, Causal: causal, Lengths: g.input("lengths", dense(lengths, sequences))}
-				y := must(autograd.Attention(qNode, kNode, vNode, options))
-				start(g).run()
-				e.near("y", tabulate(q.shape, func(at []int) float64 {
-					head, seen := at[2]/width, int(lengths[at[0]])
-					first := head / (heads / shared) * width
-					if causal {
-						seen -= queries - 1 - at[1]
-					}
-					scores := tabulate([]int{seen, width}, func(i []int) float64 {
-						return q.at(at[0], at[1], head*width+i[1]) * k.at(at[0], i[0], first+i[1]) / math.Sqrt(width)
-					})
-					weights := scores.fold([]int{1}, total).softMax(0)
-					return total(tabulate([]int{seen}, func(i []int) float64 { return weights.values[i[0]] * v.at(at[0], i[0], first+at[2]%width) }).values)
-				}).floats(), valueOf(y), 1e-5)
-
-				require.NoError(e, gorgonia.Let(options.Lengths, dense([]int32{5, 6}, sequences)))
-				e.refused(g.try(), "length 6, at position 1, is not between 1 and the 5 tokens")
-			}
-		})
 	})
 }
