@@ -2297,16 +2297,11 @@ loop106:
 	VMAXPS      Y2, Y3, Y2
 	VMOVUPS     constant43<>+0(SB), Y3
 	VMINPS      Y2, Y3, Y2
-	VMOVUPS     Y2, Y3
-	VMOVUPS     constant44<>+0(SB), Y4
-	VFMADD213PS constant45<>+0(SB), Y4, Y3
+	VMOVUPS     constant44<>+0(SB), Y3
+	VFMADD213PS constant45<>+0(SB), Y2, Y3
 	VSUBPS      constant45<>+0(SB), Y3, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant47<>+0(SB), Y6
-	VFMADD213PS Y2, Y6, Y5
-	VMOVUPS     Y4, Y2
-	VMOVUPS     constant46<>+0(SB), Y4
-	VFMADD213PS Y5, Y4, Y2
+	VFMADD231PS constant46<>+0(SB), Y4, Y2
+	VFMADD231PS constant47<>+0(SB), Y4, Y2
 	VMOVUPS     constant48<>+0(SB), Y4
 	VFMADD213PS constant49<>+0(SB), Y2, Y4
 	VFMADD213PS constant50<>+0(SB), Y2, Y4
@@ -2315,9 +2310,9 @@ loop106:
 	VFMADD213PS constant27<>+0(SB), Y2, Y4
 	VFMADD213PS constant27<>+0(SB), Y2, Y4
 	VPSLLD      $0x17, Y3, Y2
-	VMULPS      Y2, Y4, Y2
-	VMOVUPS     Y2, (DX)(AX*4)
-	VADDPS      Y1, Y2, Y1
+	VMULPS      Y2, Y4, Y4
+	VMOVUPS     Y4, (DX)(AX*4)
+	VADDPS      Y1, Y4, Y1
 	VMOVUPS     Y1, Y1
 	ADDQ        $0x08, AX
 
@@ -2359,16 +2354,16 @@ DATA constant45<>+16(SB)/8, $0x4b40007f4b40007f
 DATA constant45<>+24(SB)/8, $0x4b40007f4b40007f
 GLOBL constant45<>(SB), RODATA|NOPTR, $32
 
-DATA constant46<>+0(SB)/8, $0x395e8083395e8083
-DATA constant46<>+8(SB)/8, $0x395e8083395e8083
-DATA constant46<>+16(SB)/8, $0x395e8083395e8083
-DATA constant46<>+24(SB)/8, $0x395e8083395e8083
+DATA constant46<>+0(SB)/8, $0xbf318000bf318000
+DATA constant46<>+8(SB)/8, $0xbf318000bf318000
+DATA constant46<>+16(SB)/8, $0xbf318000bf318000
+DATA constant46<>+24(SB)/8, $0xbf318000bf318000
 GLOBL constant46<>(SB), RODATA|NOPTR, $32
 
-DATA constant47<>+0(SB)/8, $0xbf318000bf318000
-DATA constant47<>+8(SB)/8, $0xbf318000bf318000
-DATA constant47<>+16(SB)/8, $0xbf318000bf318000
-DATA constant47<>+24(SB)/8, $0xbf318000bf318000
+DATA constant47<>+0(SB)/8, $0x395e8083395e8083
+DATA constant47<>+8(SB)/8, $0x395e8083395e8083
+DATA constant47<>+16(SB)/8, $0x395e8083395e8083
+DATA constant47<>+24(SB)/8, $0x395e8083395e8083
 GLOBL constant47<>(SB), RODATA|NOPTR, $32
 
 DATA constant48<>+0(SB)/8, $0x3ab60b613ab60b61
@@ -2437,16 +2432,11 @@ loop110:
 	VMAXPS      Y4, Y5, Y4
 	VMOVUPS     constant43<>+0(SB), Y5
 	VMINPS      Y4, Y5, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant44<>+0(SB), Y6
-	VFMADD213PS constant45<>+0(SB), Y6, Y5
+	VMOVUPS     constant44<>+0(SB), Y5
+	VFMADD213PS constant45<>+0(SB), Y4, Y5
 	VSUBPS      constant45<>+0(SB), Y5, Y6
-	VMOVUPS     Y6, Y7
-	VMOVUPS     constant47<>+0(SB), Y8
-	VFMADD213PS Y4, Y8, Y7
-	VMOVUPS     Y6, Y4
-	VMOVUPS     constant46<>+0(SB), Y6
-	VFMADD213PS Y7, Y6, Y4
+	VFMADD231PS constant46<>+0(SB), Y6, Y4
+	VFMADD231PS constant47<>+0(SB), Y6, Y4
 	VMOVUPS     constant48<>+0(SB), Y6
 	VFMADD213PS constant49<>+0(SB), Y4, Y6
 	VFMADD213PS constant50<>+0(SB), Y4, Y6
@@ -2455,25 +2445,20 @@ loop110:
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VPSLLD      $0x17, Y5, Y4
-	VMULPS      Y4, Y6, Y4
-	VMOVUPS     Y4, (DX)(AX*4)
-	VADDPS      Y4, Y2, Y2
+	VMULPS      Y4, Y6, Y6
+	VMOVUPS     Y6, (DX)(AX*4)
+	VADDPS      Y6, Y2, Y2
 	VMOVUPS     32(DX)(AX*4), Y4
 	VSUBPS      Y1, Y4, Y4
 	VMOVUPS     constant42<>+0(SB), Y5
 	VMAXPS      Y4, Y5, Y4
 	VMOVUPS     constant43<>+0(SB), Y5
 	VMINPS      Y4, Y5, Y4
-	VMOVUPS     Y4, Y5
-	VMOVUPS     constant44<>+0(SB), Y6
-	VFMADD213PS constant45<>+0(SB), Y6, Y5
+	VMOVUPS     constant44<>+0(SB), Y5
+	VFMADD213PS constant45<>+0(SB), Y4, Y5
 	VSUBPS      constant45<>+0(SB), Y5, Y6
-	VMOVUPS     Y6, Y7
-	VMOVUPS     constant47<>+0(SB), Y8
-	VFMADD213PS Y4, Y8, Y7
-	VMOVUPS     Y6, Y4
-	VMOVUPS     constant46<>+0(SB), Y6
-	VFMADD213PS Y7, Y6, Y4
+	VFMADD231PS constant46<>+0(SB), Y6, Y4
+	VFMADD231PS constant47<>+0(SB), Y6, Y4
 	VMOVUPS     constant48<>+0(SB), Y6
 	VFMADD213PS constant49<>+0(SB), Y4, Y6
 	VFMADD213PS constant50<>+0(SB), Y4, Y6
@@ -2482,9 +2467,9 @@ loop110:
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VFMADD213PS constant27<>+0(SB), Y4, Y6
 	VPSLLD      $0x17, Y5, Y4
-	VMULPS      Y4, Y6, Y4
-	VMOVUPS     Y4, 32(DX)(AX*4)
-	VADDPS      Y4, Y3, Y3
+	VMULPS      Y4, Y6, Y6
+	VMOVUPS     Y6, 32(DX)(AX*4)
+	VADDPS      Y6, Y3, Y3
 	ADDQ        $0x10, AX
 
 test111:
@@ -2614,394 +2599,274 @@ loop116:
 
 instruction119:
 	VMOVUPS (R9), Y0
-	VMOVUPS Y0, Y0
 	VMOVUPS 32(R9), Y1
-	VMOVUPS Y1, Y1
 	VMOVUPS 64(R9), Y2
-	VMOVUPS Y2, Y2
 	VMOVUPS 96(R9), Y3
-	VMOVUPS Y3, Y3
 	VMOVUPS 128(R9), Y4
-	VMOVUPS Y4, Y4
 	VMOVUPS 160(R9), Y5
-	VMOVUPS Y5, Y5
 	VMOVUPS 192(R9), Y6
-	VMOVUPS Y6, Y6
 	VMOVUPS 224(R9), Y7
-	VMOVUPS Y7, Y7
 	JMP     done118
 
 instruction120:
 	VMOVUPS Y0, (R9)
-	VMOVUPS Y0, Y0
 	VMOVUPS Y1, 32(R9)
-	VMOVUPS Y1, Y1
 	VMOVUPS Y2, 64(R9)
-	VMOVUPS Y2, Y2
 	VMOVUPS Y3, 96(R9)
-	VMOVUPS Y3, Y3
 	VMOVUPS Y4, 128(R9)
-	VMOVUPS Y4, Y4
 	VMOVUPS Y5, 160(R9)
-	VMOVUPS Y5, Y5
 	VMOVUPS Y6, 192(R9)
-	VMOVUPS Y6, Y6
 	VMOVUPS Y7, 224(R9)
-	VMOVUPS Y7, Y7
 	JMP     done118
 
 instruction121:
 	VMOVUPS     (R9), Y8
-	VMOVUPS     (R10), Y9
-	VFMADD213PS Y0, Y9, Y8
-	VMOVUPS     Y8, Y0
+	VFMADD231PS (R10), Y8, Y0
 	VMOVUPS     32(R9), Y8
-	VMOVUPS     32(R10), Y9
-	VFMADD213PS Y1, Y9, Y8
-	VMOVUPS     Y8, Y1
+	VFMADD231PS 32(R10), Y8, Y1
 	VMOVUPS     64(R9), Y8
-	VMOVUPS     64(R10), Y9
-	VFMADD213PS Y2, Y9, Y8
-	VMOVUPS     Y8, Y2
+	VFMADD231PS 64(R10), Y8, Y2
 	VMOVUPS     96(R9), Y8
-	VMOVUPS     96(R10), Y9
-	VFMADD213PS Y3, Y9, Y8
-	VMOVUPS     Y8, Y3
+	VFMADD231PS 96(R10), Y8, Y3
 	VMOVUPS     128(R9), Y8
-	VMOVUPS     128(R10), Y9
-	VFMADD213PS Y4, Y9, Y8
-	VMOVUPS     Y8, Y4
+	VFMADD231PS 128(R10), Y8, Y4
 	VMOVUPS     160(R9), Y8
-	VMOVUPS     160(R10), Y9
-	VFMADD213PS Y5, Y9, Y8
-	VMOVUPS     Y8, Y5
+	VFMADD231PS 160(R10), Y8, Y5
 	VMOVUPS     192(R9), Y8
-	VMOVUPS     192(R10), Y9
-	VFMADD213PS Y6, Y9, Y8
-	VMOVUPS     Y8, Y6
+	VFMADD231PS 192(R10), Y8, Y6
 	VMOVUPS     224(R9), Y8
-	VMOVUPS     224(R10), Y9
-	VFMADD213PS Y7, Y9, Y8
-	VMOVUPS     Y8, Y7
+	VFMADD231PS 224(R10), Y8, Y7
 	JMP         done118
 
 instruction122:
-	VMULPS  (R9), Y0, Y0
-	VMOVUPS Y0, Y0
-	VMULPS  32(R9), Y1, Y1
-	VMOVUPS Y1, Y1
-	VMULPS  64(R9), Y2, Y2
-	VMOVUPS Y2, Y2
-	VMULPS  96(R9), Y3, Y3
-	VMOVUPS Y3, Y3
-	VMULPS  128(R9), Y4, Y4
-	VMOVUPS Y4, Y4
-	VMULPS  160(R9), Y5, Y5
-	VMOVUPS Y5, Y5
-	VMULPS  192(R9), Y6, Y6
-	VMOVUPS Y6, Y6
-	VMULPS  224(R9), Y7, Y7
-	VMOVUPS Y7, Y7
-	JMP     done118
+	VMULPS (R9), Y0, Y0
+	VMULPS 32(R9), Y1, Y1
+	VMULPS 64(R9), Y2, Y2
+	VMULPS 96(R9), Y3, Y3
+	VMULPS 128(R9), Y4, Y4
+	VMULPS 160(R9), Y5, Y5
+	VMULPS 192(R9), Y6, Y6
+	VMULPS 224(R9), Y7, Y7
+	JMP    done118
 
 instruction123:
-	VMOVUPS     Y0, Y0
 	VMOVUPS     (R9), Y8
 	VFMADD213PS (R10), Y8, Y0
-	VMOVUPS     Y0, Y0
-	VMOVUPS     Y1, Y1
 	VMOVUPS     32(R9), Y8
 	VFMADD213PS 32(R10), Y8, Y1
-	VMOVUPS     Y1, Y1
-	VMOVUPS     Y2, Y2
 	VMOVUPS     64(R9), Y8
 	VFMADD213PS 64(R10), Y8, Y2
-	VMOVUPS     Y2, Y2
-	VMOVUPS     Y3, Y3
 	VMOVUPS     96(R9), Y8
 	VFMADD213PS 96(R10), Y8, Y3
-	VMOVUPS     Y3, Y3
-	VMOVUPS     Y4, Y4
 	VMOVUPS     128(R9), Y8
 	VFMADD213PS 128(R10), Y8, Y4
-	VMOVUPS     Y4, Y4
-	VMOVUPS     Y5, Y5
 	VMOVUPS     160(R9), Y8
 	VFMADD213PS 160(R10), Y8, Y5
-	VMOVUPS     Y5, Y5
-	VMOVUPS     Y6, Y6
 	VMOVUPS     192(R9), Y8
 	VFMADD213PS 192(R10), Y8, Y6
-	VMOVUPS     Y6, Y6
-	VMOVUPS     Y7, Y7
 	VMOVUPS     224(R9), Y8
 	VFMADD213PS 224(R10), Y8, Y7
-	VMOVUPS     Y7, Y7
 	JMP         done118
 
 instruction124:
-	VADDPS  (R9), Y0, Y0
-	VMOVUPS Y0, Y0
-	VADDPS  32(R9), Y1, Y1
-	VMOVUPS Y1, Y1
-	VADDPS  64(R9), Y2, Y2
-	VMOVUPS Y2, Y2
-	VADDPS  96(R9), Y3, Y3
-	VMOVUPS Y3, Y3
-	VADDPS  128(R9), Y4, Y4
-	VMOVUPS Y4, Y4
-	VADDPS  160(R9), Y5, Y5
-	VMOVUPS Y5, Y5
-	VADDPS  192(R9), Y6, Y6
-	VMOVUPS Y6, Y6
-	VADDPS  224(R9), Y7, Y7
-	VMOVUPS Y7, Y7
-	JMP     done118
+	VADDPS (R9), Y0, Y0
+	VADDPS 32(R9), Y1, Y1
+	VADDPS 64(R9), Y2, Y2
+	VADDPS 96(R9), Y3, Y3
+	VADDPS 128(R9), Y4, Y4
+	VADDPS 160(R9), Y5, Y5
+	VADDPS 192(R9), Y6, Y6
+	VADDPS 224(R9), Y7, Y7
+	JMP    done118
 
 instruction125:
-	VSUBPS  (R9), Y0, Y0
-	VMOVUPS Y0, Y0
-	VSUBPS  32(R9), Y1, Y1
-	VMOVUPS Y1, Y1
-	VSUBPS  64(R9), Y2, Y2
-	VMOVUPS Y2, Y2
-	VSUBPS  96(R9), Y3, Y3
-	VMOVUPS Y3, Y3
-	VSUBPS  128(R9), Y4, Y4
-	VMOVUPS Y4, Y4
-	VSUBPS  160(R9), Y5, Y5
-	VMOVUPS Y5, Y5
-	VSUBPS  192(R9), Y6, Y6
-	VMOVUPS Y6, Y6
-	VSUBPS  224(R9), Y7, Y7
-	VMOVUPS Y7, Y7
-	JMP     done118
+	VSUBPS (R9), Y0, Y0
+	VSUBPS 32(R9), Y1, Y1
+	VSUBPS 64(R9), Y2, Y2
+	VSUBPS 96(R9), Y3, Y3
+	VSUBPS 128(R9), Y4, Y4
+	VSUBPS 160(R9), Y5, Y5
+	VSUBPS 192(R9), Y6, Y6
+	VSUBPS 224(R9), Y7, Y7
+	JMP    done118
 
 instruction126:
 	VPXOR       constant25<>+0(SB), Y0, Y0
+	VPXOR       constant25<>+0(SB), Y1, Y1
+	VPXOR       constant25<>+0(SB), Y2, Y2
+	VPXOR       constant25<>+0(SB), Y3, Y3
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y0, Y8, Y0
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y0, Y8, Y0
-	VMOVUPS     Y0, Y8
-	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y0, Y11, Y10
-	VMOVUPS     Y9, Y0
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y0
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y0, Y9
-	VFMADD213PS constant50<>+0(SB), Y0, Y9
-	VFMADD213PS constant51<>+0(SB), Y0, Y9
-	VFMADD213PS constant22<>+0(SB), Y0, Y9
-	VFMADD213PS constant27<>+0(SB), Y0, Y9
-	VFMADD213PS constant27<>+0(SB), Y0, Y9
-	VPSLLD      $0x17, Y8, Y0
-	VMULPS      Y0, Y9, Y0
-	VADDPS      constant27<>+0(SB), Y0, Y0
-	VMOVUPS     constant27<>+0(SB), Y8
-	VDIVPS      Y0, Y8, Y0
-	VMOVUPS     Y0, Y0
-	VPXOR       constant25<>+0(SB), Y1, Y1
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y1, Y8, Y1
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y1, Y8, Y1
-	VMOVUPS     Y1, Y8
-	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y1, Y11, Y10
-	VMOVUPS     Y9, Y1
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y1
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y1, Y9
-	VFMADD213PS constant50<>+0(SB), Y1, Y9
-	VFMADD213PS constant51<>+0(SB), Y1, Y9
-	VFMADD213PS constant22<>+0(SB), Y1, Y9
-	VFMADD213PS constant27<>+0(SB), Y1, Y9
-	VFMADD213PS constant27<>+0(SB), Y1, Y9
-	VPSLLD      $0x17, Y8, Y1
-	VMULPS      Y1, Y9, Y1
-	VADDPS      constant27<>+0(SB), Y1, Y1
-	VMOVUPS     constant27<>+0(SB), Y8
-	VDIVPS      Y1, Y8, Y1
-	VMOVUPS     Y1, Y1
-	VPXOR       constant25<>+0(SB), Y2, Y2
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y2, Y8, Y2
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y2, Y8, Y2
-	VMOVUPS     Y2, Y8
-	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y2, Y11, Y10
-	VMOVUPS     Y9, Y2
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y2
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y2, Y9
-	VFMADD213PS constant50<>+0(SB), Y2, Y9
-	VFMADD213PS constant51<>+0(SB), Y2, Y9
-	VFMADD213PS constant22<>+0(SB), Y2, Y9
-	VFMADD213PS constant27<>+0(SB), Y2, Y9
-	VFMADD213PS constant27<>+0(SB), Y2, Y9
-	VPSLLD      $0x17, Y8, Y2
-	VMULPS      Y2, Y9, Y2
-	VADDPS      constant27<>+0(SB), Y2, Y2
-	VMOVUPS     constant27<>+0(SB), Y8
-	VDIVPS      Y2, Y8, Y2
-	VMOVUPS     Y2, Y2
-	VPXOR       constant25<>+0(SB), Y3, Y3
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y3, Y8, Y3
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y3, Y8, Y3
-	VMOVUPS     Y3, Y8
+	VMOVUPS     constant44<>+0(SB), Y8
+	VFMADD213PS constant45<>+0(SB), Y0, Y8
 	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y3, Y11, Y10
-	VMOVUPS     Y9, Y3
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y3
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y3, Y9
-	VFMADD213PS constant50<>+0(SB), Y3, Y9
-	VFMADD213PS constant51<>+0(SB), Y3, Y9
-	VFMADD213PS constant22<>+0(SB), Y3, Y9
-	VFMADD213PS constant27<>+0(SB), Y3, Y9
-	VFMADD213PS constant27<>+0(SB), Y3, Y9
-	VPSLLD      $0x17, Y8, Y3
-	VMULPS      Y3, Y9, Y3
-	VADDPS      constant27<>+0(SB), Y3, Y3
+	VFMADD213PS constant45<>+0(SB), Y1, Y9
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y2, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y3, Y11
+	VSUBPS      constant45<>+0(SB), Y8, Y12
+	VSUBPS      constant45<>+0(SB), Y9, Y13
+	VSUBPS      constant45<>+0(SB), Y10, Y14
+	VSUBPS      constant45<>+0(SB), Y11, Y15
+	VFMADD231PS constant46<>+0(SB), Y12, Y0
+	VFMADD231PS constant46<>+0(SB), Y13, Y1
+	VFMADD231PS constant46<>+0(SB), Y14, Y2
+	VFMADD231PS constant46<>+0(SB), Y15, Y3
+	VFMADD231PS constant47<>+0(SB), Y12, Y0
+	VFMADD231PS constant47<>+0(SB), Y13, Y1
+	VFMADD231PS constant47<>+0(SB), Y14, Y2
+	VFMADD231PS constant47<>+0(SB), Y15, Y3
+	VMOVUPS     constant48<>+0(SB), Y12
+	VMOVUPS     constant48<>+0(SB), Y13
+	VMOVUPS     constant48<>+0(SB), Y14
+	VMOVUPS     constant48<>+0(SB), Y15
+	VFMADD213PS constant49<>+0(SB), Y0, Y12
+	VFMADD213PS constant49<>+0(SB), Y1, Y13
+	VFMADD213PS constant49<>+0(SB), Y2, Y14
+	VFMADD213PS constant49<>+0(SB), Y3, Y15
+	VFMADD213PS constant50<>+0(SB), Y0, Y12
+	VFMADD213PS constant50<>+0(SB), Y1, Y13
+	VFMADD213PS constant50<>+0(SB), Y2, Y14
+	VFMADD213PS constant50<>+0(SB), Y3, Y15
+	VFMADD213PS constant51<>+0(SB), Y0, Y12
+	VFMADD213PS constant51<>+0(SB), Y1, Y13
+	VFMADD213PS constant51<>+0(SB), Y2, Y14
+	VFMADD213PS constant51<>+0(SB), Y3, Y15
+	VFMADD213PS constant22<>+0(SB), Y0, Y12
+	VFMADD213PS constant22<>+0(SB), Y1, Y13
+	VFMADD213PS constant22<>+0(SB), Y2, Y14
+	VFMADD213PS constant22<>+0(SB), Y3, Y15
+	VFMADD213PS constant27<>+0(SB), Y0, Y12
+	VFMADD213PS constant27<>+0(SB), Y1, Y13
+	VFMADD213PS constant27<>+0(SB), Y2, Y14
+	VFMADD213PS constant27<>+0(SB), Y3, Y15
+	VFMADD213PS constant27<>+0(SB), Y0, Y12
+	VFMADD213PS constant27<>+0(SB), Y1, Y13
+	VFMADD213PS constant27<>+0(SB), Y2, Y14
+	VFMADD213PS constant27<>+0(SB), Y3, Y15
+	VPSLLD      $0x17, Y8, Y0
+	VMULPS      Y0, Y12, Y12
+	VPSLLD      $0x17, Y9, Y0
+	VMULPS      Y0, Y13, Y13
+	VPSLLD      $0x17, Y10, Y0
+	VMULPS      Y0, Y14, Y14
+	VPSLLD      $0x17, Y11, Y0
+	VMULPS      Y0, Y15, Y15
+	VADDPS      constant27<>+0(SB), Y12, Y0
+	VMOVUPS     constant27<>+0(SB), Y1
+	VDIVPS      Y0, Y1, Y0
+	VADDPS      constant27<>+0(SB), Y13, Y1
+	VMOVUPS     constant27<>+0(SB), Y2
+	VDIVPS      Y1, Y2, Y1
+	VADDPS      constant27<>+0(SB), Y14, Y2
+	VMOVUPS     constant27<>+0(SB), Y3
+	VDIVPS      Y2, Y3, Y2
+	VADDPS      constant27<>+0(SB), Y15, Y3
 	VMOVUPS     constant27<>+0(SB), Y8
 	VDIVPS      Y3, Y8, Y3
-	VMOVUPS     Y3, Y3
 	VPXOR       constant25<>+0(SB), Y4, Y4
+	VPXOR       constant25<>+0(SB), Y5, Y5
+	VPXOR       constant25<>+0(SB), Y6, Y6
+	VPXOR       constant25<>+0(SB), Y7, Y7
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y4, Y8, Y4
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y4, Y8, Y4
-	VMOVUPS     Y4, Y8
-	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y4, Y11, Y10
-	VMOVUPS     Y9, Y4
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y4
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y4, Y9
-	VFMADD213PS constant50<>+0(SB), Y4, Y9
-	VFMADD213PS constant51<>+0(SB), Y4, Y9
-	VFMADD213PS constant22<>+0(SB), Y4, Y9
-	VFMADD213PS constant27<>+0(SB), Y4, Y9
-	VFMADD213PS constant27<>+0(SB), Y4, Y9
-	VPSLLD      $0x17, Y8, Y4
-	VMULPS      Y4, Y9, Y4
-	VADDPS      constant27<>+0(SB), Y4, Y4
-	VMOVUPS     constant27<>+0(SB), Y8
-	VDIVPS      Y4, Y8, Y4
-	VMOVUPS     Y4, Y4
-	VPXOR       constant25<>+0(SB), Y5, Y5
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y5, Y8, Y5
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y5, Y8, Y5
-	VMOVUPS     Y5, Y8
-	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y5, Y11, Y10
-	VMOVUPS     Y9, Y5
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y5
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y5, Y9
-	VFMADD213PS constant50<>+0(SB), Y5, Y9
-	VFMADD213PS constant51<>+0(SB), Y5, Y9
-	VFMADD213PS constant22<>+0(SB), Y5, Y9
-	VFMADD213PS constant27<>+0(SB), Y5, Y9
-	VFMADD213PS constant27<>+0(SB), Y5, Y9
-	VPSLLD      $0x17, Y8, Y5
-	VMULPS      Y5, Y9, Y5
-	VADDPS      constant27<>+0(SB), Y5, Y5
-	VMOVUPS     constant27<>+0(SB), Y8
-	VDIVPS      Y5, Y8, Y5
-	VMOVUPS     Y5, Y5
-	VPXOR       constant25<>+0(SB), Y6, Y6
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y6, Y8, Y6
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y6, Y8, Y6
-	VMOVUPS     Y6, Y8
-	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y6, Y11, Y10
-	VMOVUPS     Y9, Y6
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y6
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y6, Y9
-	VFMADD213PS constant50<>+0(SB), Y6, Y9
-	VFMADD213PS constant51<>+0(SB), Y6, Y9
-	VFMADD213PS constant22<>+0(SB), Y6, Y9
-	VFMADD213PS constant27<>+0(SB), Y6, Y9
-	VFMADD213PS constant27<>+0(SB), Y6, Y9
-	VPSLLD      $0x17, Y8, Y6
-	VMULPS      Y6, Y9, Y6
-	VADDPS      constant27<>+0(SB), Y6, Y6
-	VMOVUPS     constant27<>+0(SB), Y8
-	VDIVPS      Y6, Y8, Y6
-	VMOVUPS     Y6, Y6
-	VPXOR       constant25<>+0(SB), Y7, Y7
 	VMOVUPS     constant42<>+0(SB), Y8
 	VMAXPS      Y7, Y8, Y7
 	VMOVUPS     constant43<>+0(SB), Y8
 	VMINPS      Y7, Y8, Y7
-	VMOVUPS     Y7, Y8
+	VMOVUPS     constant44<>+0(SB), Y8
+	VFMADD213PS constant45<>+0(SB), Y4, Y8
 	VMOVUPS     constant44<>+0(SB), Y9
-	VFMADD213PS constant45<>+0(SB), Y9, Y8
-	VSUBPS      constant45<>+0(SB), Y8, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant47<>+0(SB), Y11
-	VFMADD213PS Y7, Y11, Y10
-	VMOVUPS     Y9, Y7
-	VMOVUPS     constant46<>+0(SB), Y9
-	VFMADD213PS Y10, Y9, Y7
-	VMOVUPS     constant48<>+0(SB), Y9
-	VFMADD213PS constant49<>+0(SB), Y7, Y9
-	VFMADD213PS constant50<>+0(SB), Y7, Y9
-	VFMADD213PS constant51<>+0(SB), Y7, Y9
-	VFMADD213PS constant22<>+0(SB), Y7, Y9
-	VFMADD213PS constant27<>+0(SB), Y7, Y9
-	VFMADD213PS constant27<>+0(SB), Y7, Y9
-	VPSLLD      $0x17, Y8, Y7
-	VMULPS      Y7, Y9, Y7
-	VADDPS      constant27<>+0(SB), Y7, Y7
+	VFMADD213PS constant45<>+0(SB), Y5, Y9
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y6, Y10
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y7, Y11
+	VSUBPS      constant45<>+0(SB), Y8, Y12
+	VSUBPS      constant45<>+0(SB), Y9, Y13
+	VSUBPS      constant45<>+0(SB), Y10, Y14
+	VSUBPS      constant45<>+0(SB), Y11, Y15
+	VFMADD231PS constant46<>+0(SB), Y12, Y4
+	VFMADD231PS constant46<>+0(SB), Y13, Y5
+	VFMADD231PS constant46<>+0(SB), Y14, Y6
+	VFMADD231PS constant46<>+0(SB), Y15, Y7
+	VFMADD231PS constant47<>+0(SB), Y12, Y4
+	VFMADD231PS constant47<>+0(SB), Y13, Y5
+	VFMADD231PS constant47<>+0(SB), Y14, Y6
+	VFMADD231PS constant47<>+0(SB), Y15, Y7
+	VMOVUPS     constant48<>+0(SB), Y12
+	VMOVUPS     constant48<>+0(SB), Y13
+	VMOVUPS     constant48<>+0(SB), Y14
+	VMOVUPS     constant48<>+0(SB), Y15
+	VFMADD213PS constant49<>+0(SB), Y4, Y12
+	VFMADD213PS constant49<>+0(SB), Y5, Y13
+	VFMADD213PS constant49<>+0(SB), Y6, Y14
+	VFMADD213PS constant49<>+0(SB), Y7, Y15
+	VFMADD213PS constant50<>+0(SB), Y4, Y12
+	VFMADD213PS constant50<>+0(SB), Y5, Y13
+	VFMADD213PS constant50<>+0(SB), Y6, Y14
+	VFMADD213PS constant50<>+0(SB), Y7, Y15
+	VFMADD213PS constant51<>+0(SB), Y4, Y12
+	VFMADD213PS constant51<>+0(SB), Y5, Y13
+	VFMADD213PS constant51<>+0(SB), Y6, Y14
+	VFMADD213PS constant51<>+0(SB), Y7, Y15
+	VFMADD213PS constant22<>+0(SB), Y4, Y12
+	VFMADD213PS constant22<>+0(SB), Y5, Y13
+	VFMADD213PS constant22<>+0(SB), Y6, Y14
+	VFMADD213PS constant22<>+0(SB), Y7, Y15
+	VFMADD213PS constant27<>+0(SB), Y4, Y12
+	VFMADD213PS constant27<>+0(SB), Y5, Y13
+	VFMADD213PS constant27<>+0(SB), Y6, Y14
+	VFMADD213PS constant27<>+0(SB), Y7, Y15
+	VFMADD213PS constant27<>+0(SB), Y4, Y12
+	VFMADD213PS constant27<>+0(SB), Y5, Y13
+	VFMADD213PS constant27<>+0(SB), Y6, Y14
+	VFMADD213PS constant27<>+0(SB), Y7, Y15
+	VPSLLD      $0x17, Y8, Y4
+	VMULPS      Y4, Y12, Y12
+	VPSLLD      $0x17, Y9, Y4
+	VMULPS      Y4, Y13, Y13
+	VPSLLD      $0x17, Y10, Y4
+	VMULPS      Y4, Y14, Y14
+	VPSLLD      $0x17, Y11, Y4
+	VMULPS      Y4, Y15, Y15
+	VADDPS      constant27<>+0(SB), Y12, Y4
+	VMOVUPS     constant27<>+0(SB), Y5
+	VDIVPS      Y4, Y5, Y4
+	VADDPS      constant27<>+0(SB), Y13, Y5
+	VMOVUPS     constant27<>+0(SB), Y6
+	VDIVPS      Y5, Y6, Y5
+	VADDPS      constant27<>+0(SB), Y14, Y6
+	VMOVUPS     constant27<>+0(SB), Y7
+	VDIVPS      Y6, Y7, Y6
+	VADDPS      constant27<>+0(SB), Y15, Y7
 	VMOVUPS     constant27<>+0(SB), Y8
 	VDIVPS      Y7, Y8, Y7
-	VMOVUPS     Y7, Y7
 	JMP         done118
 
 instruction127:
@@ -3078,16 +2943,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3096,8 +2956,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3121,16 +2981,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3139,8 +2994,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3164,16 +3019,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3182,8 +3032,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3207,16 +3057,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3225,8 +3070,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3250,16 +3095,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3268,8 +3108,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3293,16 +3133,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3311,8 +3146,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3336,16 +3171,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3354,8 +3184,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3379,16 +3209,11 @@ instruction128:
 	VMAXPS      Y9, Y10, Y9
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y9, Y10, Y9
-	VMOVUPS     Y9, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y9, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y9, Y13, Y12
-	VMOVUPS     Y11, Y9
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y9
+	VFMADD231PS constant46<>+0(SB), Y11, Y9
+	VFMADD231PS constant47<>+0(SB), Y11, Y9
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y9, Y11
 	VFMADD213PS constant50<>+0(SB), Y9, Y11
@@ -3397,8 +3222,8 @@ instruction128:
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VFMADD213PS constant27<>+0(SB), Y9, Y11
 	VPSLLD      $0x17, Y10, Y9
-	VMULPS      Y9, Y11, Y9
-	VADDPS      constant27<>+0(SB), Y9, Y9
+	VMULPS      Y9, Y11, Y11
+	VADDPS      constant27<>+0(SB), Y11, Y9
 	VMOVUPS     constant21<>+0(SB), Y10
 	VDIVPS      Y9, Y10, Y9
 	VMOVUPS     constant27<>+0(SB), Y10
@@ -3437,16 +3262,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3455,9 +3275,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y0, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3489,16 +3309,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3507,9 +3322,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y1, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3541,16 +3356,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3559,9 +3369,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y2, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3593,16 +3403,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3611,9 +3416,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y3, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3645,16 +3450,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3663,9 +3463,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y4, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3697,16 +3497,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3715,9 +3510,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y5, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3749,16 +3544,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3767,9 +3557,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y6, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3801,16 +3591,11 @@ instruction129:
 	VMAXPS      Y10, Y11, Y10
 	VMOVUPS     constant43<>+0(SB), Y11
 	VMINPS      Y10, Y11, Y10
-	VMOVUPS     Y10, Y11
-	VMOVUPS     constant44<>+0(SB), Y12
-	VFMADD213PS constant45<>+0(SB), Y12, Y11
+	VMOVUPS     constant44<>+0(SB), Y11
+	VFMADD213PS constant45<>+0(SB), Y10, Y11
 	VSUBPS      constant45<>+0(SB), Y11, Y12
-	VMOVUPS     Y12, Y13
-	VMOVUPS     constant47<>+0(SB), Y14
-	VFMADD213PS Y10, Y14, Y13
-	VMOVUPS     Y12, Y10
-	VMOVUPS     constant46<>+0(SB), Y12
-	VFMADD213PS Y13, Y12, Y10
+	VFMADD231PS constant46<>+0(SB), Y12, Y10
+	VFMADD231PS constant47<>+0(SB), Y12, Y10
 	VMOVUPS     constant48<>+0(SB), Y12
 	VFMADD213PS constant49<>+0(SB), Y10, Y12
 	VFMADD213PS constant50<>+0(SB), Y10, Y12
@@ -3819,9 +3604,9 @@ instruction129:
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VFMADD213PS constant27<>+0(SB), Y10, Y12
 	VPSLLD      $0x17, Y11, Y10
-	VMULPS      Y10, Y12, Y10
+	VMULPS      Y10, Y12, Y12
 	VMOVUPS     Y9, Y9
-	VFMADD213PS constant27<>+0(SB), Y10, Y9
+	VFMADD213PS constant27<>+0(SB), Y12, Y9
 	VPAND       constant25<>+0(SB), Y7, Y10
 	VPOR        Y10, Y9, Y9
 	VCMPPS      $0x11, constant22<>+0(SB), Y8, Y8
@@ -3849,16 +3634,11 @@ instruction130:
 	VMAXPS      Y0, Y10, Y0
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y0, Y10, Y0
-	VMOVUPS     Y0, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y0, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y0, Y13, Y12
-	VMOVUPS     Y11, Y0
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y0
+	VFMADD231PS constant46<>+0(SB), Y11, Y0
+	VFMADD231PS constant47<>+0(SB), Y11, Y0
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y0, Y11
 	VFMADD213PS constant50<>+0(SB), Y0, Y11
@@ -3867,11 +3647,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y0, Y11
 	VFMADD213PS constant27<>+0(SB), Y0, Y11
 	VPSLLD      $0x17, Y10, Y0
+	VMULPS      Y0, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y0
+	VBLENDVPS   Y9, constant75<>+0(SB), Y0, Y0
+	VBLENDVPS   Y8, constant74<>+0(SB), Y0, Y0
 	VMULPS      Y0, Y11, Y0
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y0, Y0
 	VMOVUPS     Y0, Y0
 	VMOVUPS     constant70<>+0(SB), Y8
 	VCMPPS      $0x11, Y1, Y8, Y8
@@ -3884,16 +3664,11 @@ instruction130:
 	VMAXPS      Y1, Y10, Y1
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y1, Y10, Y1
-	VMOVUPS     Y1, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y1, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y1, Y13, Y12
-	VMOVUPS     Y11, Y1
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y1
+	VFMADD231PS constant46<>+0(SB), Y11, Y1
+	VFMADD231PS constant47<>+0(SB), Y11, Y1
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y1, Y11
 	VFMADD213PS constant50<>+0(SB), Y1, Y11
@@ -3902,11 +3677,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y1, Y11
 	VFMADD213PS constant27<>+0(SB), Y1, Y11
 	VPSLLD      $0x17, Y10, Y1
+	VMULPS      Y1, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y1
+	VBLENDVPS   Y9, constant75<>+0(SB), Y1, Y1
+	VBLENDVPS   Y8, constant74<>+0(SB), Y1, Y1
 	VMULPS      Y1, Y11, Y1
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y1, Y1
 	VMOVUPS     Y1, Y1
 	VMOVUPS     constant70<>+0(SB), Y8
 	VCMPPS      $0x11, Y2, Y8, Y8
@@ -3919,16 +3694,11 @@ instruction130:
 	VMAXPS      Y2, Y10, Y2
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y2, Y10, Y2
-	VMOVUPS     Y2, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y2, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y2, Y13, Y12
-	VMOVUPS     Y11, Y2
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y2
+	VFMADD231PS constant46<>+0(SB), Y11, Y2
+	VFMADD231PS constant47<>+0(SB), Y11, Y2
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y2, Y11
 	VFMADD213PS constant50<>+0(SB), Y2, Y11
@@ -3937,11 +3707,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y2, Y11
 	VFMADD213PS constant27<>+0(SB), Y2, Y11
 	VPSLLD      $0x17, Y10, Y2
+	VMULPS      Y2, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y2
+	VBLENDVPS   Y9, constant75<>+0(SB), Y2, Y2
+	VBLENDVPS   Y8, constant74<>+0(SB), Y2, Y2
 	VMULPS      Y2, Y11, Y2
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y2, Y2
 	VMOVUPS     Y2, Y2
 	VMOVUPS     constant70<>+0(SB), Y8
 	VCMPPS      $0x11, Y3, Y8, Y8
@@ -3954,16 +3724,11 @@ instruction130:
 	VMAXPS      Y3, Y10, Y3
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y3, Y10, Y3
-	VMOVUPS     Y3, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y3, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y3, Y13, Y12
-	VMOVUPS     Y11, Y3
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y3
+	VFMADD231PS constant46<>+0(SB), Y11, Y3
+	VFMADD231PS constant47<>+0(SB), Y11, Y3
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y3, Y11
 	VFMADD213PS constant50<>+0(SB), Y3, Y11
@@ -3972,11 +3737,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y3, Y11
 	VFMADD213PS constant27<>+0(SB), Y3, Y11
 	VPSLLD      $0x17, Y10, Y3
+	VMULPS      Y3, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y3
+	VBLENDVPS   Y9, constant75<>+0(SB), Y3, Y3
+	VBLENDVPS   Y8, constant74<>+0(SB), Y3, Y3
 	VMULPS      Y3, Y11, Y3
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y3, Y3
 	VMOVUPS     Y3, Y3
 	VMOVUPS     constant70<>+0(SB), Y8
 	VCMPPS      $0x11, Y4, Y8, Y8
@@ -3989,16 +3754,11 @@ instruction130:
 	VMAXPS      Y4, Y10, Y4
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y4, Y10, Y4
-	VMOVUPS     Y4, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y4, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y4, Y13, Y12
-	VMOVUPS     Y11, Y4
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y4
+	VFMADD231PS constant46<>+0(SB), Y11, Y4
+	VFMADD231PS constant47<>+0(SB), Y11, Y4
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y4, Y11
 	VFMADD213PS constant50<>+0(SB), Y4, Y11
@@ -4007,11 +3767,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y4, Y11
 	VFMADD213PS constant27<>+0(SB), Y4, Y11
 	VPSLLD      $0x17, Y10, Y4
+	VMULPS      Y4, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y4
+	VBLENDVPS   Y9, constant75<>+0(SB), Y4, Y4
+	VBLENDVPS   Y8, constant74<>+0(SB), Y4, Y4
 	VMULPS      Y4, Y11, Y4
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y4, Y4
 	VMOVUPS     Y4, Y4
 	VMOVUPS     constant70<>+0(SB), Y8
 	VCMPPS      $0x11, Y5, Y8, Y8
@@ -4024,16 +3784,11 @@ instruction130:
 	VMAXPS      Y5, Y10, Y5
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y5, Y10, Y5
-	VMOVUPS     Y5, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y5, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y5, Y13, Y12
-	VMOVUPS     Y11, Y5
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y5
+	VFMADD231PS constant46<>+0(SB), Y11, Y5
+	VFMADD231PS constant47<>+0(SB), Y11, Y5
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y5, Y11
 	VFMADD213PS constant50<>+0(SB), Y5, Y11
@@ -4042,11 +3797,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y5, Y11
 	VFMADD213PS constant27<>+0(SB), Y5, Y11
 	VPSLLD      $0x17, Y10, Y5
+	VMULPS      Y5, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y5
+	VBLENDVPS   Y9, constant75<>+0(SB), Y5, Y5
+	VBLENDVPS   Y8, constant74<>+0(SB), Y5, Y5
 	VMULPS      Y5, Y11, Y5
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y5, Y5
 	VMOVUPS     Y5, Y5
 	VMOVUPS     constant70<>+0(SB), Y8
 	VCMPPS      $0x11, Y6, Y8, Y8
@@ -4059,16 +3814,11 @@ instruction130:
 	VMAXPS      Y6, Y10, Y6
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y6, Y10, Y6
-	VMOVUPS     Y6, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y6, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y6, Y13, Y12
-	VMOVUPS     Y11, Y6
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y6
+	VFMADD231PS constant46<>+0(SB), Y11, Y6
+	VFMADD231PS constant47<>+0(SB), Y11, Y6
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y6, Y11
 	VFMADD213PS constant50<>+0(SB), Y6, Y11
@@ -4077,11 +3827,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y6, Y11
 	VFMADD213PS constant27<>+0(SB), Y6, Y11
 	VPSLLD      $0x17, Y10, Y6
+	VMULPS      Y6, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y6
+	VBLENDVPS   Y9, constant75<>+0(SB), Y6, Y6
+	VBLENDVPS   Y8, constant74<>+0(SB), Y6, Y6
 	VMULPS      Y6, Y11, Y6
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y6, Y6
 	VMOVUPS     Y6, Y6
 	VMOVUPS     constant70<>+0(SB), Y8
 	VCMPPS      $0x11, Y7, Y8, Y8
@@ -4094,16 +3844,11 @@ instruction130:
 	VMAXPS      Y7, Y10, Y7
 	VMOVUPS     constant43<>+0(SB), Y10
 	VMINPS      Y7, Y10, Y7
-	VMOVUPS     Y7, Y10
-	VMOVUPS     constant44<>+0(SB), Y11
-	VFMADD213PS constant45<>+0(SB), Y11, Y10
+	VMOVUPS     constant44<>+0(SB), Y10
+	VFMADD213PS constant45<>+0(SB), Y7, Y10
 	VSUBPS      constant45<>+0(SB), Y10, Y11
-	VMOVUPS     Y11, Y12
-	VMOVUPS     constant47<>+0(SB), Y13
-	VFMADD213PS Y7, Y13, Y12
-	VMOVUPS     Y11, Y7
-	VMOVUPS     constant46<>+0(SB), Y11
-	VFMADD213PS Y12, Y11, Y7
+	VFMADD231PS constant46<>+0(SB), Y11, Y7
+	VFMADD231PS constant47<>+0(SB), Y11, Y7
 	VMOVUPS     constant48<>+0(SB), Y11
 	VFMADD213PS constant49<>+0(SB), Y7, Y11
 	VFMADD213PS constant50<>+0(SB), Y7, Y11
@@ -4112,11 +3857,11 @@ instruction130:
 	VFMADD213PS constant27<>+0(SB), Y7, Y11
 	VFMADD213PS constant27<>+0(SB), Y7, Y11
 	VPSLLD      $0x17, Y10, Y7
+	VMULPS      Y7, Y11, Y11
+	VMOVUPS     constant27<>+0(SB), Y7
+	VBLENDVPS   Y9, constant75<>+0(SB), Y7, Y7
+	VBLENDVPS   Y8, constant74<>+0(SB), Y7, Y7
 	VMULPS      Y7, Y11, Y7
-	VMOVUPS     constant27<>+0(SB), Y10
-	VBLENDVPS   Y9, constant75<>+0(SB), Y10, Y9
-	VBLENDVPS   Y8, constant74<>+0(SB), Y9, Y8
-	VMULPS      Y8, Y7, Y7
 	VMOVUPS     Y7, Y7
 	JMP         done118
 

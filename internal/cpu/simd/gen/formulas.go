@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -11,15 +12,29 @@ import (
 // blockVectors is how many vectors the accumulator holds, which leaves half the registers for working.
 const blockVectors = 8
 
-// instruction returns the accumulator's new vector, from its old one x and the operands' y and z.
-type instruction func(x, y, z value) reg.VecVirtual
+// instruction updates the accumulator, given the blocks of the operands.
+type instruction func(accumulator []reg.VecVirtual, y, z operand.Mem)
+
+// inPlace makes an instruction of what it does to each vector x.
+func inPlace(update func(x, y, z value)) instruction {
+	return func(accumulator []reg.VecVirtual, y, z operand.Mem) {
+		for i, x := range accumulator {
+			update(x, y.Offset(32*i), z.Offset(32*i))
+		}
+	}
+}
 
 func ofOne(f func(x value) reg.VecVirtual) instruction {
-	return func(x, _, _ value) reg.VecVirtual { return f(x) }
+	return inPlace(func(x, _, _ value) { store(x, f(x)) })
 }
 
 func ofTwo(f func(x, y value) reg.VecVirtual) instruction {
-	return func(x, y, _ value) reg.VecVirtual { return f(x, y) }
+	return inPlace(func(x, y, _ value) { store(x, f(x, y)) })
+}
+
+// direct is ofTwo without the move, for the commonest instructions.
+func direct(emit func(...operand.Op)) instruction {
+	return inPlace(func(x, y, _ value) { emit(y, x, x) })
 }
 
 func truth(predicate uint8) instruction {
@@ -28,15 +43,16 @@ func truth(predicate uint8) instruction {
 
 // instructions are in the order of simd's, which is that in which they are tried.
 var instructions = []instruction{
-	ofTwo(func(_, y value) reg.VecVirtual { return load(y) }),
-	ofTwo(func(x, y value) reg.VecVirtual { store(y, x); return load(x) }),
-	func(x, y, z value) reg.VecVirtual { return fma(y, z, x) },
-	ofTwo(mul), fma, ofTwo(add), ofTwo(sub),
-	ofOne(func(x value) reg.VecVirtual { return div(number(1), add(exp(negate(x)), number(1))) }),
+	inPlace(func(x, y, _ value) { build.VMOVUPS(y, x) }),
+	inPlace(func(x, y, _ value) { store(y, x) }),
+	inPlace(func(x, y, z value) { build.VFMADD231PS(z, load(y), x) }),
+	direct(build.VMULPS),
+	inPlace(func(x, y, z value) { build.VFMADD213PS(z, load(y), x) }),
+	direct(build.VADDPS), direct(build.VSUBPS), sigmoid,
 	ofOne(func(x value) reg.VecVirtual { return and(roundBF16(x), bits(0xFFFF0000)) }),
 	ofOne(tanh), ofOne(erf), ofOne(exponential), ofTwo(div), ofOne(negate),
 	truth(0x11), truth(0x12), truth(0x00),
-	func(x, y, z value) reg.VecVirtual { return choose(comparison(0x00)(x, zero()), z, y) },
+	inPlace(func(x, y, z value) { store(x, choose(comparison(0x00)(x, zero()), z, y)) }),
 	ofTwo(func(x, y value) reg.VecVirtual { return or(minimum(x, y), unordered(x, y)) }),
 	ofTwo(func(x, y value) reg.VecVirtual { return or(maximum(x, y), unordered(x, y)) }),
 	ofOne(abs), ofOne(floor), ofOne(func(x value) reg.VecVirtual { return unary(build.VSQRTPS, x) }), ofOne(logarithm),
@@ -73,9 +89,7 @@ func formula() {
 			}
 			for i, f := range instructions {
 				build.Label(string(cases[i]))
-				for j, x := range accumulator {
-					store(x, f(x, y.Offset(32*j), z.Offset(32*j)))
-				}
+				f(accumulator[:], y, z)
 				build.JMP(done)
 			}
 			build.Label(string(done))
@@ -85,6 +99,15 @@ func formula() {
 }
 
 func negate(x value) reg.VecVirtual { return binary(build.VPXOR)(x, bits(1<<31)) }
+
+// sigmoid is 1 / (1 + exp(-x)), for as many vectors side by side as the registers hold.
+func sigmoid(accumulator []reg.VecVirtual, _, _ operand.Mem) {
+	for xs := range slices.Chunk(accumulator, blockVectors/2) {
+		for i, e := range exps(each(xs, func(x reg.VecVirtual) reg.VecVirtual { return negate(x) })) {
+			build.VDIVPS(add(e, number(1)), load(number(1)), xs[i])
+		}
+	}
+}
 
 // polynomial takes the coefficients from the highest power down.
 func polynomial(x value, coefficients ...float32) reg.VecVirtual {

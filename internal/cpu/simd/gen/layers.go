@@ -9,17 +9,40 @@ import (
 )
 
 // exp follows simd.exp.
-func exp(v value) reg.VecVirtual {
+func exp(v value) reg.VecVirtual { return exps([]reg.VecVirtual{load(v)})[0] }
+
+// exps takes each step for all the vectors before the next, so that their long chains overlap.
+func exps(vs []reg.VecVirtual) []reg.VecVirtual {
 	const rounder = 0x1.8p23 + 127
-	x := clamp(v, number(-88), number(89))
-	biased := fma(x, number(math.Log2E), number(rounder))
-	n := sub(biased, number(rounder))
-	rest := fma(n, number(0.693359375-math.Ln2), fma(n, number(-0.693359375), x))
-	series := load(number(1.0 / 720))
-	for _, coefficient := range []float32{1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1} {
-		build.VFMADD213PS(number(coefficient), rest, series)
+	rest := each(vs, func(v reg.VecVirtual) reg.VecVirtual { return clamp(v, number(-88), number(89)) })
+	biased := each(rest, func(x reg.VecVirtual) reg.VecVirtual {
+		sum := load(number(math.Log2E))
+		build.VFMADD213PS(number(rounder), x, sum)
+		return sum
+	})
+	whole := each(biased, func(b reg.VecVirtual) reg.VecVirtual { return sub(b, number(rounder)) })
+	for _, part := range []float32{-0.693359375, 0.693359375 - math.Ln2} {
+		for i, n := range whole {
+			build.VFMADD231PS(number(part), n, rest[i])
+		}
 	}
-	return mul(series, left(biased, 23))
+	series := each(rest, func(reg.VecVirtual) reg.VecVirtual { return load(number(1.0 / 720)) })
+	for _, coefficient := range []float32{1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1} {
+		for i, sum := range series {
+			build.VFMADD213PS(number(coefficient), rest[i], sum)
+		}
+	}
+	for i, sum := range series {
+		build.VMULPS(left(biased[i], 23), sum, sum)
+	}
+	return series
+}
+
+func each(vs []reg.VecVirtual, f func(reg.VecVirtual) reg.VecVirtual) (results []reg.VecVirtual) {
+	for _, v := range vs {
+		results = append(results, f(v))
+	}
+	return results
 }
 
 func exponentials() {
