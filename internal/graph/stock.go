@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"slices"
 	"strings"
 
 	"gorgonia.org/gorgonia"
@@ -30,6 +29,10 @@ type entry struct {
 type stockNode struct {
 	*gorgonia.Node
 	op reflect.Value
+}
+
+func asStock(node *gorgonia.Node) stockNode {
+	return stockNode{node, reflect.Indirect(reflect.ValueOf(node.Op()))}
 }
 
 func formula(name string, e *expr.Expr) entry {
@@ -165,7 +168,7 @@ func ruleOf(node *gorgonia.Node) (lower.Rule, error) {
 		if err := checkDtypes(node, key == "reshapeOp" || key == "sizeOp"); err != nil {
 			return nil, err
 		}
-		return e.rule(stockNode{node, reflect.Indirect(reflect.ValueOf(node.Op()))})
+		return e.rule(asStock(node))
 	}
 }
 
@@ -199,44 +202,4 @@ func (n stockNode) softMax() (axis int, logarithm bool) {
 		axis += n.Dims()
 	}
 	return axis, n.flag("isLog")
-}
-
-// slice counts the places as Gorgonia's shapes do, which drop a last step that is not whole.
-func (n stockNode) slice() lower.Range {
-	axis := n.integer("along")
-	start, end, step, _ := tensor.SliceDetails(n.Op().(interface{ IsSlice() tensor.Slice }).IsSlice(), Children(n.Node)[0].Shape()[axis])
-	step = max(step, 1)
-	return lower.Range{Axis: axis, Start: start, Count: max((end-start)/step, 1), Step: step}
-}
-
-// Gorgonia hashes a slice's bounds as single bytes, and takes slices of one hash and shape for one node.
-const slicePeriod = 256
-
-const mergedSlices = "slices that lie a multiple of 256 apart are one and the same to Gorgonia"
-
-// checkedSlice refuses what looks like the several equal parts of a tensor, merged into the first.
-func (n stockNode) checkedSlice() (lower.Rule, error) {
-	g, uses := n.slice(), 0
-	for to := n.Graph().To(n.ID()); to.Next(); {
-		if reader := to.Node().(*gorgonia.Node); keyOf(reader.Op()) != "sizeOp" && (reader.Deriv() != nil || n.Deriv() == nil) {
-			uses += len(slices.DeleteFunc(slices.Clone(Children(reader)), func(child *gorgonia.Node) bool { return child != n.Node }))
-		}
-	}
-	if side := Children(n.Node)[0].Shape()[g.Axis]; uses > 1 && !isGradient(n.Node) && g.Count%slicePeriod == 0 && side > g.Count && side%g.Count == 0 {
-		return nil, errors.New(mergedSlices + ", and this one is read several times: use autograd.Slice")
-	}
-	return lower.Slice(g), nil
-}
-
-// checkedConcat refuses parts that gorgonia.Grad has given one slice of the gradient.
-func (n stockNode) checkedConcat() (lower.Rule, error) {
-	axis, start, seen := n.integer("axis"), 0, map[[2]int]bool{}
-	for _, part := range Children(n.Node) {
-		hash := [2]int{start % slicePeriod, part.Shape()[axis]}
-		if seen[hash] && n.Deriv() != nil && part.Deriv() != nil {
-			return nil, errors.New(mergedSlices + ", so two of its parts would get one gradient: use autograd.Concat")
-		}
-		seen[hash], start = true, start+part.Shape()[axis]
-	}
-	return lower.Concatenate(axis), nil
 }
