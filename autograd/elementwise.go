@@ -27,6 +27,13 @@ func SiLU(x *gorgonia.Node) (*gorgonia.Node, error) {
 	return applyMap("silu", expr.SiLU(expr.In(0)), x)
 }
 
+// SwiGLU returns SiLU(gate) * up, of shape (..., C). x is (..., 2C): the gate, and then up.
+// Like [GELU], it is computed inside the casts on either side.
+func SwiGLU(x *gorgonia.Node) (*gorgonia.Node, error) {
+	op := lower.Gate{Formula: expr.Of(expr.Mul, expr.SiLU(expr.In(0)), expr.In(1))}
+	return apply(&graph.Application{Name: "swiglu", Op: op}, checkActivations(x), x)
+}
+
 // ToDevice returns x rounded to FP32 or BF16, on a device. On the stock tape, the
 // ops that follow keep their values there until [ToHost].
 func ToDevice(x *gorgonia.Node, device *Device, format quant.Format) (*gorgonia.Node, error) {

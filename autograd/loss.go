@@ -24,6 +24,22 @@ func HeadLoss(name string, x, weight, targets *gorgonia.Node) (*gorgonia.Node, e
 	return apply(&graph.Application{Name: cmp.Or(name, "head"), Op: lower.HeadLoss{}}, err, x, weight, targets)
 }
 
+// LinearCrossEntropyOptions are the optional parts of [LinearCrossEntropy].
+type LinearCrossEntropyOptions struct {
+	// Name is the layer's name in errors.
+	Name string
+	// Ignore lists the targets whose rows count for nothing, such as -100 or a padding token.
+	Ignore []int
+}
+
+// LinearCrossEntropy is [HeadLoss] with options. Its mean is over the rows that are not ignored,
+// and 0 if all are.
+func LinearCrossEntropy(x, weight, targets *gorgonia.Node, options LinearCrossEntropyOptions) (*gorgonia.Node, error) {
+	err := cmp.Or(checkActivations(x), checkMatrix("weight", weight), checkIDs("target tensor", targets), checkIgnored(options.Ignore))
+	op := lower.HeadLoss{Weighted: true, Ignored: slices.Clone(options.Ignore)}
+	return apply(&graph.Application{Name: cmp.Or(options.Name, "head"), Op: op}, err, x, weight, targets)
+}
+
 // CrossEntropyOptions are the optional parts of [CrossEntropy].
 type CrossEntropyOptions struct {
 	// Name is the loss's name in errors.
@@ -34,14 +50,18 @@ type CrossEntropyOptions struct {
 
 // CrossEntropy returns the mean of log Σ exp(logits) - logits[target] over the rows that are not
 // ignored, as a float32 scalar. That is 0 if all are. logits has shape (..., V), and targets holds
-// one class for each of its rows. For a large vocabulary, [HeadLoss] takes less memory.
+// one class for each of its rows. For a large vocabulary, [LinearCrossEntropy] takes less memory.
 func CrossEntropy(logits, targets *gorgonia.Node, options CrossEntropyOptions) (*gorgonia.Node, error) {
-	err := cmp.Or(checkActivations(logits), checkIDs("target tensor", targets))
-	for _, ignored := range options.Ignore {
-		if ignored < math.MinInt32 || ignored > math.MaxInt32 {
-			err = fmt.Errorf("the ignored target %d is beyond an int32", ignored)
-		}
-	}
+	err := cmp.Or(checkActivations(logits), checkIDs("target tensor", targets), checkIgnored(options.Ignore))
 	op := lower.CrossEntropy{Ignored: slices.Clone(options.Ignore)}
 	return apply(&graph.Application{Name: cmp.Or(options.Name, "cross-entropy"), Op: op}, err, logits, targets)
+}
+
+func checkIgnored(targets []int) error {
+	for _, ignored := range targets {
+		if ignored < math.MinInt32 || ignored > math.MaxInt32 {
+			return fmt.Errorf("the ignored target %d is beyond an int32", ignored)
+		}
+	}
+	return nil
 }

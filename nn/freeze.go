@@ -17,6 +17,9 @@ func (l *LayerNormLinear) Freeze() (*autograd.Frozen, error) { return freeze(l.f
 // Freeze is [Linear.Freeze], for the whole branch.
 func (m *LayerNormMLP) Freeze() (*autograd.Frozen, error) { return freeze(m.Up.first(), m.Forward) }
 
+// Freeze is [Linear.Freeze], for the whole branch.
+func (m *GatedMLP) Freeze() (*autograd.Frozen, error) { return freeze(m.GateUp.first(), m.Forward) }
+
 // first returns the layer's Linear, or nil if it has none.
 func (l *LayerNormLinear) first() *Linear {
 	if l == nil {

@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"cmp"
+
 	"gorgonia.org/gorgonia"
 
 	"github.com/octocoral-ml/octocoral/autograd"
@@ -39,3 +41,35 @@ func (m *LayerNormMLP) Forward(x *gorgonia.Node) (*gorgonia.Node, error) {
 
 // Params returns the layer's parameters.
 func (m *LayerNormMLP) Params() []*autograd.Param { return append(m.Up.Params(), m.Down.Params()...) }
+
+// GatedMLP is the feed-forward branch of a Llama or a Qwen, with its norm: Down(SiLU(gate) * up).
+type GatedMLP struct {
+	GateUp *LayerNormLinear // to the gate, then up
+	Down   *Linear
+}
+
+// NewGatedMLP returns a layer whose parts are named "NAME.gate_up" and "NAME.down". Its norm is RMSNorm.
+func NewGatedMLP(width, hidden int, options Options) (*GatedMLP, error) {
+	options.Norm.RMS = true
+	gateUp, gateUpErr := NewLayerNormLinear(width, 2*hidden, options.child("mlp", "gate_up"))
+	down, downErr := NewLinear(hidden, width, options.child("mlp", "down"))
+	if err := cmp.Or(gateUpErr, downErr); err != nil {
+		return nil, err
+	}
+	return &GatedMLP{GateUp: gateUp, Down: down}, nil
+}
+
+// Forward applies the layer to x, of shape (..., width).
+func (m *GatedMLP) Forward(x *gorgonia.Node) (*gorgonia.Node, error) {
+	hidden, err := m.GateUp.Forward(x)
+	if err == nil {
+		hidden, err = autograd.SwiGLU(hidden)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m.Down.Forward(hidden)
+}
+
+// Params returns the layer's parameters.
+func (m *GatedMLP) Params() []*autograd.Param { return append(m.GateUp.Params(), m.Down.Params()...) }

@@ -75,6 +75,11 @@ func (f *function) unitHead() *gorgonia.Node {
 
 func (f *function) seededHead() *gorgonia.Node { return f.head("targets", f.weight(5, 3)) }
 
+func (f *function) ignoringHead() *gorgonia.Node {
+	targets := f.ids("targets", 0, -1, 2, 2, 1, 3, 4, 0, -1, 1)
+	return must(autograd.LinearCrossEntropy(f.x(2, 5, 3), f.weight(5, 3), targets, autograd.LinearCrossEntropyOptions{Ignore: []int{-1, 3}}))
+}
+
 func add(a, b *gorgonia.Node) *gorgonia.Node { return must(gorgonia.Add(a, b)) }
 
 var functions = map[string]func(f *function) *gorgonia.Node{
@@ -111,6 +116,25 @@ var functions = map[string]func(f *function) *gorgonia.Node{
 		qkv := f.x(2, 3, 8)
 		part := func(start, end int) *gorgonia.Node { return must(autograd.Slice(qkv, 2, start, end)) }
 		return must(autograd.Attention(part(0, 4), part(4, 6), part(6, 8), autograd.AttentionOptions{Heads: 2, Causal: true}))
+	},
+	"SwiGLU": func(f *function) *gorgonia.Node { return must(autograd.SwiGLU(f.x(2, 2, 6))) },
+	"rotation": func(f *function) *gorgonia.Node {
+		return must(autograd.Rotate(f.x(2, 3, 8), autograd.RotateOptions{Frequencies: []float32{1, 0.3}}))
+	},
+	"rotary attention": func(f *function) *gorgonia.Node {
+		return must(autograd.RotaryAttention(f.x(2, 3, 16), autograd.RotaryAttentionOptions{Heads: 2, KeyValueHeads: 1, Frequencies: []float32{1, 0.3}}))
+	},
+	"rotary attention with norms": func(f *function) *gorgonia.Node {
+		norm := func() *autograd.Normalization {
+			return &autograd.Normalization{Gamma: f.weight(4), RMS: true, Epsilon: 0.5}
+		}
+		options := autograd.RotaryAttentionOptions{Heads: 2, KeyValueHeads: 1, Frequencies: []float32{1, 0.3}, QueryNorm: norm(), KeyNorm: norm()}
+		return must(autograd.RotaryAttention(f.x(1, 3, 16), options))
+	},
+	"head that ignores targets": (*function).ignoringHead,
+	"head times a scalar": func(f *function) *gorgonia.Node {
+		f.unit = true
+		return must(gorgonia.Mul(f.ignoringHead(), f.scalar("share", 1.5)))
 	},
 	"conversions": func(f *function) *gorgonia.Node { return must(autograd.ToHost(f.x(2, 3))) },
 	"layer norm linear": func(f *function) *gorgonia.Node {

@@ -38,6 +38,10 @@ func (g *graph) input(name string, value *tensor.Dense) *gorgonia.Node {
 		gorgonia.WithShape(value.Shape()...), gorgonia.WithName(name), gorgonia.WithValue(value))
 }
 
+func (g *graph) scalar(name string, value float32) *gorgonia.Node {
+	return gorgonia.NewScalar(g.ExprGraph, tensor.Float32, gorgonia.WithName(name), gorgonia.WithValue(value))
+}
+
 func (g *graph) let(node *gorgonia.Node, values []float32) {
 	require.NoError(g.e, gorgonia.Let(node, dense(values, node.Shape()...)))
 }
@@ -50,7 +54,7 @@ func (g *graph) nodes(params ...*autograd.Param) gorgonia.Nodes {
 func (g *graph) seed(y *gorgonia.Node, values []float32, wrt ...*gorgonia.Node) *gorgonia.Node {
 	var dy *gorgonia.Node
 	if y.IsScalar() {
-		dy = gorgonia.NewScalar(g.ExprGraph, tensor.Float32, gorgonia.WithName("dy"), gorgonia.WithValue(values[0]))
+		dy = g.scalar("dy", values[0])
 	} else {
 		dy = g.input("dy", dense(values, y.Shape()...))
 	}

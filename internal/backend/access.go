@@ -180,7 +180,7 @@ func (k *EmbedBackward) rebind(b binder) Kernel {
 func (k *CrossEntropy) rebind(b binder) Kernel {
 	return copied(k, func(k *CrossEntropy) {
 		b.bind(Updates, &k.Logits)
-		b.bind(Reads, &k.Targets)
+		b.bind(Reads, &k.Targets, &k.Shares)
 		b.bind(Writes, &k.Losses)
 	})
 }

@@ -81,4 +81,7 @@ type CrossEntropy struct {
 	Losses  Tensor // FP32, one for each row
 	// GradScale, unless zero, replaces Logits by (softmax - onehot) * GradScale.
 	GradScale float32
+	// Shares, optional, is FP32, and multiplies each row's GradScale. A row whose share is zero
+	// has zeros for its loss and its gradient, whatever its logits and its target are.
+	Shares Tensor
 }

@@ -2,7 +2,7 @@ package backend
 
 import "slices"
 
-// Axis is Size places, Stride elements apart. A Stride of 0 broadcasts.
+// Axis is Size places, Stride elements apart. A Stride of 0 broadcasts, and a negative one reverses.
 type Axis struct{ Size, Stride int }
 
 // Layout lists the places of a tensor's elements: it counts through its axes, the last

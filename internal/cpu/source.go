@@ -130,21 +130,21 @@ func (s *source) gather(v *backend.View, run []float32, place, stride int) {
 	case v.Origin == backend.Uniform:
 		uniform(run, v.Key, s.program.control().Draw, place, stride)
 	case t.Format == backend.Int32:
-		pick(run, backend.Elements[int32](t)[place:], stride, func(n int32) float32 { return float32(n) })
+		pick(run, backend.Elements[int32](t), place, stride, func(n int32) float32 { return float32(n) })
 	case t.Format == quant.FP32 && stride == 1:
 		copy(run, floats(t)[place:])
 	case t.Format == quant.FP32:
-		pick(run, floats(t)[place:], stride, func(x float32) float32 { return x })
+		pick(run, floats(t), place, stride, func(x float32) float32 { return x })
 	case stride == 1:
 		read(column(t).Slice(place, len(run)), run)
 	default:
-		pick(run, backend.Elements[uint16](t)[place:], stride, func(code uint16) float32 { return t.Format.Decode(uint32(code)) })
+		pick(run, backend.Elements[uint16](t), place, stride, func(code uint16) float32 { return t.Format.Decode(uint32(code)) })
 	}
 }
 
-func pick[T any](run []float32, from []T, stride int, value func(T) float32) {
+func pick[T any](run []float32, from []T, place, stride int, value func(T) float32) {
 	for i := range run {
-		run[i] = value(from[i*stride])
+		run[i] = value(from[place+i*stride])
 	}
 }
 

@@ -59,13 +59,23 @@ func (p *program) crossEntropy(k *backend.CrossEntropy) {
 		losses := floats(k.Losses)[r.first:]
 		for i, target := range backend.Elements[int32](k.Targets)[r.first:][:r.rows] {
 			row, x := k.Logits.Slice(r.first+i, 1), w.floats(buffer)
+			share := float32(1)
+			if k.Shares.Present() {
+				share = floats(k.Shares)[r.first+i]
+			}
+			if share == 0 {
+				if losses[i] = 0; k.GradScale != 0 {
+					clear(backend.Elements[byte](row))
+				}
+				continue
+			}
 			logits := read(row, x)
 			largest, wanted := simd.Max(logits), logits[target]
 			total := simd.Exp(x, logits, largest)
 			losses[i] = largest - wanted + float32(math.Log(float64(total)))
 			if k.GradScale != 0 {
 				x[target] -= total
-				simd.Scale(x, x, k.GradScale/total)
+				simd.Scale(x, x, k.GradScale*share/total)
 				write(row, x)
 			}
 		}

@@ -39,11 +39,7 @@ func (e CrossEntropy) record(r *Recorder, c *Call) (*Operand, backward) {
 	of := func(op expr.Op, operands ...*Operand) *Operand {
 		return r.apply(expr.Of(op, []*expr.Expr{first, second, third}[:len(operands)]...), FP32, operands...)
 	}
-	counted := number(1, rows)
-	for _, ignored := range e.Ignored {
-		counted = of(expr.Select, of(expr.Equal, targets, number(float64(ignored), rows)), number(0, rows), counted)
-	}
-	count := of(expr.Max, r.reduce(counted, false, 0), number(1))
+	counted, count := r.counted(targets, e.Ignored)
 
 	hit := of(expr.Equal, r.spread(generated(backend.Position, 0, tensor.Shape{classes}), 0, rows), r.spread(targets, 1, classes))
 	shifted := of(expr.Sub, x, r.along(x, true, 1))
@@ -57,4 +53,14 @@ func (e CrossEntropy) record(r *Recorder, c *Call) (*Operand, backward) {
 		softmax := of(expr.Div, weights, r.spread(sums, 1, classes))
 		return []*Operand{of(expr.Mul, of(expr.Sub, softmax, hit), r.spread(share, 1, classes))}
 	}
+}
+
+// counted returns 1 for each of a vector of targets that is not ignored and 0 for the others, and
+// what to divide by for the mean over those.
+func (r *Recorder) counted(targets *Operand, ignored []int) (each, count *Operand) {
+	each = number(1, targets.Shape...)
+	for _, target := range ignored {
+		each = r.apply(expr.Of(expr.Select, expr.Of(expr.Equal, first, expr.Number(float64(target))), expr.Number(0), second), FP32, targets, each)
+	}
+	return each, r.apply(expr.Of(expr.Max, first, expr.Number(1)), FP32, r.reduce(each, false, 0))
 }

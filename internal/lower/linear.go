@@ -70,7 +70,7 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 	z := x
 	var normBackward func(*Recorder, backend.Tensor) *Operand
 	if l.Norm != nil {
-		z, normBackward = l.Norm.formula(r, c)
+		z, normBackward = l.Norm.formula(r, c, x, c.Wanted[0])
 		if a := l.Recipe.Forward.A; a.Spec.History.Length > 0 && a.Simulate == (quant.Spec{}) {
 			z.Precision = FP32 // delayed scaling casts the norm's result unrounded
 		}

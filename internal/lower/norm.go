@@ -19,11 +19,15 @@ type Norm struct {
 // Shape is Op's.
 func (n *Norm) Shape(inputs ...tensor.Shape) (tensor.Shape, error) {
 	_, width := Matrix(inputs[0])
-	return inputs[0], cmp.Or(checkVector("gamma", inputs, n.Gamma, width), checkVector("beta", inputs, n.Beta, width))
+	return inputs[0], n.check(inputs, width)
+}
+
+func (n *Norm) check(inputs []tensor.Shape, width int) error {
+	return cmp.Or(checkVector("gamma", inputs, n.Gamma, width), checkVector("beta", inputs, n.Beta, width))
 }
 
 func (n *Norm) record(r *Recorder, c *Call) (*Operand, backward) {
-	z, backward := n.formula(r, c)
+	z, backward := n.formula(r, c, c.inputs[0], c.Wanted[0])
 	return written(r.tensor(z)), func(r *Recorder, grad *Operand) []*Operand {
 		return []*Operand{backward(r, r.tensor(grad))}
 	}
@@ -34,10 +38,10 @@ func (n *Norm) wanted(c *Call) bool {
 	return n != nil && (c.Wanted[n.Gamma] || n.Beta > 0 && c.Wanted[n.Beta])
 }
 
-// formula returns the norm, which the caller must cast: that is what fills in the
-// statistics. The function takes its gradient and returns x's.
-func (n *Norm) formula(r *Recorder, c *Call) (*Operand, func(*Recorder, backend.Tensor) *Operand) {
-	x, settings := r.tensor(c.inputs[0]), n.Settings
+// formula returns the norm of input, which the caller must cast: that is what fills in the
+// statistics. The function takes its gradient and returns the input's, if that is wanted.
+func (n *Norm) formula(r *Recorder, c *Call, input *Operand, wanted bool) (*Operand, func(*Recorder, backend.Tensor) *Operand) {
+	x, settings := r.tensor(input), n.Settings
 	settings.Gamma = r.dense(c.inputs[n.Gamma], quant.FP32)
 	if n.Beta > 0 {
 		settings.Beta = r.dense(c.inputs[n.Beta], quant.FP32)
@@ -47,10 +51,10 @@ func (n *Norm) formula(r *Recorder, c *Call) (*Operand, func(*Recorder, backend.
 	z.norm = settings
 	return z, func(r *Recorder, dz backend.Tensor) *Operand {
 		k := &backend.NormBackward{Norm: settings, X: x, DZ: dz, DGamma: r.gradient(c, n.Gamma), DBeta: r.gradient(c, n.Beta)}
-		if c.Wanted[0] {
-			k.DX = c.inputs[0].like()
+		if wanted {
+			k.DX = input.like()
 		}
-		if r.Emit(k); !c.Wanted[0] {
+		if r.Emit(k); !wanted {
 			return nil
 		}
 		r.takesAddend[k.DX.Buffer] = true

@@ -83,6 +83,16 @@ func (r *Recorder) sliced(o *Operand, g Range) *Operand {
 	return r.rearranged(o, g.shape(o.Shape), g.layout)
 }
 
+// swapped returns o with each two neighbouring runs of that many elements in the other order.
+func (r *Recorder) swapped(o *Operand, run int) *Operand {
+	return r.sliced(o.reshaped(size(o.Shape)/(2*run), 2, run), Range{1, 1, 2, -1}).reshaped(o.Shape...)
+}
+
+// partIndex returns, for rows that are cut into parts of one width, the part that each element is in.
+func (r *Recorder) partIndex(rows, parts, width int) *Operand {
+	return r.spread(r.spread(generated(backend.Position, 0, tensor.Shape{parts}), 1, width), 0, rows)
+}
+
 // assembled returns a tensor that has each part in its range, and zeros in the rest.
 func (r *Recorder) assembled(shape tensor.Shape, parts []*Operand, ranges []Range) *Operand {
 	whole, covered := number(0, shape...), 0

@@ -10,11 +10,12 @@ import (
 // Scope owns device resources that are released together. After a failure its
 // methods do nothing, so that a recording needs one check, of Err, at its end.
 type Scope struct {
-	Heap     *backend.Heap
-	err      error
-	closed   bool
-	releases []func() error
-	control  backend.Tensor
+	Heap      *backend.Heap
+	err       error
+	closed    bool
+	releases  []func() error
+	control   backend.Tensor
+	constants map[any]backend.Tensor
 }
 
 // NewScope returns an empty scope on a device.

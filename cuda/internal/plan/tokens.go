@@ -42,5 +42,5 @@ func (p *plan) crossEntropy(k *backend.CrossEntropy) {
 		g.shared = size
 	}
 	settings := defines("FORMAT", logits.Format, "CACHED", g.shared > 0, "ALIGNED", aligned(logits))
-	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g, logits.Cols, logits, k.Targets, k.Losses, k.GradScale)
+	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g, logits.Cols, logits, k.Targets, k.Losses, k.GradScale, k.Shares)
 }

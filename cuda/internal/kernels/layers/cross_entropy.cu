@@ -13,12 +13,18 @@ __device__ inline float exp_below(float x, float largest) {
 }
 
 extern "C" __global__ void __launch_bounds__(512, 2)
-    cross_entropy(Size cols, void* logits, const int* targets, float* losses, float grad_scale) {
+    cross_entropy(Size cols, void* logits, const int* targets, float* losses, float grad_scale, const float* shares) {
   extern __shared__ uint4 shared[];
   Run<FORMAT>* cache = reinterpret_cast<Run<FORMAT>*>(__builtin_assume_aligned(shared, 16));
   const Size row = gridDim.x - 1 - blockIdx.x;  // the product left its last rows in L2
   const Matrix<FORMAT> matrix{logits, gridDim.x, cols};
   const int target = targets[row], width = cols, step = blockDim.x * kRun;
+  const float share = shares ? shares[row] : 1.0f;
+  if (share == 0.0f) {
+    if (threadIdx.x == 0) losses[row] = 0.0f;
+    for (int col = threadIdx.x * kRun; col < width && grad_scale != 0.0f; col += step) matrix.write(row, col, Values{});
+    return;
+  }
   const float wanted = element<FORMAT>(logits, Index(row) * cols + target);
 
   float largest = -1e37f, sum = 0.0f;
@@ -46,6 +52,7 @@ extern "C" __global__ void __launch_bounds__(512, 2)
   if (threadIdx.x == 0) losses[row] = logf(sum) + (overall - wanted);
   if (grad_scale == 0.0f) return;
 
+  grad_scale *= share;
   const float factor = grad_scale / sum;
 #pragma unroll 2
   for (int col = threadIdx.x * kRun; col < width; col += step) {
