@@ -1,0 +1,2 @@
+// Package tokenizer turns text into a model's tokens and back.
+package tokenizer
