@@ -88,7 +88,7 @@ func (vm *VM) start(g *gorgonia.ExprGraph, options VMOptions) (err error) {
 		Capture: !options.NoCapture, SampleEvery: options.Telemetry.interval(),
 	}
 	if s.Solver, _ = hidden.Of[weights.Solver](options.Solver); s.Solver == nil && options.Solver != nil {
-		return fmt.Errorf("solver %T cannot update device values: use optim.NewAdamW, or the stock TapeMachine", options.Solver)
+		return fmt.Errorf("solver %T cannot update device values: use optim.NewAdamW or optim.NewMuon, or the stock TapeMachine", options.Solver)
 	}
 	if vm.reading, err = graph.Read(g, options.Keep, options.RecomputeBetween); err != nil {
 		return err

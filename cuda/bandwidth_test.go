@@ -134,8 +134,8 @@ func BenchmarkBandwidth(b *testing.B) {
 	for i, level := range [][4]quant.Spec{{fp32, fp32, fp32, fp32}, {fp16, e4m3, fp32, fp32}, {fp16, e4m3, e4m3, fp16}} {
 		run("adamw/"+[]string{"fp32", "o1", "o2"}[i], func(l large) backend.Kernel {
 			t := backend.AdamTensor{
-				Weight: l.packed(level[0], 0.1), Grad: l.packed(level[1], 1e-4), M: l.packed(level[2], 1e-4), V: l.packed(level[3], 1e-8),
-				RateScale: 1, Decay: 0.1,
+				WeightUpdate: backend.WeightUpdate{Weight: l.packed(level[0], 0.1), RateScale: 1, Decay: 0.1},
+				Grad:         l.packed(level[1], 1e-4), M: l.packed(level[2], 1e-4), V: l.packed(level[3], 1e-8),
 			}
 			t.Rows, t.Cols = l.targets(current)
 			return &backend.AdamW{Tensors: []backend.AdamTensor{t}, Beta1: 0.9, Beta2: 0.95, Epsilon: 1e-8}

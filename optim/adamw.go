@@ -1,27 +1,18 @@
 package optim
 
 import (
-	"errors"
 	"fmt"
-	"runtime"
 
-	"github.com/octocoral-ml/octocoral/internal/hidden"
-	"github.com/octocoral-ml/octocoral/internal/weights"
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
+	"github.com/octocoral-ml/octocoral/quant"
 )
-
-// ErrDiverged is in the error that ends a long run of skipped steps.
-var ErrDiverged = errors.New("training diverged")
-
-type solverField = hidden.Field[weights.Solver]
 
 // AdamW is Adam with decoupled weight decay. It is a gorgonia.Solver.
 //
 // A step whose gradients, or whose casts, hold a NaN or an Inf is skipped and
 // counted. It changes no weight, moment or scale, and the schedule waits.
-type AdamW struct {
-	solverField
-	core *core
-}
+type AdamW struct{ solver }
 
 // NewAdamW returns a solver with no state yet: moments are made on first use.
 func NewAdamW(options AdamWOptions) (*AdamW, error) {
@@ -29,40 +20,25 @@ func NewAdamW(options AdamWOptions) (*AdamW, error) {
 	if err != nil {
 		return nil, fmt.Errorf("optim: %w", err)
 	}
-	c := &core{options: options, moments: momentsByOwner{}}
-	// Code written for the stock solvers never calls Close.
-	runtime.AddCleanup(c, momentsByOwner.free, c.moments)
-	return &AdamW{solverField: hidden.New[weights.Solver](c), core: c}, nil
+	return &AdamW{newSolver(options, method{rules: []rule{&adamWRule{options}}})}, nil
 }
 
-// state gives a solver that NewAdamW did not make the state of a closed one.
-func (a *AdamW) state() *core {
-	if a.core == nil {
-		return new(core)
+type adamWRule struct{ AdamWOptions }
+
+func (*adamWRule) name() string { return adamWName }
+
+func (r *adamWRule) describe() string {
+	return fmt.Sprintf("betas %g and %g, epsilon %g", r.Beta1, r.Beta2, r.Epsilon)
+}
+
+func (r *adamWRule) moments() []quant.Spec {
+	return []quant.Spec{r.Level.moment(scaledE4M3), r.Level.moment(scaledFP16)}
+}
+
+func (r *adamWRule) record(b *program.Builder, members []member) {
+	k := &backend.AdamW{Beta1: float32(r.Beta1), Beta2: float32(r.Beta2), Epsilon: float32(r.Epsilon), Seed: r.Seed}
+	for _, m := range members {
+		k.Tensors = append(k.Tensors, backend.AdamTensor{WeightUpdate: m.WeightUpdate, Grad: m.grad, M: m.moments[0], V: m.moments[1]})
 	}
-	return a.core
-}
-
-// Stats describes a solver's progress.
-type Stats struct {
-	// Steps counts the steps taken, and Skipped those that were not.
-	Steps, Skipped int
-	// Rate is the latest step's learning rate.
-	Rate float64
-	// GradNorm is the global norm of the latest step's gradients, before clipping.
-	GradNorm float64
-}
-
-// Stats returns the solver's progress.
-func (a *AdamW) Stats() Stats { return a.state().stats }
-
-// Close frees the moments. Close the solver's machines first.
-func (a *AdamW) Close() error {
-	c := a.state()
-	if c.machines > 0 {
-		return errors.New("optim: a machine still uses the solver: close it first")
-	}
-	c.moments.free()
-	c.moments = nil
-	return nil
+	b.Emit(k)
 }

@@ -12,7 +12,8 @@ import (
 // E4M3 tensor has one power-of-two scale, and the weight is rounded stochastically,
 // so that small updates and weight decay survive. A gradient of up to four terms is
 // added up by the fused FP8 add; one of more takes an FP32 sum, and so 4 more bytes.
-// The arithmetic is always FP32.
+// The arithmetic is always FP32. The sizes below are AdamW's: a hidden matrix of [Muon]
+// takes 4 bytes less up to O1, and 1 less from O2 on.
 type Level uint8
 
 const (
@@ -61,9 +62,10 @@ func (l Level) storage() weights.Storage {
 	return weights.Storage{Weight: scaledFP16, Grad: scaledE4M3}
 }
 
-func (l Level) moments() (first, second quant.Spec) {
+// moment returns the spec of a moment that is narrow from O2 on.
+func (l Level) moment(narrow quant.Spec) quant.Spec {
 	if l < O2 {
-		return quant.Spec{}, quant.Spec{}
+		return quant.Spec{}
 	}
-	return scaledE4M3, scaledFP16
+	return narrow
 }

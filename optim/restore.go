@@ -18,19 +18,20 @@ import (
 )
 
 // Restore gives the solver and params, matched by name, the state that
-// [AdamW.Snapshot] saved. Call it before the solver's machines are built. It
+// Snapshot saved. Call it before the solver's machines are built. It
 // reads and checks everything first, so a file that it refuses changes nothing;
 // nor does one that another goroutine closes, to cancel the reading.
 //
-// The solver must be of the file's level; its other options are the caller's to
-// repeat. The layers' recipes may have changed: an amax history that the file
-// lacks starts afresh, and one that no layer uses does no harm.
-func (a *AdamW) Restore(file *checkpoint.File, params []*autograd.Param) error {
-	r := restoration{file: file, level: a.state().options.Level, moments: momentsByOwner{}}
+// The solver must be of the file's kind and level, and a Muon must match the same
+// matrices; its other options are the caller's to repeat. The layers' recipes may have
+// changed: an amax history that the file lacks starts afresh, and one that no layer
+// uses does no harm.
+func (s *solver) Restore(file *checkpoint.File, params []*autograd.Param) error {
+	r := restoration{file: file, into: s.state(), moments: momentsByOwner{}}
 	defer r.moments.free()
-	err := r.read(a.state(), params)
+	err := r.read(params)
 	if err == nil {
-		err = r.apply(a.state())
+		err = r.apply()
 	}
 	if err != nil {
 		return fmt.Errorf("optim: restore: %w", err)
@@ -41,7 +42,7 @@ func (a *AdamW) Restore(file *checkpoint.File, params []*autograd.Param) error {
 // restoration is a snapshot in host memory.
 type restoration struct {
 	file    *checkpoint.File
-	level   Level
+	into    *core
 	stats   Stats
 	skipRun int
 	draws   map[string]uint32
@@ -55,13 +56,13 @@ type restoredParam struct {
 	histories map[string]numeric.History
 }
 
-func (r *restoration) read(c *core, params []*autograd.Param) error {
+func (r *restoration) read(params []*autograd.Param) error {
 	switch {
 	case r.file == nil:
 		return errors.New("the file is nil")
-	case c.moments == nil:
+	case r.into.moments == nil:
 		return errClosed
-	case c.machines > 0:
+	case r.into.machines > 0:
 		return errors.New("a machine already uses the solver: restore first, and then build it")
 	}
 	params, err := distinct(params)
@@ -83,15 +84,20 @@ func (r *restoration) read(c *core, params []*autograd.Param) error {
 }
 
 func (r *restoration) readMetadata() error {
-	metadata := r.file.Metadata()
-	if _, ok := metadata[versionKey]; !ok {
-		return fmt.Errorf("the file is no snapshot of a solver: its metadata has no %s", versionKey)
+	metadata, key, level := r.file.Metadata(), r.into.key, r.into.options.Level
+	if _, ok := metadata[key(versionKey)]; !ok {
+		for _, other := range []string{adamWName, muonName} {
+			if _, ok := metadata[keyOf(other, versionKey)]; ok {
+				return fmt.Errorf("the snapshot is %s's, but the solver is %s: resume with the solver that was saved, or load the weights alone", other, r.into.method.name())
+			}
+		}
+		return fmt.Errorf("the file is no snapshot of a solver: its metadata has no %s", key(versionKey))
 	}
 	var version int
 	for _, field := range []struct {
 		key   string
 		count *int
-	}{{versionKey, &version}, {stepsKey, &r.stats.Steps}, {skippedKey, &r.stats.Skipped}, {skipRunKey, &r.skipRun}} {
+	}{{key(versionKey), &version}, {key(stepsKey), &r.stats.Steps}, {key(skippedKey), &r.stats.Skipped}, {key(skipRunKey), &r.skipRun}} {
 		count, err := strconv.ParseUint(metadata[field.key], 10, 31)
 		if err != nil {
 			return fmt.Errorf("metadata %s is %.40q, but must be a count", field.key, metadata[field.key])
@@ -100,11 +106,11 @@ func (r *restoration) readMetadata() error {
 			return fmt.Errorf("the snapshot has format version %d, but this build reads version %d: upgrade Octocoral", version, snapshotVersion)
 		}
 	}
-	if saved := metadata[levelKey]; saved != r.level.String() {
-		return fmt.Errorf("the snapshot is of optimizer level %.40q, but the solver of %q: resume at the level that was saved", saved, r.level)
+	if saved := metadata[key(levelKey)]; saved != level.String() {
+		return fmt.Errorf("the snapshot is of optimizer level %.40q, but the solver of %q: resume at the level that was saved", saved, level)
 	}
-	if err := json.Unmarshal([]byte(metadata[trainedKey]), &r.draws); err != nil {
-		return fmt.Errorf("metadata %s: %w", trainedKey, err)
+	if err := json.Unmarshal([]byte(metadata[key(trainedKey)]), &r.draws); err != nil {
+		return fmt.Errorf("metadata %s: %w", key(trainedKey), err)
 	}
 	return nil
 }
@@ -113,7 +119,7 @@ func (r *restoration) readParam(p *autograd.Param, names []string) (err error) {
 	restored := restoredParam{Param: p, histories: map[string]numeric.History{}}
 	var format quant.Format
 	if _, trained := r.draws[p.Name()]; trained {
-		format = r.level.storage().Weight.Format
+		format = r.into.options.Level.storage().Weight.Format
 		if err := r.readMoments(p); err != nil {
 			return err
 		}
@@ -134,18 +140,15 @@ func (r *restoration) readParam(p *autograd.Param, names []string) (err error) {
 
 // readMoments leaves them on the host, from where a machine will move them.
 func (r *restoration) readMoments(p *autograd.Param) error {
-	shape := p.Shape()
-	cols := shape[len(shape)-1]
-	m := newMoments(hostHeap(), r.level, shape.TotalSize()/cols, cols)
+	m := r.into.newMomentsFor(hostHeap(), stateOf(p))
 	r.moments[p] = m
-	fill := func(moment backend.Packed, suffix string) {
-		stored, err := r.readTensor(p.Name()+suffix, moment.Codes.Format, shape)
-		if m.scope.Fail(err); m.scope.Err() == nil {
-			m.scope.Fail(moment.Upload(hostHeap(), stored))
-		}
+	// Only the second moment tells which rule a parameter had.
+	if _, second := r.file.Info(p.Name() + momentSuffixes[1]); r.into.method.match != nil && second != (len(m.all) > 1) {
+		return fmt.Errorf("the solver gives parameter %s to %s, but the snapshot did not: have Match pick the matrices that it picked then", p.Name(), m.rule.name())
 	}
-	fill(m.first, firstSuffix)
-	fill(m.second, secondSuffix)
+	m.fill(func(i int) (*quant.Tensor, error) {
+		return r.readTensor(p.Name()+momentSuffixes[i], m.all[i].Codes.Format, p.Shape())
+	})
 	return m.scope.Err()
 }
 
@@ -199,7 +202,8 @@ func (r *restoration) readBytes(name string, dtype checkpoint.DType, shape []int
 }
 
 // apply fails only if a device does.
-func (r *restoration) apply(c *core) (err error) {
+func (r *restoration) apply() (err error) {
+	c := r.into
 	c.stats, c.skipRun, c.sharding = r.stats, r.skipRun, sharding{}
 	c.moments.free()
 	maps.Copy(c.moments, r.moments) // the solver's cleanup holds this very map

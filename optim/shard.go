@@ -1,7 +1,6 @@
 package optim
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 
@@ -51,8 +50,8 @@ func (c *core) Shard(link *backend.Link, params []*weights.Resident) error {
 
 // collect makes the weights whole on every rank, and brings to rank 0's host the
 // moments whose root is elsewhere.
-func (c *core) collect(params []*autograd.Param) (map[*autograd.Param][2]*quant.Tensor, error) {
-	fetched := map[*autograd.Param][2]*quant.Tensor{}
+func (c *core) collect(params []*autograd.Param) (map[*autograd.Param][]*quant.Tensor, error) {
+	fetched := map[*autograd.Param][]*quant.Tensor{}
 	for _, p := range params {
 		root, sharded := c.sharding.roots[p]
 		if !sharded {
@@ -72,21 +71,21 @@ func (c *core) collect(params []*autograd.Param) (map[*autograd.Param][2]*quant.
 	return fetched, nil
 }
 
-func (c *core) fetchMoments(p *autograd.Param, root int) (fetched [2]*quant.Tensor, err error) {
+func (c *core) fetchMoments(p *autograd.Param, root int) (fetched []*quant.Tensor, err error) {
 	s, m := c.sharding, c.moments[p]
 	if m == nil {
-		shape := p.Shape()
-		cols := shape[len(shape)-1]
-		m = newMoments(s.heap, c.options.Level, shape.TotalSize()/cols, cols)
+		m = c.newMomentsFor(s.heap, stateOf(p))
 		defer m.scope.Close()
 	}
 	if err = m.scope.Err(); err == nil {
-		err = weights.Broadcast(s.heap, s.link, root, m.first, m.second)
+		err = weights.Broadcast(s.heap, s.link, root, m.all...)
 	}
 	if err != nil || s.link.Rank > 0 {
 		return fetched, err
 	}
-	first, firstErr := m.first.Download(s.heap)
-	second, secondErr := m.second.Download(s.heap)
-	return [2]*quant.Tensor{first, second}, cmp.Or(firstErr, secondErr)
+	fetched = make([]*quant.Tensor, len(m.all))
+	for i := 0; i < len(fetched) && err == nil; i++ {
+		fetched[i], err = m.all[i].Download(s.heap)
+	}
+	return fetched, err
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"gorgonia.org/gorgonia"
 
@@ -22,28 +23,32 @@ import (
 
 const snapshotVersion = 1
 
-// A snapshot's metadata.
+// A snapshot's metadata. Each key follows the solver's name, as in adamw.version.
 const (
-	versionKey = "adamw.version"
-	levelKey   = "adamw.level"
-	stepsKey   = "adamw.steps"
-	skippedKey = "adamw.skipped"
-	skipRunKey = "adamw.skipped_in_a_row"
+	versionKey = "version"
+	levelKey   = "level"
+	stepsKey   = "steps"
+	skippedKey = "skipped"
+	skipRunKey = "skipped_in_a_row"
 	// trainedKey has a JSON object: for each parameter with moments, its weights.Param.Draw.
-	trainedKey = "adamw.trained"
+	trainedKey = "trained"
 )
+
+func keyOf(solverName, key string) string { return strings.ToLower(solverName) + "." + key }
+
+func (c *core) key(key string) string { return keyOf(c.method.name(), key) }
 
 // What follows a parameter's name in the names of its other tensors.
 const (
 	scaleSuffix  = ":scale"
-	firstSuffix  = ":m"
-	secondSuffix = ":v"
 	historyInfix = ":history:"
 )
 
+var momentSuffixes = [...]string{":m", ":v"}
+
 var dtypes = map[quant.Format]checkpoint.DType{quant.FP32: checkpoint.F32, quant.FP16: checkpoint.F16, quant.E4M3: checkpoint.F8E4M3}
 
-// Snapshot returns, for checkpoint.Write, all that [AdamW.Restore] needs to resume
+// Snapshot returns, for checkpoint.Write, all that Restore needs to resume
 // training bit for bit. params are the whole model's, frozen ones included.
 // Machines may be open or closed, but not between a step's micro-batches.
 //
@@ -51,23 +56,23 @@ var dtypes = map[quant.Format]checkpoint.DType{quant.FP32: checkpoint.F32, quant
 // before training goes on. For a parameter NAME there are:
 //
 //	NAME            the weight as it is stored: F32, or F16 below level FP32
-//	NAME:m, NAME:v  the moments as they are stored, if it is trained
+//	NAME:m, NAME:v  the moments as they are stored, if it is trained; Muon's have no NAME:v
 //	TENSOR:scale    the F32 scalar that multiplies an F16 or F8_E4M3 TENSOR
 //	NAME:history:*  the states of delayed scaling of the layer whose weight it is
 //
-// The metadata has checkpoint.ChecksumKey, and keys that start with "adamw.". The
-// caller may add tensors and metadata of its own, which the checksum covers too.
+// The metadata has checkpoint.ChecksumKey, and keys that start with "adamw." or "muon.".
+// The caller may add tensors and metadata of its own, which the checksum covers too.
 //
 // In a group of ranks, every rank calls Snapshot, and rank 0 writes it. Under [O3]
 // the others get nothing, and rank 0 holds their moments in host memory meanwhile.
 // Amax histories that the ranks do not share are saved as rank 0 has them.
-func (a *AdamW) Snapshot(params []*autograd.Param) ([]checkpoint.Tensor, map[string]string, error) {
-	s := snapshot{core: a.state(), taken: a.Stats().Steps + a.Stats().Skipped}
-	metadata, err := s.take(params)
+func (s *solver) Snapshot(params []*autograd.Param) ([]checkpoint.Tensor, map[string]string, error) {
+	saved := snapshot{core: s.state(), taken: s.Stats().Steps + s.Stats().Skipped}
+	metadata, err := saved.take(params)
 	if err != nil {
 		return nil, nil, fmt.Errorf("optim: snapshot: %w", err)
 	}
-	return s.tensors, metadata, nil
+	return saved.tensors, metadata, nil
 }
 
 type snapshot struct {
@@ -75,7 +80,7 @@ type snapshot struct {
 	taken   int // after how many steps, skipped ones included
 	tensors []checkpoint.Tensor
 	// fetched has the moments that other ranks hold.
-	fetched map[*autograd.Param][2]*quant.Tensor
+	fetched map[*autograd.Param][]*quant.Tensor
 }
 
 func (s *snapshot) take(params []*autograd.Param) (map[string]string, error) {
@@ -107,8 +112,8 @@ func (s *snapshot) take(params []*autograd.Param) (map[string]string, error) {
 	}
 	draws, err := json.Marshal(trained)
 	return map[string]string{
-		versionKey: strconv.Itoa(snapshotVersion), levelKey: s.options.Level.String(), trainedKey: string(draws),
-		stepsKey: strconv.Itoa(s.stats.Steps), skippedKey: strconv.Itoa(s.stats.Skipped), skipRunKey: strconv.Itoa(s.skipRun),
+		s.key(versionKey): strconv.Itoa(snapshotVersion), s.key(levelKey): s.options.Level.String(), s.key(trainedKey): string(draws),
+		s.key(stepsKey): strconv.Itoa(s.stats.Steps), s.key(skippedKey): strconv.Itoa(s.stats.Skipped), s.key(skipRunKey): strconv.Itoa(s.skipRun),
 		checkpoint.ChecksumKey: "",
 	}, err
 }
@@ -127,22 +132,21 @@ func (s *snapshot) check() error {
 }
 
 func (s *snapshot) trains(p *autograd.Param) bool {
-	return s.moments[p] != nil || s.fetched[p][0] != nil
+	return s.moments[p] != nil || s.fetched[p] != nil
 }
 
 func (s *snapshot) addParam(p *autograd.Param) error {
 	if err := s.addWeight(p, s.trains(p)); err != nil {
 		return err
 	}
-	for i, suffix := range []string{firstSuffix, secondSuffix} {
-		if moment := s.fetched[p][i]; moment != nil {
-			s.add(p.Name()+suffix, p.Shape(), moment.Spec.Format, moment.Scale, func() ([]byte, error) { return moment.Codes, nil })
-		}
+	for i, moment := range s.fetched[p] {
+		s.add(p.Name()+momentSuffixes[i], p.Shape(), moment.Spec.Format, moment.Scale, func() ([]byte, error) { return moment.Codes, nil })
 	}
 	if m := s.moments[p]; m != nil {
-		err := errors.Join(s.addStored(p.Name()+firstSuffix, p.Shape(), m.scope, m.first), s.addStored(p.Name()+secondSuffix, p.Shape(), m.scope, m.second))
-		if err != nil {
-			return err
+		for i, moment := range m.all {
+			if err := s.addStored(p.Name()+momentSuffixes[i], p.Shape(), m.scope, moment); err != nil {
+				return err
+			}
 		}
 	}
 	histories, err := stateOf(p).Histories.Read()

@@ -25,8 +25,8 @@ var hostHeap = sync.OnceValue(func() *backend.Heap { return backend.HeapOf(backe
 // host, as the stock solvers do. The model holds float32 nodes or parameters on
 // the host, or else parameters on one device. A solver that was given to
 // autograd.NewVM is stepped by that machine, and refuses this call.
-func (a *AdamW) Step(model []gorgonia.ValueGrad) error {
-	if err := a.state().step(model); err != nil {
+func (s *solver) Step(model []gorgonia.ValueGrad) error {
+	if err := s.state().step(model); err != nil {
 		return fmt.Errorf("optim: %w", err)
 	}
 	return nil

@@ -122,10 +122,19 @@ func (e *env) stateOf(step []backend.Kernel) state {
 			s[kind] = append(s[kind], bytes...)
 		})
 	}
-	for _, t := range only[*backend.AdamW](step)[0].Tensors {
+	readUpdate := func(t backend.WeightUpdate) {
 		read("weights", &t.Weight)
-		read("moments", &[]backend.Packed{t.M, t.V})
 		read("copies", &[]backend.Packed{{Codes: t.Dense}, t.Rows.Packed, t.Cols.Packed})
+	}
+	for _, t := range only[*backend.AdamW](step)[0].Tensors {
+		readUpdate(t.WeightUpdate)
+		read("moments", &[]backend.Packed{t.M, t.V})
+	}
+	for group, k := range only[*backend.Muon](step) {
+		for i, t := range k.Tensors {
+			readUpdate(t.WeightUpdate)
+			read("moments", &only[*backend.Momentum](step)[group].Tensors[i].M)
+		}
 	}
 	for _, k := range only[*backend.UpdateHistories](step) {
 		read("amax histories", k)

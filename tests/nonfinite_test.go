@@ -38,17 +38,20 @@ func (l layer) eachSpoiling(run func(what string, mend func())) {
 }
 
 func TestHiddenNaN(t *testing.T) {
+	adamW := func(e *env, level optim.Level) func() anySolver {
+		return func() anySolver { return e.adamW(optim.AdamWOptions{Level: level, MaxSkips: 100}) }
+	}
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
-			e.run("fp32", func(e *env) { e.checkSkips(r, optim.FP32, 1) })
-			e.run("o2 in the first of three micro-batches", func(e *env) { e.checkSkips(r, optim.O2, 3) })
+			e.run("fp32", func(e *env) { e.checkSkips(r, adamW(e, optim.FP32), 1) })
+			e.run("o2 in the first of three micro-batches", func(e *env) { e.checkSkips(r, adamW(e, optim.O2), 3) })
 		})
 	})
 }
 
-func (e *env) checkSkips(r quant.Recipe, level optim.Level, microBatches int) {
-	start := func() (layer, *optim.AdamW) {
-		l, solver := e.usual(e.linear("layer", r)), e.adamW(optim.AdamWOptions{Level: level, MaxSkips: 100})
+func (e *env) checkSkips(r quant.Recipe, newSolver func() anySolver, microBatches int) {
+	start := func() (layer, anySolver) {
+		l, solver := e.usual(e.linear("layer", r)), newSolver()
 		l.useVM(autograd.VMOptions{Solver: solver, MicroBatches: microBatches})
 		return l, solver
 	}

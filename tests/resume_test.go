@@ -23,7 +23,7 @@ import (
 // training is a model and its solver, on a device that shares nothing with others'.
 type training struct {
 	*model
-	solver *optim.AdamW
+	solver anySolver
 }
 
 func (e *env) training(r quant.Recipe, level optim.Level) training {
@@ -70,7 +70,11 @@ func (e *env) withStochasticWeights(name string, body func(*env, quant.Recipe)) 
 }
 
 func (e *env) checkResume(r quant.Recipe, level optim.Level, micro int) {
-	whole := e.training(r, level)
+	e.checkResumeOf(e.training(r, level), e.training(r, level), level, micro)
+}
+
+// checkResumeOf takes two trainings that are alike and have not begun.
+func (e *env) checkResumeOf(whole, resumed training, level optim.Level, micro int) {
 	s := whole.start(micro)
 	s.losses(0, 10*micro)
 	halfway := whole.save()
@@ -79,7 +83,6 @@ func (e *env) checkResume(r quant.Recipe, level optim.Level, micro int) {
 	s.close()
 	assert.True(e, slices.Equal(end, whole.save()), "%v: closing the machine changed the snapshot", level)
 
-	resumed := e.training(r, level)
 	resumed.restore(halfway)
 	assert.True(e, slices.Equal(halfway, resumed.save()), "%v: a restored solver saves another file", level)
 	s, evaluator := resumed.start(micro), resumed.forward()

@@ -18,8 +18,16 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
+// anySolver is what optim.AdamW and optim.Muon have in common.
+type anySolver interface {
+	gorgonia.Solver
+	Stats() optim.Stats
+	Snapshot(params []*autograd.Param) ([]checkpoint.Tensor, map[string]string, error)
+	Restore(file *checkpoint.File, params []*autograd.Param) error
+}
+
 // save writes a snapshot, and returns its path.
-func (e *env) save(solver *optim.AdamW, params []*autograd.Param) string {
+func (e *env) save(solver anySolver, params []*autograd.Param) string {
 	tensors, metadata, err := solver.Snapshot(params)
 	require.NoError(e, err)
 	return e.write(tensors, metadata)
@@ -31,13 +39,13 @@ func (e *env) write(tensors []checkpoint.Tensor, metadata map[string]string) str
 	return path
 }
 
-func restore(path string, solver *optim.AdamW, params []*autograd.Param) error {
+func restore(path string, solver anySolver, params []*autograd.Param) error {
 	file := must(checkpoint.Open(path))
 	defer file.Close()
 	return solver.Restore(file, params)
 }
 
-func (e *env) saved(solver *optim.AdamW, params []*autograd.Param) []byte {
+func (e *env) saved(solver anySolver, params []*autograd.Param) []byte {
 	return must(os.ReadFile(e.save(solver, params)))
 }
 

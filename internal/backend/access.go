@@ -141,7 +141,11 @@ func (k *MatMul) rebind(b binder) Kernel {
 }
 
 func (k *BatchedMatMul) rebind(b binder) Kernel {
-	return copied(k, func(k *BatchedMatMul) { b.packed(Reads, &k.A.Packed, &k.B.Packed); b.bind(Writes, &k.Out) })
+	return copied(k, func(k *BatchedMatMul) {
+		b.packed(Reads, &k.A.Packed, &k.B.Packed)
+		b.bind(Writes, &k.Out)
+		b.bind(Reads, &k.Addend)
+	})
 }
 
 func (k *NormBackward) rebind(b binder) Kernel {
@@ -197,14 +201,31 @@ func (k *GradNorm) rebind(b binder) Kernel {
 	return copied(k, func(k *GradNorm) { each(&k.Grads, func(p *Packed) { b.packed(Reads, p) }) })
 }
 
+func (b binder) update(u *WeightUpdate) {
+	b.packed(Updates, &u.Weight)
+	b.bind(Writes, &u.Dense)
+	b.targets(&u.Rows, &u.Cols)
+}
+
 func (k *AdamW) rebind(b binder) Kernel {
 	return copied(k, func(k *AdamW) {
 		each(&k.Tensors, func(t *AdamTensor) {
-			b.packed(Updates, &t.Weight, &t.M, &t.V)
+			b.update(&t.WeightUpdate)
+			b.packed(Updates, &t.M, &t.V)
 			b.packed(Reads, &t.Grad)
-			b.bind(Writes, &t.Dense)
-			b.targets(&t.Rows, &t.Cols)
 		})
+	})
+}
+
+func (k *Momentum) rebind(b binder) Kernel {
+	return copied(k, func(k *Momentum) {
+		each(&k.Tensors, func(t *MomentumTensor) { b.packed(Reads, &t.Grad); b.packed(Updates, &t.M); b.bind(Writes, &t.X) })
+	})
+}
+
+func (k *Muon) rebind(b binder) Kernel {
+	return copied(k, func(k *Muon) {
+		each(&k.Tensors, func(t *MuonTensor) { b.update(&t.WeightUpdate); b.bind(Reads, &t.X) })
 	})
 }
 

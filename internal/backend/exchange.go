@@ -63,7 +63,8 @@ func Word(t Tensor, index int) Tensor {
 
 // Aside starts Kernel once all earlier kernels are done, and lets later ones that
 // are not aside run beside it, until a Join or the program's end. Kernel is an
-// Exchange, a Recode or a SumShards, and names no temporary.
+// Exchange, a Recode, a SumShards, or a BatchedMatMul whose sides are multiples of 8.
+// A temporary that it names must be named again after the Join, to keep its place.
 type Aside struct{ Kernel Kernel }
 
 // Join waits for every earlier Aside.

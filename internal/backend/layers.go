@@ -34,12 +34,23 @@ type BatchedMatMul struct {
 	A, B  Factor
 	Out   Tensor
 	Batch int
+	// Addend, optional, has Out's shape and format. With it, Out = Alpha A Bᵀ + Beta Addend.
+	Addend      Tensor
+	Alpha, Beta float32
 }
 
-// Part returns one of the products.
+// Coefficients returns Alpha and Beta, or 1 and 0 if there is no Addend.
+func (k *BatchedMatMul) Coefficients() (alpha, beta float32) {
+	if !k.Addend.Present() {
+		return 1, 0
+	}
+	return k.Alpha, k.Beta
+}
+
+// Part returns one of the products, without its Coefficients.
 func (k *BatchedMatMul) Part(i int) *MatMul {
-	part := &MatMul{A: k.A, B: k.B, Out: k.Out}
-	for _, t := range []*Tensor{&part.A.Codes, &part.B.Codes, &part.Out} {
+	part := &MatMul{A: k.A, B: k.B, Out: k.Out, Addend: k.Addend}
+	for _, t := range []*Tensor{&part.A.Codes, &part.B.Codes, &part.Out, &part.Addend} {
 		*t = t.Slice(t.Rows/k.Batch*i, t.Rows/k.Batch)
 	}
 	return part

@@ -29,22 +29,32 @@ type GradNorm struct {
 	Scale, Clip float32
 }
 
-// AdamTensor is one parameter of an AdamW step. Its state is FP32, or else has
-// one power-of-two scale, chosen anew from each step's amax.
-type AdamTensor struct {
+// WeightUpdate is what every optimizer's kernel needs to step one weight. A weight or a
+// moment is FP32, or else has one power-of-two scale, chosen anew from each step's amax.
+type WeightUpdate struct {
 	// Weight is FP32, or FP16 by way of numeric.RoundToFP16Precision.
 	Weight Packed
-	Grad   Packed // FP32 or E4M3; only read
-	M      Packed // FP32 or E4M3
-	V      Packed // FP32 or FP16
 	// RateScale multiplies Control.Rate.
 	RateScale, Decay float32
-	// Stream picks the weight's random bits, with AdamW.Seed and Control.Draw.
+	// Stream picks the weight's random bits, with the kernel's Seed and Control.Draw.
 	Stream uint32
 	// The optional copies are those of a Cast of the new weight as it is stored.
 	// Their specs need no selection: no quantile scale and no clamping.
 	Dense      Tensor
 	Rows, Cols Target
+}
+
+// Copies returns the Cast that writes the copies.
+func (u WeightUpdate) Copies() *Cast {
+	return &Cast{Source: ReadScaled(u.Weight), Dense: u.Dense, Rows: u.Rows, Cols: u.Cols}
+}
+
+// AdamTensor is one parameter of an AdamW step.
+type AdamTensor struct {
+	WeightUpdate
+	Grad Packed // FP32 or E4M3; only read
+	M    Packed // FP32 or E4M3
+	V    Packed // FP32 or FP16
 }
 
 // AdamW updates every tensor and writes its copies, unless Control.NonFinite is
@@ -58,4 +68,48 @@ type AdamW struct {
 	Tensors               []AdamTensor
 	Beta1, Beta2, Epsilon float32
 	Seed                  uint64
+}
+
+// A step of Muon is a Momentum, then products that orthogonalize each X, and then a Muon.
+// X is BF16. It has the weight's shape with each side rounded up by MuonSide, and zeros
+// in that margin, which change no product and spare a GPU from padding each one.
+
+// MuonSide returns the side of an X, given its weight's.
+func MuonSide(side int) int { return RoundUp(side, 8) }
+
+// LeastMuonNorm keeps a zero gradient from being divided by zero.
+const LeastMuonNorm = 1e-7
+
+// MomentumTensor is one matrix of a Momentum.
+type MomentumTensor struct {
+	Grad Packed // FP32 or E4M3; only read
+	M    Packed // FP32 or FP16, stored as WeightUpdate says
+	X    Tensor
+}
+
+// Momentum updates each M, and writes Nesterov's direction at unit Frobenius norm, unless
+// Control.NonFinite is set: then it changes nothing. With each operation rounded by itself,
+//
+//	g = Grad * GradFactor
+//	m = Beta*m + (1-Beta)*g
+//	u = BF16(Beta*m + (1-Beta)*g)
+//	X = u / BF16(max(|u|, LeastMuonNorm))
+type Momentum struct {
+	Tensors []MomentumTensor
+	Beta    float32
+}
+
+// MuonTensor is one matrix of a Muon step.
+type MuonTensor struct {
+	WeightUpdate
+	X    Tensor
+	Gain float32
+}
+
+// Muon is AdamW's counterpart for a direction that is given:
+//
+//	w = w*(1 - rate*Decay) - (rate*Gain) * X
+type Muon struct {
+	Tensors []MuonTensor
+	Seed    uint64
 }

@@ -85,6 +85,10 @@ func (p *program) plan(kernel backend.Kernel) error {
 		p.gradNorm(k)
 	case *backend.AdamW:
 		p.adamW(k)
+	case *backend.Momentum:
+		p.momentum(k)
+	case *backend.Muon:
+		p.muon(k)
 	case *backend.Aside: // every core is at work already
 		return p.plan(k.Kernel)
 	case *backend.Join:

@@ -46,6 +46,7 @@ func (p *program) batchedMatMul(k *backend.BatchedMatMul) {
 		slabs := make([]*slab, min(atOnce, k.Batch-first))
 		for i := range slabs {
 			slabs[i] = p.newSlab(k.Part(first+i), 0, k.Out.Cols)
+			slabs[i].alpha, slabs[i].beta = k.Coefficients()
 		}
 		p.pack(slabs...)
 		p.multiply(slabs...)
@@ -53,7 +54,7 @@ func (p *program) batchedMatMul(k *backend.BatchedMatMul) {
 }
 
 func (p *program) newSlab(k *backend.MatMul, first, cols int) *slab {
-	s := &slab{MatMul: k, first: first, cols: cols, padded: backend.RoundUp(cols, simd.Panel)}
+	s := &slab{MatMul: k, first: first, cols: cols, padded: backend.RoundUp(cols, simd.Panel), alpha: 1, beta: 1}
 	_, s.depth = k.A.Shape()
 	s.packed = p.scratch.temporary(quant.FP32, s.depth, s.padded)
 	return s
@@ -68,6 +69,8 @@ func (p *program) eachSlab(slabs []*slab, count int, task func(w worker, s *slab
 type slab struct {
 	*backend.MatMul
 	first, cols, padded, depth int
+	// alpha multiplies the product, and beta the addend.
+	alpha, beta float32
 	// packed is Bᵀ in blocks of tileDepth rows, each cut into panels that are dense.
 	packed backend.Tensor
 }
@@ -134,7 +137,7 @@ const stagedStride = tileDepth + simd.Panel
 
 func (s *slab) compute(w worker, room staging, t tile) {
 	col := s.first + t.col
-	product := simd.Product{Rows: t.rows, Panels: ceilDiv(t.cols, simd.Panel), AStep: 1, Alpha: scaleOf(s.A.Scale) * scaleOf(s.B.Scale)}
+	product := simd.Product{Rows: t.rows, Panels: ceilDiv(t.cols, simd.Panel), AStep: 1, Alpha: scaleOf(s.A.Scale) * scaleOf(s.B.Scale) * s.alpha}
 	if s.Bias.Present() {
 		product.Bias = w.floats(room.bias)
 		view{tensor: s.Bias}.load(simd.Matrix{Data: product.Bias}, 0, col, 1, t.cols)
@@ -143,11 +146,14 @@ func (s *slab) compute(w worker, room staging, t tile) {
 	if product.C = w.matrix(room.c, product.Panels*simd.Panel); direct {
 		product.C = matrixOf(s.Out).From(t.row, col)
 	}
-	if s.Addend.Present() && direct {
+	if s.Addend.Present() && direct && s.beta == 1 {
 		product.Addend = matrixOf(s.Addend).From(t.row, col)
 	} else if s.Addend.Present() {
 		product.Addend = product.C
 		view{tensor: s.Addend}.load(product.C, t.row, col, t.rows, t.cols)
+		for row := 0; row < t.rows && s.beta != 1; row++ {
+			simd.Scale(product.C.Row(row, t.cols), product.C.Row(row, t.cols), s.beta)
+		}
 	}
 	for k := 0; k < s.depth; k += tileDepth {
 		product.Depth = min(tileDepth, s.depth-k)

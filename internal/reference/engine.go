@@ -88,9 +88,7 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 	case *backend.MatMul:
 		matMul(k)
 	case *backend.BatchedMatMul:
-		for i := range k.Batch {
-			matMul(k.Part(i))
-		}
+		batchedMatMul(k)
 	case *backend.NormBackward:
 		normBackward(k)
 	case *backend.Attention:
@@ -109,6 +107,10 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		gradNorm(k, control)
 	case *backend.AdamW:
 		adamW(k, control)
+	case *backend.Momentum:
+		momentum(k, control)
+	case *backend.Muon:
+		muon(k, control)
 	case *backend.Exchange:
 		_ = k.Link.Exchange(k.Op, k.Root, k.Spans(), 0) // Link.Guard reports a failure
 	case *backend.Aside:

@@ -6,6 +6,26 @@ import (
 )
 
 func matMul(k *backend.MatMul) {
+	out := product(k)
+	addTo(out, k.Bias)
+	addTo(out, k.Addend)
+	store(k.Out, out)
+}
+
+func batchedMatMul(k *backend.BatchedMatMul) {
+	alpha, beta := k.Coefficients()
+	for i := range k.Batch {
+		part := k.Part(i)
+		out := product(part)
+		for j, addend := range load(part.Addend) {
+			out[j] = float64(alpha)*out[j] + float64(beta)*float64(addend)
+		}
+		store(part.Out, out)
+	}
+}
+
+// product returns A Bᵀ.
+func product(k *backend.MatMul) []float64 {
 	a, b := factorValues(k.A), factorValues(k.B)
 	_, inner := k.A.Shape()
 	out := make([]float64, k.Out.Len())
@@ -15,9 +35,7 @@ func matMul(k *backend.MatMul) {
 			out[i] += value * right[j]
 		}
 	}
-	addTo(out, k.Bias)
-	addTo(out, k.Addend)
-	store(k.Out, out)
+	return out
 }
 
 // factorValues returns a factor, scaled, as an outer x inner matrix.

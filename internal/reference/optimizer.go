@@ -46,29 +46,73 @@ func adamW(k *backend.AdamW, control *backend.Control) {
 		return
 	}
 	for _, t := range k.Tensors {
-		rows, cols := t.Weight.Codes.Rows, t.Weight.Codes.Cols
-		w, m, v := download(t.Weight).Dequantize(), download(t.M).Dequantize(), download(t.V).Dequantize()
-		rate := control.Rate * t.RateScale
-		shrink, step := 1-float32(rate*t.Decay), rate*control.Correct1
-		for i, g := range download(t.Grad).Dequantize() {
+		m, v, direction := download(t.M).Dequantize(), download(t.V).Dequantize(), download(t.Grad).Dequantize()
+		for i, g := range direction {
 			g *= control.GradFactor
 			m[i] = float32(k.Beta1*m[i]) + float32((1-k.Beta1)*g)
 			v[i] = float32(k.Beta2*v[i]) + float32((1-k.Beta2)*(g*g))
 			denominator := float32(float32(math.Sqrt(float64(v[i])))*control.Correct2) + k.Epsilon
-			w[i] = float32(w[i]*shrink) - float32(step*(m[i]/denominator))
-			if t.Weight.Spec.Format == quant.FP16 {
-				random := numeric.RandomBits(k.Seed, t.Stream, control.Draw, i/cols, i%cols)
-				w[i] = numeric.RoundToFP16Precision(w[i], random[i%cols%8])
-			}
+			direction[i] = m[i] / denominator
 		}
-		keep := func(p backend.Packed, values []float32) {
-			upload(p, numeric.Quantize(values, rows, cols, p.Spec, numeric.State{}))
-		}
-		keep(t.Weight, w)
 		keep(t.M, m)
 		keep(t.V, v)
-		// The step is already taken, so the copies' cast must not report it as skipped.
-		scratch := *control
-		cast(&backend.Cast{Source: backend.ReadScaled(t.Weight), Dense: t.Dense, Rows: t.Rows, Cols: t.Cols}, &scratch)
+		updateWeight(t.WeightUpdate, direction, control.Correct1, k.Seed, *control)
 	}
+}
+
+func momentum(k *backend.Momentum, control *backend.Control) {
+	if control.NonFinite != 0 {
+		return
+	}
+	for _, t := range k.Tensors {
+		m, x, cols := download(t.M).Dequantize(), make([]float32, t.X.Len()), t.M.Codes.Cols
+		for i, g := range download(t.Grad).Dequantize() {
+			fresh := float32((1 - k.Beta) * (g * control.GradFactor))
+			m[i] = float32(k.Beta*m[i]) + fresh
+			x[i/cols*t.X.Cols+i%cols] = quant.BF16.Round(float32(k.Beta*m[i]) + fresh)
+		}
+		keep(t.M, m)
+		norm := MuonNorm(dot(x, x))
+		for i := range x {
+			x[i] /= norm
+		}
+		store(t.X, x)
+	}
+}
+
+// MuonNorm returns what backend.Momentum divides by, given the sum of squares.
+func MuonNorm(squares float64) float32 {
+	return quant.BF16.Round(max(float32(math.Sqrt(squares)), backend.LeastMuonNorm))
+}
+
+func muon(k *backend.Muon, control *backend.Control) {
+	if control.NonFinite != 0 {
+		return
+	}
+	for _, t := range k.Tensors {
+		inside := backend.Columns{Tensor: t.X.Slice(0, t.Weight.Codes.Rows), Count: t.Weight.Codes.Cols}
+		updateWeight(t.WeightUpdate, loadColumns(inside), t.Gain, k.Seed, *control)
+	}
+}
+
+// updateWeight moves a weight against gain times direction, and writes its copies. The step
+// is already taken, so their cast must not report it as skipped: control is a copy.
+func updateWeight(t backend.WeightUpdate, direction []float32, gain float32, seed uint64, control backend.Control) {
+	w, cols := download(t.Weight).Dequantize(), t.Weight.Codes.Cols
+	rate := control.Rate * t.RateScale
+	shrink, step := 1-float32(rate*t.Decay), rate*gain
+	for i := range w {
+		w[i] = float32(w[i]*shrink) - float32(step*direction[i])
+		if t.Weight.Spec.Format == quant.FP16 {
+			random := numeric.RandomBits(seed, t.Stream, control.Draw, i/cols, i%cols)
+			w[i] = numeric.RoundToFP16Precision(w[i], random[i%cols%8])
+		}
+	}
+	keep(t.Weight, w)
+	cast(t.Copies(), &control)
+}
+
+// keep stores a weight or a moment.
+func keep(p backend.Packed, values []float32) {
+	upload(p, numeric.Quantize(values, p.Codes.Rows, p.Codes.Cols, p.Spec, numeric.State{}))
 }

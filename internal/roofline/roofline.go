@@ -63,14 +63,29 @@ func Bytes(kernel backend.Kernel) (bytes int) {
 		bytes += 2*k.Sum.Codes.Size() + k.Addend.Size()
 	case *backend.AdamW:
 		for _, t := range k.Tensors {
-			state := t.Weight.Codes.Size() + t.M.Codes.Size() + t.V.Codes.Size()
-			bytes += state
-			if t.Weight.Scale.Present() || measures(t.Rows) || measures(t.Cols) {
-				bytes += state + t.Grad.Codes.Size()
+			bytes += updateBytes(t.WeightUpdate, t.M.Codes.Size()+t.V.Codes.Size(), t.Grad.Codes.Size())
+		}
+	case *backend.Muon:
+		for _, t := range k.Tensors {
+			bytes += updateBytes(t.WeightUpdate, 0, t.X.Size())
+		}
+	case *backend.Momentum:
+		for _, t := range k.Tensors {
+			if bytes += t.M.Codes.Size() + 2*t.X.Size(); t.M.Scale.Present() {
+				bytes += t.M.Codes.Size() + t.Grad.Codes.Size()
 			}
 		}
 	}
 	return bytes
+}
+
+// updateBytes counts an update's further passes, given the bytes of its moments and of what it only reads.
+func updateBytes(t backend.WeightUpdate, moments, inputs int) int {
+	state := t.Weight.Codes.Size() + moments
+	if t.Weight.Scale.Present() || measures(t.Rows) || measures(t.Cols) {
+		return 2*state + inputs
+	}
+	return state
 }
 
 // measures reports whether a target's scale needs a pass of its own.

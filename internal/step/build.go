@@ -73,7 +73,7 @@ func (b *build) checkMemory() error {
 		var storage weights.Storage
 		each := 0
 		if param.Trained && b.Solver != nil {
-			storage, each = b.Solver.Storage(), b.Solver.MomentBytes(param.Owner)
+			storage, each = b.Solver.Storage(), b.Solver.MomentBytes(param.Param)
 		}
 		if param.Resident == nil {
 			if each += storage.Weight.Format.Bits() / 8; param.Trained {

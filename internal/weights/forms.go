@@ -84,7 +84,7 @@ func (f *Forms) Record(b *program.Builder, source backend.Source, sums backend.G
 	b.Emit(&backend.Cast{Source: source, Dense: f.Dense, Rows: f.Rows, Cols: f.Cols, ColumnSums: sums})
 }
 
-// Fusable reports whether backend.AdamW can write these forms itself.
+// Fusable reports whether a backend.WeightUpdate can write these forms itself.
 func (f *Forms) Fusable() bool {
 	selects := func(s quant.Spec) bool { return s.Scale == quant.ScaleQuantile || s.Outliers.Quantile != 0 }
 	return !f.Simulated.Present() && !selects(f.Want.Rows) && !selects(f.Want.Cols)

@@ -21,7 +21,7 @@ type Step struct {
 type Solver interface {
 	Storage() Storage
 	// MomentBytes returns the least that Record will allocate for each of a parameter's elements.
-	MomentBytes(owner any) int
+	MomentBytes(param *Param) int
 	// Describe spells the settings that ranks must share, and DescribeFor those of one parameter.
 	Describe() string
 	DescribeFor(name string, shape []int) string

@@ -24,7 +24,7 @@ type Handle struct {
 type algorithm [12]uint64
 
 // Open returns a handle whose products share a workspace, so they must all run
-// on one stream.
+// on one stream, but for those that are given another.
 func (l *Library) Open(workspace uintptr, arch int) (*Handle, error) {
 	h := &Handle{library: l, workspace: workspace, arch: arch, algorithms: map[Problem]*algorithm{}}
 	if err := l.check(l.Create(&h.handle), "starting cuBLASLt"); err != nil {
@@ -150,7 +150,7 @@ func (p *Product) Run(stream uintptr) error {
 	h := p.handle
 	status, _, _ := purego.SyscallN(h.library.Matmul, h.handle, p.operation,
 		p.at.Alpha, p.at.B, p.left, p.at.A, p.right, p.at.Beta, cmp.Or(p.at.Addend, p.at.Out), p.out, p.at.Out, p.out,
-		uintptr(unsafe.Pointer(p.algorithm)), h.workspace, WorkspaceSize, stream)
+		uintptr(unsafe.Pointer(p.algorithm)), cmp.Or(p.at.Workspace, h.workspace), WorkspaceSize, stream)
 	return h.library.check(Status(status), "starting a product")
 }
 

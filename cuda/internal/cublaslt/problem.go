@@ -53,6 +53,8 @@ func (p Problem) String() string {
 // Addresses say where a Problem's tensors are on the device. Absent ones are 0.
 type Addresses struct {
 	A, B, AScales, BScales, Out, Bias, Addend, Alpha, Beta uintptr
+	// Workspace, of WorkspaceSize bytes, replaces the handle's.
+	Workspace uintptr
 }
 
 // Values from cublasLt.h and library_types.h.

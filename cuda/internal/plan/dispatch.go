@@ -45,6 +45,10 @@ func (p *plan) add(k backend.Kernel) {
 		p.gradNorm(k)
 	case *backend.AdamW:
 		p.adamW(k)
+	case *backend.Momentum:
+		p.momentum(k)
+	case *backend.Muon:
+		p.muon(k)
 	case *backend.Exchange:
 		p.exchange(k)
 	case *backend.Aside:

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 func (p *plan) exchange(k *backend.Exchange) {
@@ -29,8 +31,11 @@ func (p *plan) aside(k *backend.Aside) {
 	if p.add(k.Kernel); p.scratches.next > 0 {
 		p.fail(errors.New("it needs scratch memory, so it cannot run beside other kernels"))
 	}
-	for i := range p.steps[first:] {
-		p.steps[first+i].Aside, p.forked = true, true
+	for i, step := range p.steps[first:] {
+		if p.steps[first+i].Aside, p.forked = true, true; step.Product != nil {
+			p.asides.next = 0 // the second stream's products run in turn
+			step.Product.workspace = p.asides.take(backend.NewTensor(quant.E8M0, 1, cublaslt.WorkspaceSize), nil)
+		}
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 // Product is one call of cuBLASLt.
 type Product struct {
 	cublaslt.Problem
-	a, b, aScales, bScales, out, bias, addend, alpha, beta backend.Tensor
+	a, b, aScales, bScales, out, bias, addend, alpha, beta, workspace backend.Tensor
 }
 
 // Addresses returns where the product's tensors are, once they have their places.
@@ -21,6 +21,7 @@ func (p *Product) Addresses() cublaslt.Addresses {
 	return cublaslt.Addresses{
 		A: Address(p.a), B: Address(p.b), AScales: Address(p.aScales), BScales: Address(p.bScales),
 		Out: Address(p.out), Bias: Address(p.bias), Addend: Address(p.addend), Alpha: Address(p.alpha), Beta: Address(p.beta),
+		Workspace: Address(p.workspace),
 	}
 }
 
@@ -152,13 +153,16 @@ func (p *plan) multiply(k *backend.MatMul, call *Product) {
 		call.alpha = p.jointScale(k.A.Scale, k.B.Scale)
 	}
 	if call.DeviceScalars {
-		constants := p.table(2*cublaslt.Alignment, func(dst []byte) { backend.As[float32](dst)[0] = 1 })
-		one, zero := constants, constants
-		zero.Offset += cublaslt.Alignment
-		call.alpha, call.beta = cmp.Or(call.alpha, one), zero
+		var beta float32
 		if call.Addend {
-			call.beta = one
+			beta = 1
 		}
+		call.alpha, call.beta = cmp.Or(call.alpha, p.constant(1)), p.constant(beta)
 	}
 	p.steps = append(p.steps, Step{Kernel: p.kernels, Product: call})
+}
+
+// constant returns an alpha or a beta on the device.
+func (p *plan) constant(value float32) backend.Tensor {
+	return tableOf(p, 1, func(int) float32 { return value })
 }

@@ -21,20 +21,26 @@ func (p *plan) batchedMatMul(k *backend.BatchedMatMul) {
 	if problem.A.Format == quant.FP32 {
 		problem.Out = quant.FP32
 	}
+	padded := func(t backend.Tensor, format quant.Format, rows, cols int) backend.Tensor {
+		whole, inside := p.stack(t, k.Batch, format, rows, cols)
+		if whole != t {
+			p.store(backend.Source{Rows: whole.Rows, Cols: whole.Cols, Expr: expr.Number(0)}, whole)
+			p.scatter(&backend.Scatter{Source: backend.Read(t), Out: inside})
+		}
+		return whole
+	}
 	factor := func(f backend.Factor, outer int) backend.Tensor {
-		rows, cols := outer, problem.K
 		if f.Transposed {
-			rows, cols = cols, rows
+			return padded(f.Codes, f.Codes.Format, problem.K, outer)
 		}
-		padded, inside := p.stack(f.Codes, k.Batch, f.Codes.Format, rows, cols)
-		if padded != f.Codes {
-			p.store(backend.Source{Rows: padded.Rows, Cols: padded.Cols, Expr: expr.Number(0)}, padded)
-			p.scatter(&backend.Scatter{Source: backend.Read(f.Codes), Out: inside})
-		}
-		return padded
+		return padded(f.Codes, f.Codes.Format, outer, problem.K)
 	}
 	out, inside := p.stack(k.Out, k.Batch, problem.Out, problem.M, problem.N)
 	call := &Product{Problem: problem, a: factor(k.A, problem.M), b: factor(k.B, problem.N), out: out}
+	if k.Addend.Present() {
+		call.addend = padded(k.Addend, problem.Out, problem.M, problem.N)
+		call.DeviceScalars, call.alpha, call.beta = true, p.constant(k.Alpha), p.constant(k.Beta)
+	}
 	p.steps = append(p.steps, Step{Kernel: p.kernels, Product: call})
 	if out != k.Out {
 		p.store(backend.Source{Rows: k.Out.Rows, Cols: k.Out.Cols, Expr: expr.In(0), Inputs: []backend.View{inside}}, k.Out)

@@ -127,7 +127,8 @@ type plan struct {
 	steps                         []Step
 	kernels                       int // how many have been planned
 	scratches, zeros, tableMemory region
-	forked                        bool // whether the second stream has work that nothing waits for
+	asides                        region // the workspace of the second stream's products
+	forked                        bool   // whether the second stream has work that nothing waits for
 	err                           error
 }
 
@@ -184,7 +185,9 @@ func (p *plan) fail(err error) {
 }
 
 // size returns the bytes that the program needs for itself.
-func (p *plan) size() int { return p.zeros.size + p.tableMemory.size + p.scratches.size }
+func (p *plan) size() int {
+	return p.zeros.size + p.tableMemory.size + p.scratches.size + p.asides.size
+}
 
 // place puts the zeroed tensors, the tables and the scratch at base, in that
 // order, and returns the contents of the tables.
@@ -192,6 +195,7 @@ func (p *plan) place(base uintptr) []byte {
 	p.zeros.place(base)
 	p.tableMemory.place(base + uintptr(p.zeros.size))
 	p.scratches.place(base + uintptr(p.zeros.size+p.tableMemory.size))
+	p.asides.place(base + uintptr(p.size()-p.asides.size))
 	contents := backend.Bytes(make([]uint64, p.tableMemory.size/8))
 	for _, part := range p.tableMemory.parts {
 		end := part.offset + part.buffer.Size

@@ -65,6 +65,18 @@ func (d Data) With(value float32, share float64) Data {
 	}
 }
 
+// within leaves zeros outside the first rows and columns.
+func (d Data) within(size shape) Data {
+	return func(random *rand.Rand, x []float32, cols int) {
+		d(random, x, cols)
+		for i := range x {
+			if i/cols >= size.rows || i%cols >= size.cols {
+				x[i] = 0
+			}
+		}
+	}
+}
+
 func (d Data) plus(offset float32) Data { return d.Map(func(x float32) float32 { return x + offset }) }
 
 // everyBF16 counts through the bit patterns of BF16.

@@ -61,31 +61,41 @@ func (p product) magnitudes(k *backend.MatMul) []float64 {
 }
 
 func batchedCases() (cases []Case) {
-	const batch = 3
 	for i, p := range []product{{1, 1, 1}, {5, 17, 3}, {48, 80, 96}, {70, 24, 300}} {
 		for j, layout := range layouts {
 			for _, format := range activations {
 				cases = append(cases, Case{fmt.Sprintf("BatchedMatMul/%v %s/%v", format, layout, p), i == 1 && j == 1, func(s *Setup) {
-					factor := func(name string, rows int, transposed bool) backend.Factor {
-						cols := p.k
-						if transposed {
-							rows, cols = cols, rows
-						}
-						return backend.Factor{Packed: backend.Plain(s.Input(name, format, batch*rows, cols, Normal(1))), Transposed: transposed}
-					}
-					k := &backend.BatchedMatMul{A: factor("A", p.m, layout[0] == 'T'), B: factor("B", p.n, layout[1] == 'T'), Batch: batch}
-					k.Out = s.Output("Out", activations[(i+j)%2], batch*p.m, p.n)
-					s.Run(k).Within(k.Out, Bound{Absolute: 0x1p-20, Magnitudes: func() (all []float64) {
-						for part := range batch {
-							all = append(all, p.magnitudes(k.Part(part))...)
-						}
-						return all
-					}})
+					k := p.declareBatched(s, format, activations[(i+j)%2], layout)
+					s.Run(k).Within(k.Out, p.batchedBound(k))
 				}})
 			}
 		}
 	}
 	return cases
+}
+
+func (p product) declareBatched(s *Setup, factors, out quant.Format, layout string) *backend.BatchedMatMul {
+	const batch = 3
+	factor := func(name string, rows int, transposed bool) backend.Factor {
+		cols := p.k
+		if transposed {
+			rows, cols = cols, rows
+		}
+		return backend.Factor{Packed: backend.Plain(s.Input(name, factors, batch*rows, cols, Normal(1))), Transposed: transposed}
+	}
+	return &backend.BatchedMatMul{
+		A: factor("A", p.m, layout[0] == 'T'), B: factor("B", p.n, layout[1] == 'T'), Out: s.Output("Out", out, batch*p.m, p.n), Batch: batch,
+	}
+}
+
+// batchedBound is for coefficients of at most 1.
+func (p product) batchedBound(k *backend.BatchedMatMul) Bound {
+	return Bound{Absolute: 0x1p-20, Magnitudes: func() (all []float64) {
+		for part := range k.Batch {
+			all = append(all, p.magnitudes(k.Part(part))...)
+		}
+		return all
+	}}
 }
 
 // factorMagnitudes returns the magnitudes of a factor's values, outer x inner.

@@ -114,16 +114,15 @@ var parameters = []parameter{
 	{"o2 bf16 ties-up", lowLevel, true, outputs{rows: "ties-up"}},
 }
 
-// declare makes tensor number i of a kernel. Every third has moments of zero.
-func (p parameter) declare(s *Setup, i int, size shape) backend.AdamTensor {
+// declareState declares a part of tensor number i of a kernel.
+func declareState(s *Setup, i int, name string, format quant.Format, size shape, data Data) backend.Packed {
+	return s.Quantized(fmt.Sprint("Tensor", i, ".", name), stored(format), size.rows, size.cols, data)
+}
+
+func (p parameter) declareUpdate(s *Setup, i int, size shape) backend.WeightUpdate {
 	prefix := fmt.Sprint("Tensor", i, ".")
-	state := func(name string, format quant.Format, data Data) backend.Packed {
-		return s.Quantized(prefix+name, stored(format), size.rows, size.cols, data)
-	}
-	moment := Normal(0.01 * float64((i+1)%3))
-	t := backend.AdamTensor{
-		Weight: state("Weight", p.weight, Varied(0.02)), Grad: state("Grad", p.grad, Varied(0.01).With(0, 0.5)),
-		M: state("M", p.m, moment), V: state("V", p.v, moment.Map(func(x float32) float32 { return x * x })),
+	t := backend.WeightUpdate{
+		Weight:    declareState(s, i, "Weight", p.weight, size, Varied(0.02)),
 		RateScale: 1 + float32(i%2)/2, Decay: 0.1 * float32((i+1)%4), Stream: uint32(100 + i),
 	}
 	if p.dense {
@@ -131,6 +130,15 @@ func (p parameter) declare(s *Setup, i int, size shape) backend.AdamTensor {
 	}
 	t.Rows, t.Cols = p.copies.targets(s, prefix, size)
 	return t
+}
+
+// declare makes tensor number i of a kernel. Every third has moments of zero.
+func (p parameter) declare(s *Setup, i int, size shape) backend.AdamTensor {
+	moment := Normal(0.01 * float64((i+1)%3))
+	return backend.AdamTensor{
+		WeightUpdate: p.declareUpdate(s, i, size), Grad: declareState(s, i, "Grad", p.grad, size, Varied(0.01).With(0, 0.5)),
+		M: declareState(s, i, "M", p.m, size, moment), V: declareState(s, i, "V", p.v, size, moment.Map(func(x float32) float32 { return x * x })),
+	}
 }
 
 // adamControl is the Control of a step, counted from 1.
@@ -146,32 +154,38 @@ func newAdamW() *backend.AdamW {
 	return &backend.AdamW{Beta1: 0.9, Beta2: 0.95, Epsilon: 1e-8, Seed: seed}
 }
 
-// adamCase takes a step, skips one and takes another, with a tensor of each kind in each shape.
-func adamCase(name string, short bool, kinds []parameter, shapes ...shape) Case {
-	return Case{"AdamW/" + name, short, func(s *Setup) {
+// threeSteps takes a step of a kernel, skips one and takes another.
+func threeSteps(s *Setup, k backend.Kernel) (stages [3]*Stage) {
+	for i := range stages {
+		control := adamControl(newAdamW(), i+1)
+		control.NonFinite = uint32(i % 2)
+		s.SetControl(control)
+		stages[i] = s.Run(k)
+	}
+	return stages
+}
+
+// updateCases try a kernel that updates weights, which declare makes with a tensor of each kind in each shape.
+func updateCases(kernel string, declare func(*Setup, []parameter, []shape) backend.Kernel) (cases []Case) {
+	add := func(name string, short bool, kinds []parameter, shapes ...shape) {
+		cases = append(cases, Case{kernel + "/" + name, short, func(s *Setup) { threeSteps(s, declare(s, kinds, shapes)) }})
+	}
+	for i, p := range parameters {
+		add(p.name+"/ragged", p.copies.rows == "e4m3", parameters[i:i+1], ragged, shape{1, 1}, small)
+		add(p.name+"/aligned", false, parameters[i:i+1], shape{128, 256}, shape{1, 128})
+	}
+	add("mixed", false, parameters, small, shape{32, 128}, shape{1, 131})
+	return cases
+}
+
+func adamCases() []Case {
+	return updateCases("AdamW", func(s *Setup, kinds []parameter, shapes []shape) backend.Kernel {
 		k := newAdamW()
 		for _, size := range shapes {
 			for _, p := range kinds {
 				k.Tensors = append(k.Tensors, p.declare(s, len(k.Tensors), size))
 			}
 		}
-		for step := 1; step <= 3; step++ {
-			control := adamControl(k, step)
-			if step == 2 {
-				control.NonFinite = 1
-			}
-			s.SetControl(control)
-			s.Run(k)
-		}
-	}}
-}
-
-func adamCases() (cases []Case) {
-	for i, p := range parameters {
-		kind := parameters[i : i+1]
-		cases = append(cases,
-			adamCase(p.name+"/ragged", p.copies.rows == "e4m3", kind, ragged, shape{1, 1}, small),
-			adamCase(p.name+"/aligned", false, kind, shape{128, 256}, shape{1, 128}))
-	}
-	return append(cases, adamCase("mixed", false, parameters, small, shape{32, 128}, shape{1, 131}))
+		return k
+	})
 }

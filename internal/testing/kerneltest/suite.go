@@ -30,7 +30,7 @@ func Cases(info backend.Info) []Case {
 		schemeCases(), pairCases(), delayedCases(), denseCases(), sourceCases(),
 		operationCases(), viewCases(), scatterCases(), reduceCases(),
 		widenCases(), addCases(), historyCases(), measureCases(),
-		estimateCases(), gradNormCases(), adamCases(), wireCases(),
+		estimateCases(), gradNormCases(), adamCases(), momentumCases(), muonCases(), newtonSchulzCases(), wireCases(),
 		matMulCases(), batchedCases(), fp8MatMulCases(info),
 		normBackwardCases(), attentionCases(), embedCases(), lossCases(),
 	)

@@ -186,17 +186,23 @@ static_assert(OFFSET_OF(ChunkArgs, count) == 16);
 struct StoredArgs {
   void* codes;
   float* scale;
+  struct Measured* measured;
 };
-static_assert(sizeof(StoredArgs) == 16);
+static_assert(sizeof(StoredArgs) == 24);
 static_assert(OFFSET_OF(StoredArgs, codes) == 0);
 static_assert(OFFSET_OF(StoredArgs, scale) == 8);
+static_assert(OFFSET_OF(StoredArgs, measured) == 16);
 
-struct AdamArgs {
+struct TileArgs {
+  unsigned tensor;
+  unsigned number;
+};
+static_assert(sizeof(TileArgs) == 8);
+static_assert(OFFSET_OF(TileArgs, tensor) == 0);
+static_assert(OFFSET_OF(TileArgs, number) == 4);
+
+struct UpdateArgs {
   StoredArgs weight;
-  StoredArgs grad;
-  StoredArgs first;
-  StoredArgs second;
-  struct Measured* measured;
   void* dense;
   unsigned rows;
   unsigned cols;
@@ -206,25 +212,55 @@ struct AdamArgs {
   int dense_format;
   TargetArgs targets[2];
 };
-static_assert(sizeof(AdamArgs) == 264);
-static_assert(OFFSET_OF(AdamArgs, weight) == 0);
-static_assert(OFFSET_OF(AdamArgs, grad) == 16);
-static_assert(OFFSET_OF(AdamArgs, first) == 32);
-static_assert(OFFSET_OF(AdamArgs, second) == 48);
-static_assert(OFFSET_OF(AdamArgs, measured) == 64);
-static_assert(OFFSET_OF(AdamArgs, dense) == 72);
-static_assert(OFFSET_OF(AdamArgs, rows) == 80);
-static_assert(OFFSET_OF(AdamArgs, cols) == 84);
-static_assert(OFFSET_OF(AdamArgs, rate_scale) == 88);
-static_assert(OFFSET_OF(AdamArgs, decay) == 92);
-static_assert(OFFSET_OF(AdamArgs, stream) == 96);
-static_assert(OFFSET_OF(AdamArgs, dense_format) == 100);
-static_assert(OFFSET_OF(AdamArgs, targets) == 104);
+static_assert(sizeof(UpdateArgs) == 216);
+static_assert(OFFSET_OF(UpdateArgs, weight) == 0);
+static_assert(OFFSET_OF(UpdateArgs, dense) == 24);
+static_assert(OFFSET_OF(UpdateArgs, rows) == 32);
+static_assert(OFFSET_OF(UpdateArgs, cols) == 36);
+static_assert(OFFSET_OF(UpdateArgs, rate_scale) == 40);
+static_assert(OFFSET_OF(UpdateArgs, decay) == 44);
+static_assert(OFFSET_OF(UpdateArgs, stream) == 48);
+static_assert(OFFSET_OF(UpdateArgs, dense_format) == 52);
+static_assert(OFFSET_OF(UpdateArgs, targets) == 56);
 
-struct AdamTileArgs {
-  unsigned tensor;
-  unsigned number;
+struct AdamArgs {
+  UpdateArgs update;
+  StoredArgs grad;
+  StoredArgs first;
+  StoredArgs second;
 };
-static_assert(sizeof(AdamTileArgs) == 8);
-static_assert(OFFSET_OF(AdamTileArgs, tensor) == 0);
-static_assert(OFFSET_OF(AdamTileArgs, number) == 4);
+static_assert(sizeof(AdamArgs) == 288);
+static_assert(OFFSET_OF(AdamArgs, update) == 0);
+static_assert(OFFSET_OF(AdamArgs, grad) == 216);
+static_assert(OFFSET_OF(AdamArgs, first) == 240);
+static_assert(OFFSET_OF(AdamArgs, second) == 264);
+
+struct MomentumArgs {
+  StoredArgs grad;
+  StoredArgs first;
+  void* x;
+  unsigned rows;
+  unsigned cols;
+  unsigned x_rows;
+  unsigned x_cols;
+};
+static_assert(sizeof(MomentumArgs) == 72);
+static_assert(OFFSET_OF(MomentumArgs, grad) == 0);
+static_assert(OFFSET_OF(MomentumArgs, first) == 24);
+static_assert(OFFSET_OF(MomentumArgs, x) == 48);
+static_assert(OFFSET_OF(MomentumArgs, rows) == 56);
+static_assert(OFFSET_OF(MomentumArgs, cols) == 60);
+static_assert(OFFSET_OF(MomentumArgs, x_rows) == 64);
+static_assert(OFFSET_OF(MomentumArgs, x_cols) == 68);
+
+struct MuonArgs {
+  UpdateArgs update;
+  const void* x;
+  unsigned x_cols;
+  float gain;
+};
+static_assert(sizeof(MuonArgs) == 232);
+static_assert(OFFSET_OF(MuonArgs, update) == 0);
+static_assert(OFFSET_OF(MuonArgs, x) == 216);
+static_assert(OFFSET_OF(MuonArgs, x_cols) == 224);
+static_assert(OFFSET_OF(MuonArgs, gain) == 228);
