@@ -25,7 +25,7 @@ while getopts hb:o: option; do
   esac
 done
 shift $((OPTIND - 1))
-(($#)) || set -- cuda tests examples/{embed,minilm,quantize,gpt,gpt/internal/model,gpt/internal/trainer,gpt/internal/profile}
+(($#)) || set -- cuda tests model examples/{embed,minilm,quantize,gpt,gpt/internal/trainer,gpt/internal/profile}
 
 cd "$root"
 stage=$(mktemp -d)

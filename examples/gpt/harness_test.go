@@ -14,8 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 // asProgram, in its environment, makes the test binary the gpt command.
@@ -55,10 +55,9 @@ func needLong(t *testing.T) {
 // enterSandbox moves the test to a new folder that holds a model, "small", and "text.txt".
 func enterSandbox(t *testing.T) {
 	t.Chdir(t.TempDir())
-	m, err := model.New(model.Config{Layers: 1, Width: 32, Heads: 1, Hidden: 64, Context: 16, Vocabulary: 256, Epsilon: 1e-5}, nil, 1)
+	m, err := model.Source{Config: model.Config{Layers: 1, Width: 32, Heads: 1, Hidden: 64, Context: 16, Vocabulary: 256}}.Build(model.BuildOptions{Seed: 1})
 	require.NoError(t, err)
-	require.NoError(t, os.Mkdir("small", 0o700))
-	require.NoError(t, m.Save("small"))
+	require.NoError(t, m.Save("small", model.SaveOptions{NoTokenizer: true}))
 	var text strings.Builder
 	for i := range 100 {
 		fmt.Fprintf(&text, "polyp %d has eight arms. ", i)

@@ -1,4 +1,4 @@
-// Gpt trains GPT-2 in BF16, FP8 and FP4, on a GPU or a CPU, and compares the losses.
+// Gpt trains GPT-2, Llama and Qwen in BF16, FP8 and FP4, on a GPU or a CPU, and compares the losses.
 //
 //	go run ./examples/gpt compare
 //
@@ -20,6 +20,7 @@ import (
 	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/command"
 	"github.com/octocoral-ml/octocoral/examples/internal/cli"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
@@ -27,7 +28,8 @@ type flags struct {
 	Compare command.Compare `cmd:"" help:"Train several recipes from the same weights on the same batches, and plot their losses."`
 	Train   command.Train   `cmd:"" help:"Train one recipe, and save the model."`
 	Eval    command.Eval    `cmd:"" help:"Measure a model's mean loss over all of a text."`
-	Sample  command.Sample  `cmd:"" help:"Continue a prompt."`
+	Sample  command.Sample  `cmd:"" help:"Continue a prompt, or answer it."`
+	Export  command.Export  `cmd:"" help:"Write a model in BF16, FP8 or NVFP4, for transformers and vLLM."`
 	Bench   command.Bench   `cmd:"" help:"Time training steps on random tokens, and account for their memory."`
 	Doctor  command.Doctor  `cmd:"" help:"Show the devices and libraries found, and which recipes run natively."`
 
@@ -56,8 +58,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	var f flags
 	helped := false
 	parser := kong.Must(&f, append(cli.StrictValues(),
-		kong.Name("gpt"), kong.Description("Train GPT-2 in BF16, FP8 and FP4. Start with: gpt compare"),
-		kong.Vars{"recipes": strings.Join(recipe.Names(), ", ")},
+		kong.Name("gpt"), kong.Description("Train GPT-2, Llama and Qwen in BF16, FP8 and FP4. Start with: gpt compare"),
+		kong.Vars{"recipes": strings.Join(recipe.Names(), ", "), "sizes": strings.Join(model.Sizes(), ", ")},
 		kong.Writers(stdout, stderr), kong.Exit(func(int) { helped = true }), kong.WithHyphenPrefixedParameters(true),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(console))...)
 	chosen, err := parser.Parse(args)

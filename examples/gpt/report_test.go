@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 type summariesJSON struct {
@@ -53,16 +54,20 @@ func TestCompareSummarizesItsSeeds(t *testing.T) {
 func TestReportNamesTheLayerWithAnOutlier(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, device string) {
 		enterSandbox(t)
-		m, err := model.New(model.Config{Layers: 3, Width: 32, Heads: 1, Hidden: 64, Context: 16, Vocabulary: 256, Epsilon: 1e-5}, nil, 1)
+		m, err := model.Source{Config: model.Config{Layers: 3, Width: 32, Heads: 1, Hidden: 64, Context: 16, Vocabulary: 256}}.Build(model.BuildOptions{Seed: 1})
 		require.NoError(t, err)
 		// The norm's shift puts the outlier in the layer's input, and a column of zeros keeps it from the others.
-		up := m.Blocks[1].MLP.Up
-		weight, err := up.Linear.Weight.Read()
+		params := map[string]*autograd.Param{}
+		for _, p := range m.Params() {
+			params[p.Name()] = p
+		}
+		up, shift := params["h.1.mlp.c_fc.weight"], params["h.1.ln_2.bias"]
+		weight, err := up.Read()
 		require.NoError(t, err)
 		for i := 0; i < len(weight); i += 32 {
 			weight[i] = 0
 		}
-		require.NoError(t, errors.Join(up.Linear.Weight.Write(weight), up.Norm.Beta.Write(append([]float32{1e6}, make([]float32, 31)...)), m.Save("small")))
+		require.NoError(t, errors.Join(up.Write(weight), shift.Write(append([]float32{1e6}, make([]float32, 31)...)), m.Save("small", model.SaveOptions{})))
 
 		line := "compare" + quick + "--steps 1 --lr 1e-12 --overwrite --device " + device
 		succeed(t, line+" --out plain --recipes fp8 --telemetry-every 0")

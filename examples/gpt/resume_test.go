@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
@@ -211,9 +211,7 @@ func TestResumingFromOtherFirstWeightsIsRefused(t *testing.T) {
 
 func TestAModelChangesPrecision(t *testing.T) {
 	weights := func(t *testing.T, folder string) (all []float32) {
-		source, err := model.Find(folder, t.Errorf)
-		require.NoError(t, err)
-		m, err := source.Build(nil, 0)
+		m, err := model.Load(t.Context(), folder, model.BuildOptions{})
 		require.NoError(t, err)
 		for _, p := range m.Params() {
 			values, err := p.Read()

@@ -11,6 +11,7 @@ import (
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 // Bench times whole training steps on random tokens.
@@ -62,13 +63,13 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	s.announce(console)
-	m, err := s.source.Build(s.device, settings.Seed)
+	m, err := s.source.Build(model.BuildOptions{Device: s.device, Seed: settings.Seed})
 	if err != nil {
 		return err
 	}
 	const rows = 1024
-	tokens := data.Random(rows*(m.Config.Context+1), m.Config.Vocabulary, settings.Seed)
-	t, err := trainer.New(m, data.Cut(tokens, m.Config.Context), settings)
+	tokens := data.Random(rows*(s.context+1), m.Config().Vocabulary, settings.Seed)
+	t, err := trainer.New(m, data.Cut(tokens, s.context), settings)
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	memory := s.device.Memory()
-	result.Utilisation = utilisation(m.Config, result.TokensPerS/report.Number(result.Ranks), s.device.Model())
+	result.Utilisation = utilisation(m.Config(), s.context, result.TokensPerS/report.Number(result.Ranks), s.device.Model())
 	result.PeakGiB, result.Ledger = report.GiB(memory.Peak), report.Ledger(memory, result.Parameters)
 	return console.result(result, result.write)
 }

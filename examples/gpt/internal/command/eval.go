@@ -45,7 +45,7 @@ func (c *Eval) Run(ctx context.Context, console *Console) (err error) {
 	}
 	result := evalResult{inferenceSubject: s.inferenceSubject(), Data: corpus.Name, Batch: s.settings.Batch, Tokens: corpus.Len() - 1}
 	console.sayf("data:   %s, %d tokens", corpus.Name, corpus.Len())
-	full, rest := data.Windows(corpus, m.Config.Context)
+	full, rest := data.Windows(corpus, s.context)
 	progress := report.NewProgress(console.Err, "eval", (full.Len()+result.Batch-1)/result.Batch+rest.Len())
 	evaluator, batches := trainer.NewEvaluator(m, result.Batch), 0
 	evaluator.OnBatch = func(loss float64) {

@@ -5,36 +5,29 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 // ModelFlags choose a model, and where it runs.
 type ModelFlags struct {
-	Model  string `help:"tiny, 10m, 124m, 1.3b, or a folder in Hugging Face's GPT-2 layout. Default: tiny on a CPU, 10m on a GPU." placeholder:"NAME"`
+	Model string `help:"A size (${sizes}), a GPT-2, Llama or Qwen folder, or a name on the Hugging Face hub. Default: tiny on a CPU, 10m on a GPU." placeholder:"NAME"`
+	TokenizerFlag
 	Device string `help:"auto, cpu, cuda or cuda:N." default:"auto"`
 	Seed   uint64 `help:"Seed of the weights, the batches, stochastic rounding and sampling." default:"1"`
 
 	Layers     *int `group:"Dimensions, in place of --model's" help:"Transformer blocks." placeholder:"N"`
 	Width      *int `group:"Dimensions, in place of --model's" help:"Width of the residual stream." placeholder:"N"`
 	Heads      *int `group:"Dimensions, in place of --model's" help:"Attention heads, which must divide the width." placeholder:"N"`
-	Hidden     *int `group:"Dimensions, in place of --model's" help:"Width of the MLP. Default: four times --width." placeholder:"N"`
-	Context    *int `group:"Dimensions, in place of --model's" help:"Tokens in a row." placeholder:"N"`
-	Vocabulary *int `group:"Dimensions, in place of --model's" help:"256 for bytes, 50257 or more for GPT-2's tokens, or any for token files." placeholder:"N"`
+	KVHeads    *int `group:"Dimensions, in place of --model's" help:"A Llama size's heads of keys and values, which must divide --heads." placeholder:"N" name:"kv-heads"`
+	Hidden     *int `group:"Dimensions, in place of --model's" help:"Width of the MLP. Default: it grows with --width." placeholder:"N"`
+	Context    *int `group:"Dimensions, in place of --model's" help:"Tokens in a row. It shortens a loaded model's rows for this run alone." placeholder:"N"`
+	Vocabulary *int `group:"Dimensions, in place of --model's" help:"256 for bytes, 50257 or more for GPT-2's tokens, or any for --tokenizer or token files." placeholder:"N"`
 }
 
-// dimensions returns those that were given. One that is out of range becomes -1, as 0 stands for none.
-func (f ModelFlags) dimensions() model.Config {
-	given := func(flag *int) int {
-		if flag != nil && *flag < 1 {
-			return -1
-		}
-		return or(flag, 0)
-	}
-	return model.Config{
-		Layers: given(f.Layers), Width: given(f.Width), Heads: given(f.Heads),
-		Hidden: given(f.Hidden), Context: given(f.Context), Vocabulary: given(f.Vocabulary),
-	}
+// TokenizerFlag gives a model the tokenizer of another.
+type TokenizerFlag struct {
+	Tokenizer string `help:"A folder or a name on the hub, whose tokenizer replaces --model's." placeholder:"NAME"`
 }
 
 // DataFlag is the text of a command that reads one.
@@ -45,10 +38,12 @@ type DataFlag struct {
 // StepFlags say what one step computes. A nil flag takes the model's default.
 type StepFlags struct {
 	ModelFlags
-	Optimizer  string `help:"How AdamW stores its state: fp32, o1, o2 or o3." default:"fp32"`
-	Batch      *int   `help:"Rows in a micro-batch, on each rank. Default: by model." placeholder:"N"`
-	Accumulate int    `help:"Micro-batches in a step." default:"1"`
-	Recompute  bool   `help:"Run each block forward again in the backward pass: the same results, in less memory and more time."`
+	Solver     string  `help:"adamw, or muon for the blocks' matrices with AdamW for the rest." default:"adamw"`
+	Optimizer  string  `help:"How the solver stores its state: fp32, o1, o2 or o3." default:"fp32"`
+	Dropout    float64 `help:"Share of the embeddings and of each branch's output that training zeroes." placeholder:"SHARE"`
+	Batch      *int    `help:"Rows in a micro-batch, on each rank. Default: by model." placeholder:"N"`
+	Accumulate int     `help:"Micro-batches in a step." default:"1"`
+	Recompute  bool    `help:"Run each block forward again in the backward pass: the same results, in less memory and more time."`
 	RankFlags
 }
 
@@ -73,13 +68,20 @@ var sizeDefaults = map[string]trainer.Settings{
 	"10m":  {Batch: 64, Steps: 1800, Warmup: 100, Rate: 1e-3},
 	"124m": {Batch: 32, Steps: 1800, Warmup: 100, Rate: 6e-4},
 	"1.3b": {Batch: 16, Steps: 1800, Warmup: 100, Rate: 2e-4},
+
+	"llama-tiny": {Batch: 16, Steps: 200, Warmup: 20, Rate: 1e-3},
+	"llama-10m":  {Batch: 64, Steps: 1800, Warmup: 100, Rate: 1e-3},
+	"llama-135m": {Batch: 32, Steps: 1800, Warmup: 100, Rate: 6e-4},
+	"llama-0.5b": {Batch: 16, Steps: 1800, Warmup: 100, Rate: 3e-4},
+	"llama-1.2b": {Batch: 16, Steps: 1800, Warmup: 100, Rate: 2e-4},
 }
 
-func defaultsFor(source model.Source) trainer.Settings {
+// defaultsFor returns the settings for rows of that many tokens.
+func defaultsFor(source model.Source, context int) trainer.Settings {
 	s := sizeDefaults[source.Name]
-	if source.Pretrained {
+	if source.Folder != "" {
 		// Fine-tuning takes gentler steps, of up to 4,096 tokens.
-		s = trainer.Settings{Batch: min(16, max(1, 4096/source.Config.Context)), Steps: 200, Warmup: 20, Rate: 1e-4}
+		s = trainer.Settings{Batch: min(16, max(1, 4096/context)), Steps: 200, Warmup: 20, Rate: 1e-4}
 	}
 	s.WeightDecay, s.Clip = 0.1, 1
 	return s
@@ -92,10 +94,14 @@ const (
 )
 
 // settings returns the model's defaults, with the flags that were given in their place.
-func (f StepFlags) settings(source model.Source) (trainer.Settings, error) {
-	s := defaultsFor(source)
+func (f StepFlags) settings(source model.Source, context int) (s trainer.Settings, err error) {
+	s = defaultsFor(source, context)
 	s.Batch, s.Accumulate, s.Seed, s.Recompute = or(f.Batch, s.Batch), f.Accumulate, f.Seed, f.Recompute
-	return s, cmp.Or(within("--batch", s.Batch, 1, mostRows), within("--accumulate", s.Accumulate, 1, mostRows))
+	if s.Dropout = f.Dropout; !(s.Dropout >= 0 && s.Dropout < 1) {
+		return s, fmt.Errorf("--dropout is %v: give a share that is at least 0 and below 1, such as 0.1", s.Dropout)
+	}
+	s.Solver, err = trainer.ParseSolver(f.Solver)
+	return s, cmp.Or(err, within("--batch", s.Batch, 1, mostRows), within("--accumulate", s.Accumulate, 1, mostRows))
 }
 
 // adjust does the same for the flags of a whole run.

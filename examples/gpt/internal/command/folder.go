@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 // runsFolder holds the folders of commands that were given no --out.
@@ -18,9 +18,11 @@ const runsFolder = "runs"
 // What train adds to the report's files. The checkpoint is the last to be removed:
 // with it, all the others can be made again.
 var (
-	modelFiles = []string{model.ConfigFile, model.WeightsFile}
+	modelFiles = model.Files()
 	trainFiles = append(slices.Clip(modelFiles), resume.FileName)
 )
+
+const weightsFile = "model.safetensors"
 
 // errOccupied is in the error that keeps an earlier run from being replaced.
 var errOccupied = errors.New("choose another --out, or pass --overwrite")
@@ -43,7 +45,7 @@ func (s *study) beginFolder(origin report.Origin, flags RunFlags, files ...strin
 	if err := s.openFolder(origin.Command, flags.Out); err != nil {
 		return err
 	}
-	replacesModel := s.modelIsIn(flags.Out) && slices.Contains(files, model.WeightsFile)
+	replacesModel := s.modelIsIn(flags.Out) && slices.Contains(files, weightsFile)
 	switch occupant := s.folder.Occupant(files...); {
 	case !flags.Overwrite && replacesModel:
 		return fmt.Errorf("%q is the --model folder, so training would replace the source model: %w", s.folder.Path, errOccupied)
@@ -71,10 +73,15 @@ func (s *study) beginFolder(origin report.Origin, flags RunFlags, files ...strin
 }
 
 // modelIsIn reports whether --model's weights are a folder's, under any name.
-func (s *setup) modelIsIn(folder string) bool {
-	own, _ := os.Stat(filepath.Join(s.source.Name, model.WeightsFile))
-	theirs, _ := os.Stat(filepath.Join(folder, model.WeightsFile))
-	return s.source.Pretrained && folder != "" && os.SameFile(own, theirs)
+func (s *setup) modelIsIn(folder string) bool { return isIn(s.source, folder) }
+
+func isIn(source model.Source, folder string) bool {
+	same := func(name string) bool {
+		own, _ := os.Stat(filepath.Join(source.Folder, name))
+		theirs, _ := os.Stat(filepath.Join(folder, name))
+		return os.SameFile(own, theirs)
+	}
+	return source.Folder != "" && folder != "" && (same(".") || same(weightsFile))
 }
 
 func originOf(command string, settings []resume.Setting) report.Origin {

@@ -7,18 +7,25 @@ import (
 
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 // stepIdentity lists all that decides the bits of a step, but for the device and the text.
 func (s *setup) stepIdentity(settings trainer.Settings) []resume.Setting {
 	all := []resume.Setting{setting("model", "a size")}
-	if s.source.Pretrained {
-		all[0].Value = fmt.Sprintf("a folder with layer_norm_epsilon %v", s.source.Config.Epsilon)
+	c := s.source.Config
+	switch c.Context = s.context; {
+	case c.Architecture == model.GPT2 && s.pretrained():
+		all[0].Value = fmt.Sprintf("a folder with layer_norm_epsilon %v", c.Epsilon)
+	case s.pretrained():
+		all[0].Value = fmt.Sprintf("a %s folder with rms_norm_eps %v and the rotation %v", c.Architecture, c.Epsilon, c.Rope)
+	case c.Architecture != model.GPT2:
+		all[0].Value = fmt.Sprintf("a %s size", c.Architecture)
 	}
-	for _, side := range s.source.Config.Sides() {
-		all = append(all, setting(side.Flag, *side.Size))
+	for _, side := range (ModelFlags{}).sides(&c) {
+		all = append(all, optional(side.flag, *side.size, 0))
 	}
-	return append(all,
+	return append(all, optional("solver", settings.Solver, trainer.AdamW), optional("dropout", settings.Dropout, 0),
 		setting("recipe", settings.Plan), setting("optimizer", settings.Level), setting("seed", settings.Seed), setting("steps", settings.Steps),
 		setting("batch", settings.Batch), setting("accumulate", settings.Accumulate), setting("lr", settings.Rate),
 		setting("warmup", settings.Warmup), setting("weight-decay", settings.WeightDecay), setting("clip", settings.Clip))

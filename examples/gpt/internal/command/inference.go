@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/octocoral-ml/octocoral/autograd"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -21,7 +22,7 @@ func (f InferenceFlags) open(ctx context.Context, console *Console, batch *int) 
 	if err := refuseRanks(); err != nil {
 		return nil, err
 	}
-	flags := StepFlags{ModelFlags: f.ModelFlags, Optimizer: "fp32", Batch: batch, Accumulate: 1, RankFlags: RankFlags{RankTimeout: time.Minute}}
+	flags := StepFlags{ModelFlags: f.ModelFlags, Solver: string(trainer.AdamW), Optimizer: "fp32", Batch: batch, Accumulate: 1, RankFlags: RankFlags{RankTimeout: time.Minute}}
 	s, err := newSetup(ctx, console, flags, "", []string{f.Recipe})
 	if err != nil {
 		return nil, err
@@ -29,14 +30,14 @@ func (f InferenceFlags) open(ctx context.Context, console *Console, batch *int) 
 	if err := s.checkMemory(weightBytes); err != nil {
 		return nil, s.close(fmt.Errorf("running %s: %w; use a smaller --model", s.source.Name, err))
 	}
-	if !s.source.Pretrained {
+	if !s.pretrained() {
 		s.notify("%s is untrained: give --model the folder that train wrote", s.source.Name)
 	}
 	return s, nil
 }
 
 // forInference announces the model, and builds it under the recipes that its plan ends with.
-func (s *setup) forInference(console *Console) (*model.GPT, error) {
+func (s *setup) forInference(console *Console) (*model.Model, error) {
 	plan, layers := s.plans[0].WithSeed(s.settings.Seed), s.source.Config.Linears()
 	recipeOf := func(layer string) quant.Recipe { return plan.For(layer, mostSteps-1, mostSteps) }
 	native := 0
@@ -45,9 +46,12 @@ func (s *setup) forInference(console *Console) (*model.GPT, error) {
 			native++
 		}
 	}
-	s.announceModel(console, "a context of %d tokens", s.source.Config.Context)
+	s.announceModel(console, "a context of %d tokens", s.context)
+	if s.source.Packing != "" {
+		console.sayf("weights: %s, as stored", s.source.Packing)
+	}
 	console.sayf("GEMMs:  %s: %s", plan, describeCount(gemmNames[0], native, len(layers)))
-	m, err := s.source.Build(s.device, s.settings.Seed)
+	m, err := s.source.Build(model.BuildOptions{Device: s.device, Seed: s.settings.Seed})
 	if err == nil {
 		m.SetPrecision(recipeOf)
 	}

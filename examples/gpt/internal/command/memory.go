@@ -42,10 +42,14 @@ func (s *setup) checkMemory(onDevice int) error {
 	if err := s.device.CheckMemory(parameters * int64(onDevice)); err != nil {
 		return err
 	}
+	return checkHostMemory(int(parameters))
+}
+
+func checkHostMemory(parameters int) error {
 	host, err := autograd.Open("cpu")
 	if err != nil {
 		return err
 	}
 	defer host.Close()
-	return host.CheckMemory(parameters * weightBytes)
+	return host.CheckMemory(int64(parameters) * weightBytes)
 }

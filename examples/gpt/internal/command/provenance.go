@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 )
 
 // facts says what ran where, with the defaults that the command line leaves out.
@@ -21,13 +22,16 @@ func (s *study) facts() (facts []report.Fact) {
 	add("Host", "%s/%s, %d threads", runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
 	add("Build", "%s", describeBuild())
 	add("Model", "%s: %.2fM parameters; layers %d, width %d, heads %d, context %d, vocabulary %d",
-		s.source.Name, float64(c.Parameters())/1e6, c.Layers, c.Width, c.Heads, c.Context, c.Vocabulary)
+		s.source.Name, float64(c.Parameters())/1e6, c.Layers, c.Width, c.Heads, s.context, c.Vocabulary)
 	add("Data", "%s", s.describeData())
 	if s.validation != nil {
 		add("Validation data", "%s", s.validation.Name)
 	}
 	add("Training", "steps %d, batch %d, accumulate %d, peak rate %g, warm-up %d, weight decay %g, clip %g",
 		t.Steps, t.Batch, t.Accumulate, t.Rate, t.Warmup, t.WeightDecay, t.Clip)
+	if t.Solver != trainer.AdamW || t.Dropout != 0 {
+		add("Solver", "%s, with a dropout of %g", t.Solver, t.Dropout)
+	}
 	for _, plan := range s.plans {
 		add("GEMMs of "+plan.String(), "%s", describeGEMMs(s.device, plan, c.Linears(), t.Steps))
 	}

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/octocoral-ml/octocoral/dist"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 // RankFlags matter where mpirun, srun or torchrun starts several processes.
@@ -95,7 +95,7 @@ func (s *setup) closeTrainer(t *trainer.Trainer, err error) error {
 }
 
 // compareWeights makes sure that the ranks trained one model, as nothing else would show a drift.
-func (s *study) compareWeights(m *model.GPT) error {
+func (s *study) compareWeights(m *model.Model) error {
 	if s.group.Size() == 1 {
 		return nil
 	}
@@ -119,4 +119,9 @@ func (s *study) compareWeights(m *model.GPT) error {
 
 func setting(flag string, value any) resume.Setting {
 	return resume.Setting{Flag: flag, Value: fmt.Sprint(value)}
+}
+
+// optional is a setting that older checkpoints lack, since they all had its usual value.
+func optional[T any](flag string, value, usual T) resume.Setting {
+	return resume.Setting{Flag: flag, Value: fmt.Sprint(value), Usual: fmt.Sprint(usual)}
 }

@@ -91,7 +91,7 @@ func (c *Train) goOn(s *study, from *resume.Checkpoint, state resume.State) erro
 	if from.Device != state.Device {
 		s.notify("it was saved on %.80q, so the last bits may differ from those of an unbroken run", from.Device)
 	}
-	if from.BeganInVersion1 && s.source.Pretrained {
+	if from.BeganInVersion1 && s.pretrained() {
 		s.notify("format version 1 kept no record of the first weights, so nothing shows that the run began from %s", s.source.Name)
 	}
 	s.folder.Continue(originOf("train", state.Settings))

@@ -8,10 +8,10 @@ import (
 	"math"
 
 	"github.com/octocoral-ml/octocoral/autograd"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/optim"
 )
 
@@ -33,14 +33,14 @@ type runner struct {
 
 // run trains a new copy of the model, and returns it with its weights on the host.
 // To diverge or be interrupted is no error here, but the result's status.
-func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m *model.GPT, result report.Run, err error) {
+func (s *study) run(ctx context.Context, settings trainer.Settings, part leg) (m *model.Model, result report.Run, err error) {
 	// The device is opened again for each run, so that its peak memory is that run's.
 	device, err := autograd.Open(s.device.Name())
 	if err != nil {
 		return nil, result, err
 	}
 	defer func() { err = errors.Join(err, device.Close()) }()
-	if m, err = s.source.Build(device, settings.Seed); err != nil {
+	if m, err = s.source.Build(model.BuildOptions{Device: device, Seed: settings.Seed}); err != nil {
 		return nil, result, err
 	}
 	r := runner{study: s, leg: part, steps: settings.Steps}
@@ -143,8 +143,9 @@ func (r *runner) vote(ctx context.Context, failure error, saveDue bool) (d decis
 // catchUp brings the log to the checkpoint's step, whose validation an interruption may have cut short.
 func (r *runner) catchUp(ctx context.Context) (err error) {
 	if r.from == nil {
-		return nil
+		return r.validateFirst(ctx)
 	}
+	r.log.result.FirstValLoss = r.from.FirstValLoss
 	lines := r.from.History
 	if last := &lines[len(lines)-1]; last.ValLoss == nil && r.validatesAfter(last.Step) {
 		last.ValLoss, err = r.validate(ctx)
@@ -154,6 +155,18 @@ func (r *runner) catchUp(ctx context.Context) (err error) {
 		return cmp.Or(unrecorded, err)
 	}
 	return cmp.Or(r.group.Check(unrecorded), err)
+}
+
+// validateFirst measures a loaded model before it is tuned. Like end's, that loss stays out of the metrics.
+func (r *runner) validateFirst(ctx context.Context) error {
+	if !r.pretrained() {
+		return nil
+	}
+	loss, err := r.validate(ctx)
+	if err == nil {
+		r.log.recordFirst(*loss)
+	}
+	return err
 }
 
 // end gives a run that stops early a validation loss too. That one stays out of the

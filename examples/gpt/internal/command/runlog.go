@@ -23,7 +23,7 @@ func newRunLog(s *study, settings trainer.Settings) *runLog {
 	return &runLog{
 		result: report.Run{
 			Recipe: settings.Plan.String(), Optimizer: settings.Level.String(), Seed: settings.Seed,
-			Status: report.Finished, FirstLoss: none, Loss: none, ValLoss: none,
+			Status: report.Finished, FirstLoss: none, FirstValLoss: none, Loss: none, ValLoss: none,
 		},
 		folder:   s.folder,
 		progress: report.NewProgress(s.console.Err, fmt.Sprintf("%s, seed %d", settings.Plan, settings.Seed), settings.Steps),
@@ -45,6 +45,11 @@ func (l *runLog) record(step trainer.Step, valLoss *report.Number) error {
 		return nil
 	}
 	return l.folder.Record(line)
+}
+
+func (l *runLog) recordFirst(valLoss report.Number) {
+	l.result.FirstValLoss = valLoss
+	l.progress.Say(fmt.Sprintf("before step 1  validation %.4f", valLoss))
 }
 
 // replay makes the log, and the metrics, hold an earlier process's steps and no others.

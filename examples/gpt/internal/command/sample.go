@@ -6,15 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/sampler"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/model"
+	"github.com/octocoral-ml/octocoral/tokenizer"
 )
 
-// Sample continues a prompt.
+// Sample continues a prompt, or answers it.
 type Sample struct {
 	InferenceFlags
 	Prompt      string  `help:"The text to continue. Default: none, for the start of a text." placeholder:"TEXT"`
+	Chat        bool    `help:"Put the prompt through the model's chat template, as a user's message, and print the reply."`
+	System      string  `help:"With --chat, a system message to come first." placeholder:"TEXT"`
 	Tokens      int     `help:"Most tokens to add." default:"64"`
 	Temperature float64 `help:"Divides the logits; 0 always takes the likeliest token." default:"1"`
 	TopK        int     `help:"Draw from only the N likeliest tokens; 0 for all." default:"40"`
@@ -25,12 +29,14 @@ type sampleResult struct {
 	Text         string  `json:"text"`
 	Continuation string  `json:"continuation"`
 	IDs          []int32 `json:"ids"`
+	// The prompt's time ends with the first new token, and that of the others starts there.
+	TokensPerS       report.Number `json:"tokens_per_s"`
+	PromptTokensPerS report.Number `json:"prompt_tokens_per_s"`
 }
 
 // Run runs the command.
 func (c *Sample) Run(ctx context.Context, console *Console) (err error) {
-	const mostTokens = 1 << 24
-	if err := cmp.Or(within("--tokens", c.Tokens, 1, mostTokens), within("--temperature", c.Temperature, 0, 1e9), within("--top-k", c.TopK, 0, mostTokens)); err != nil {
+	if err := c.check(); err != nil {
 		return err
 	}
 	s, err := c.open(ctx, console, nil)
@@ -38,60 +44,83 @@ func (c *Sample) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	defer func() { err = s.close(err) }()
-	tokenizer, err := data.NewTokenizer(s.source.Config.Vocabulary)
+	t, err := s.tokenizer()
 	if err != nil {
 		return err
 	}
-	prompt, err := tokenizer.Encode(c.Prompt)
+	text, prompt, err := c.encode(s.source, t)
 	if err != nil {
 		return err
 	}
-	if context := s.source.Config.Context; len(prompt) > context {
-		s.notify("--prompt has %d tokens, and the model sees only the last %d", len(prompt), context)
-	} else if len(prompt) == 0 {
-		prompt = []int32{tokenizer.Start()}
+	if len(prompt) > s.context {
+		s.notify("--prompt has %d tokens, and the model sees only the last %d", len(prompt), s.context)
 	}
 	m, err := s.forInference(console)
 	if err != nil {
 		return err
 	}
-	predictor, err := sampler.NewPredictor(m)
-	if err != nil {
-		return err
-	}
 	result := sampleResult{inferenceSubject: s.inferenceSubject()}
-	result.IDs, err = c.generate(ctx, predictor, tokenizer, prompt)
-	if err = errors.Join(err, predictor.Close()); err != nil {
+	if err := c.generate(ctx, m, prompt, &result); err != nil && ctx.Err() == nil {
 		return err
 	}
-	if result.Continuation, err = tokenizer.Decode(result.IDs); err != nil {
+	result.Continuation = t.Decode(result.IDs)
+	result.Text = text + result.Continuation
+	return cmp.Or(console.result(result, func(out io.Writer) error {
+		shown := result.Text
+		if c.Chat {
+			shown = result.Continuation
+		}
+		_, err := fmt.Fprintln(out, shown)
 		return err
-	}
-	result.Text = c.Prompt + result.Continuation
-	return cmp.Or(console.result(result, result.write), interrupted(ctx.Err()))
+	}), interrupted(ctx.Err()))
 }
 
-// generate returns the tokens that follow the prompt: if it is interrupted, those so far.
-func (c *Sample) generate(ctx context.Context, predictor *sampler.Predictor, tokenizer data.Tokenizer, prompt []int32) ([]int32, error) {
-	chooser, text := sampler.NewChooser(c.Temperature, c.TopK, c.Seed), prompt
-	for len(text) < len(prompt)+c.Tokens && ctx.Err() == nil {
-		logits, err := predictor.Logits(text)
-		if err != nil {
-			return nil, err
-		}
-		id, err := chooser.Choose(logits[:tokenizer.Size()])
-		if err != nil {
-			return nil, err
-		}
-		if tokenizer.Ends(id) {
-			break
-		}
-		text = append(text, id)
+func (c *Sample) check() error {
+	const mostTokens = 1 << 24
+	switch {
+	case c.Chat && c.Prompt == "":
+		return errors.New("--chat has no message to answer: give --prompt")
+	case !c.Chat && c.System != "":
+		return errors.New("--system is a message of a chat: pass --chat too")
 	}
-	return text[len(prompt):], nil
+	return cmp.Or(within("--tokens", c.Tokens, 1, mostTokens), within("--temperature", c.Temperature, 0, 1e9), within("--top-k", c.TopK, 0, mostTokens))
 }
 
-func (r sampleResult) write(out io.Writer) error {
-	_, err := fmt.Fprintln(out, r.Text)
+// encode returns the text that the model is to continue, and its tokens: one at least.
+func (c *Sample) encode(source model.Source, t *tokenizer.Tokenizer) (text string, ids []int32, err error) {
+	if c.Chat {
+		if !t.HasTemplate() {
+			return "", nil, fmt.Errorf("%s has no chat template: leave out --chat, or use an instruction-tuned model", source.Name)
+		}
+		messages := []tokenizer.Message{{Role: "system", Content: c.System}, {Role: "user", Content: c.Prompt}}
+		if c.System == "" {
+			messages = messages[1:]
+		}
+		text, err = t.Render(messages, tokenizer.RenderOptions{GenerationPrompt: true})
+		return text, t.Append(nil, text), err // the template writes any BOS itself
+	}
+	if ids = t.Encode(c.Prompt); len(ids) > 0 {
+		return c.Prompt, ids, nil
+	}
+	// A text starts where another ends. Bytes have only the end of a line.
+	return c.Prompt, append(source.EndTokens(), t.Append(nil, "\n")...)[:1], nil
+}
+
+// generate fills in the tokens that follow the prompt: if it is interrupted, those so far.
+func (c *Sample) generate(ctx context.Context, m *model.Model, prompt []int32, result *sampleResult) (err error) {
+	var first, last time.Time
+	start := time.Now()
+	result.IDs, err = m.Generate(ctx, prompt, model.GenerateOptions{
+		Tokens: c.Tokens, Temperature: c.Temperature, TopK: c.TopK, Seed: c.Seed, Context: result.Context,
+		OnToken: func(int32) {
+			last = time.Now()
+			first = cmp.Or(first, last)
+		},
+	})
+	result.TokensPerS, result.PromptTokensPerS = report.Missing(), report.Missing()
+	if len(result.IDs) > 0 {
+		result.PromptTokensPerS = report.Number(float64(min(len(prompt), result.Context)) / first.Sub(start).Seconds())
+		result.TokensPerS = report.Number(float64(len(result.IDs)-1) / last.Sub(first).Seconds())
+	}
 	return err
 }

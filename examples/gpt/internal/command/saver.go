@@ -33,7 +33,7 @@ func (r *runner) save() error {
 	}
 	s := r.saver
 	defer func() { s.last = time.Now() }()
-	s.state.History = r.log.result.History
+	s.state.History, s.state.FirstValLoss = r.log.result.History, r.log.result.FirstValLoss
 	return r.onFirstRank(func() error {
 		if err := resume.Write(filepath.Join(r.folder.Path, resume.FileName), s.state, tensors, metadata); err != nil {
 			return fmt.Errorf("%w: any earlier checkpoint is still whole; make room for a second beside it, and go on with --resume", err)

@@ -11,8 +11,8 @@ import (
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
@@ -25,12 +25,16 @@ type setup struct {
 	// stopping says that every rank has heard of a signal, or that this one is ending on an error.
 	stopping atomic.Bool
 	source   model.Source
-	plans    []recipe.Plan
+	// context is the most tokens in a row: the model's, or fewer.
+	context int
+	plans   []recipe.Plan
 	// settings lacks a Plan, and its Level is the one for plans that name none.
 	settings trainer.Settings
 	// notices wait until all the input has passed.
 	notices []string
 	corpora []*data.Corpus
+	// tokenized says that some text has gone through the tokenizer.
+	tokenized bool
 }
 
 // phase decides how a rank tells the others of a failure.
@@ -54,7 +58,7 @@ func newSetup(ctx context.Context, console *Console, flags StepFlags, folder str
 		s.plans, err = parsePlans(recipes)
 	}
 	if err == nil {
-		err = s.chooseModel(flags)
+		err = s.chooseModel(ctx, console, flags)
 	}
 	if err == nil {
 		s.settings.Level, err = optim.ParseLevel(flags.Optimizer)
@@ -81,15 +85,15 @@ func parsePlans(recipes []string) ([]recipe.Plan, error) {
 	return plans, nil
 }
 
-func (s *setup) chooseModel(flags StepFlags) (err error) {
+func (s *setup) chooseModel(ctx context.Context, console *Console, flags StepFlags) (err error) {
 	size := "10m"
 	if s.onCPU() {
 		size = "tiny"
 	}
-	if s.source, err = model.Find(cmp.Or(flags.Model, size), s.notify); err != nil {
+	if s.source, err = flags.find(ctx, cmp.Or(flags.Model, size), console, s.notify); err != nil {
 		return err
 	}
-	if s.source, err = s.source.Resize(flags.dimensions()); err != nil {
+	if err = s.resize(flags.ModelFlags); err != nil {
 		return err
 	}
 	for _, plan := range s.plans {
@@ -97,7 +101,7 @@ func (s *setup) chooseModel(flags StepFlags) (err error) {
 			return err
 		}
 	}
-	s.settings, err = flags.settings(s.source)
+	s.settings, err = flags.settings(s.source, s.context)
 	return err
 }
 
@@ -141,7 +145,7 @@ func (s *setup) settingsFor(plan recipe.Plan) (settings trainer.Settings, err er
 // announce says what is about to run, where, and which of its products are emulated.
 func (s *setup) announce(console *Console) {
 	c := s.source.Config
-	s.announceModel(console, "a step takes %d x %d tokens", s.settings.Batch*s.settings.Accumulate*s.group.Size(), c.Context)
+	s.announceModel(console, "a step takes %d x %d tokens", s.settings.Batch*s.settings.Accumulate*s.group.Size(), s.context)
 	if s.group.Transport() != "" {
 		console.sayf("ranks:  %d, over %s", s.group.Size(), s.group.Transport())
 	}
@@ -170,7 +174,7 @@ type modelSubject struct {
 
 func (s *setup) modelSubject() modelSubject {
 	c := s.source.Config
-	return modelSubject{Model: s.source.Name, Parameters: c.Parameters(), Device: s.device.Name(), DeviceModel: s.device.Model(), Context: c.Context}
+	return modelSubject{Model: s.source.Name, Parameters: c.Parameters(), Device: s.device.Name(), DeviceModel: s.device.Model(), Context: s.context}
 }
 
 // subject adds the size of a step.
@@ -178,10 +182,11 @@ type subject struct {
 	modelSubject
 	Batch      int    `json:"batch"`
 	Accumulate int    `json:"accumulate"`
+	Solver     string `json:"solver"`
 	Ranks      int    `json:"ranks"`
 	Transport  string `json:"transport,omitempty"`
 }
 
 func (s *setup) subject() subject {
-	return subject{s.modelSubject(), s.settings.Batch, s.settings.Accumulate, s.group.Size(), s.group.Transport()}
+	return subject{s.modelSubject(), s.settings.Batch, s.settings.Accumulate, string(s.settings.Solver), s.group.Size(), s.group.Transport()}
 }

@@ -106,6 +106,9 @@ func (s *study) conclude(result any, runs []report.Run, more extras) error {
 				return err
 			}
 		}
+		if err := report.WriteGains(out, runs); err != nil {
+			return err
+		}
 		_, err := fmt.Fprintf(out, "\nThe text's unigram entropy is %.4f: a loss below that shows use of context.\n", s.corpus.UnigramEntropy)
 		return err
 	})

@@ -79,7 +79,7 @@ func (c *Train) Run(ctx context.Context, console *Console) (err error) {
 		return nil
 	}
 	if run.Status != report.Diverged && run.Steps > 0 {
-		if err := m.Save(s.folder.Path); err != nil {
+		if err := m.Save(s.folder.Path, s.saveOptions()); err != nil {
 			return fmt.Errorf("%w: the checkpoint is saved; make room, and --resume writes the model", err)
 		}
 		if run.Status != report.Finished {

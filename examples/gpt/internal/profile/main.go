@@ -4,6 +4,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,9 +16,9 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
@@ -29,6 +30,7 @@ type flags struct {
 	Lines     int      `default:"40" help:"Lines of the table, the slowest first."`
 	Tune      bool     `help:"Print lines for cuBLASLt's tuned table instead."`
 	Recompute bool     `help:"Recompute the blocks in the backward pass."`
+	Solver    string   `default:"adamw" enum:"adamw,muon" help:"adamw or muon."`
 	ceilings
 }
 
@@ -39,7 +41,7 @@ func main() {
 }
 
 func (f flags) run() error {
-	source, err := model.Find(f.Model, func(string, ...any) {})
+	source, err := model.Find(context.Background(), f.Model, model.FindOptions{})
 	if err != nil {
 		return err
 	}
@@ -61,7 +63,7 @@ func (f flags) profile(source model.Source, text string, engine *watcher) error 
 	if err != nil {
 		return err
 	}
-	settings := trainer.Settings{Plan: plan, Steps: warmup + steps, Batch: f.Batch, Accumulate: 1, Rate: 1e-4, WeightDecay: 0.1, Clip: 1, Recompute: f.Recompute}
+	settings := trainer.Settings{Plan: plan, Solver: trainer.Solver(f.Solver), Steps: warmup + steps, Batch: f.Batch, Accumulate: 1, Rate: 1e-4, WeightDecay: 0.1, Clip: 1, Recompute: f.Recompute}
 	if plan.Optimizer() != "" {
 		if settings.Level, err = optim.ParseLevel(plan.Optimizer()); err != nil {
 			return err
@@ -69,11 +71,11 @@ func (f flags) profile(source model.Source, text string, engine *watcher) error 
 	}
 	device := backend.NewDevice(engine)
 	defer device.Close()
-	m, err := source.Build(device, 0)
+	m, err := source.Build(model.BuildOptions{Device: device})
 	if err != nil {
 		return err
 	}
-	t, err := trainer.New(m, data.Cut(data.Random(rows*(m.Config.Context+1), m.Config.Vocabulary, 0), m.Config.Context), settings)
+	t, err := trainer.New(m, data.Cut(data.Random(rows*(source.Config.Context+1), source.Config.Vocabulary, 0), source.Config.Context), settings)
 	if err != nil {
 		return err
 	}

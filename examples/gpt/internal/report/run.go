@@ -61,8 +61,10 @@ type Run struct {
 	FirstLoss Number `json:"first_loss"`
 	Loss      Number `json:"loss"`
 	ValLoss   Number `json:"val_loss"`
-	MsPerStep Number `json:"ms_per_step"`
-	PeakGiB   Number `json:"peak_gib"`
+	// FirstValLoss is a loaded model's, before the first step.
+	FirstValLoss Number `json:"first_val_loss"`
+	MsPerStep    Number `json:"ms_per_step"`
+	PeakGiB      Number `json:"peak_gib"`
 	// SentBytes is what each rank sent the others, in this process's steps.
 	SentBytes int64 `json:"sent_bytes"`
 	// History has a line for each step.

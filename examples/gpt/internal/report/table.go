@@ -46,6 +46,18 @@ func runTable(runs []Run) table {
 	return t
 }
 
+// WriteGains prints what each run of a loaded model did to its validation loss.
+func WriteGains(out io.Writer, runs []Run) error {
+	var text strings.Builder
+	for _, r := range runs {
+		if r.FirstValLoss.known() && r.ValLoss.known() {
+			fmt.Fprintf(&text, "\n%s, seed %d: tuning took the validation loss from %.4f to %.4f.", r.Recipe, r.Seed, r.FirstValLoss, r.ValLoss)
+		}
+	}
+	_, err := io.WriteString(out, text.String())
+	return err
+}
+
 // WriteSummaries prints a row for each recipe, and then what each row means, after blank lines.
 func WriteSummaries(out io.Writer, summaries []Summary) error {
 	fmt.Fprintln(out)

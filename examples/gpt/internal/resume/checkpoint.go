@@ -26,7 +26,8 @@ const (
 	beganKey      = "gpt.first_version" // left out unless it is 1
 	stepKey       = "gpt.step"
 	deviceKey     = "gpt.device"
-	ranksKey      = "gpt.ranks" // left out for one
+	ranksKey      = "gpt.ranks"          // left out for one
+	firstValKey   = "gpt.first_val_loss" // left out unless it was measured
 	settingPrefix = "gpt.setting."
 	historyName   = "gpt.history"
 )
@@ -41,6 +42,8 @@ type State struct {
 	Device string
 	// History has a line for each step that is done.
 	History []report.Metrics
+	// FirstValLoss is a loaded model's, before its first step.
+	FirstValLoss report.Number
 	// BeganInVersion1 marks a run that reads its text as that version did, and has no Weights.
 	BeganInVersion1 bool
 }
@@ -49,7 +52,11 @@ type State struct {
 const Weights = "weights"
 
 // Setting is a flag, without its dashes, and what it came to.
-type Setting struct{ Flag, Value string }
+type Setting struct {
+	Flag, Value string
+	// Usual is its value in a checkpoint that lacks it.
+	Usual string
+}
 
 // Label names the setting for the user.
 func (s Setting) Label() string {
@@ -62,8 +69,8 @@ func (s Setting) Label() string {
 // Compare returns an error that names each setting whose value is not the saved one.
 func Compare(saved map[string]string, settings []Setting) (differences error) {
 	for _, s := range settings {
-		if saved[s.Flag] != s.Value {
-			differences = errors.Join(differences, fmt.Errorf("%s was %.200q, and is now %q", s.Label(), saved[s.Flag], s.Value))
+		if was := cmp.Or(saved[s.Flag], s.Usual); was != s.Value {
+			differences = errors.Join(differences, fmt.Errorf("%s was %.200q, and is now %q", s.Label(), was, s.Value))
 		}
 	}
 	return differences
@@ -81,6 +88,9 @@ func Write(path string, state State, tensors []checkpoint.Tensor, solver map[str
 	if state.BeganInVersion1 {
 		metadata[beganKey] = version1
 	}
+	if state.FirstValLoss > 0 {
+		metadata[firstValKey] = fmt.Sprint(float64(state.FirstValLoss))
+	}
 	maps.Copy(metadata, solver)
 	return checkpoint.Write(path, append(slices.Clip(tensors), encodeHistory(state.History)), metadata)
 }
@@ -92,7 +102,8 @@ type Checkpoint struct {
 	Ranks        int
 	// History lacks each line's recipe and seed, which are settings.
 	History []report.Metrics
-	// BeganInVersion1 is State's.
+	// These two are State's.
+	FirstValLoss    report.Number
 	BeganInVersion1 bool
 
 	settings map[string]string
@@ -141,6 +152,10 @@ func (c *Checkpoint) read() error {
 	stored, err := c.Bytes(historyName)
 	if err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
+	}
+	c.FirstValLoss = report.Missing()
+	if loss, err := strconv.ParseFloat(metadata[firstValKey], 64); err == nil {
+		c.FirstValLoss = report.Number(loss)
 	}
 	c.Device, c.History = metadata[deviceKey], decodeHistory(stored)
 	return nil

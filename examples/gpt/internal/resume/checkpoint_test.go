@@ -18,7 +18,7 @@ import (
 )
 
 var state = State{
-	Settings: []Setting{{"lr", "0.1"}, {"seed", "1"}, {"clip", "1"}},
+	Settings: []Setting{{Flag: "lr", Value: "0.1"}, {Flag: "seed", Value: "1"}, {Flag: "clip", Value: "1"}},
 	Device:   "an abacus",
 	History: []report.Metrics{
 		{Step: 1, Loss: 1.0 / 3, Rate: 0.1, GradNorm: 2},
@@ -55,7 +55,7 @@ func TestRoundTrip(t *testing.T) {
 	assert.JSONEq(t, string(want), string(got))
 	assert.Equal(t, state.Device, c.Device)
 	require.NoError(t, c.Check(state.Settings))
-	assert.ErrorContains(t, c.Check([]Setting{{"lr", "0.2"}, {"seed", "1"}, {"clip", "0"}}), `--lr was "0.1", and is now "0.2"`+"\n--clip was")
+	assert.ErrorContains(t, c.Check([]Setting{{Flag: "lr", Value: "0.2"}, {Flag: "seed", Value: "1"}, {Flag: "clip", Value: "0"}}), `--lr was "0.1", and is now "0.2"`+"\n--clip was")
 }
 
 func TestRefusesOtherFiles(t *testing.T) {

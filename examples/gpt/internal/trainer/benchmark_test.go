@@ -8,21 +8,19 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
 func timedTrainer(b *testing.B, device *autograd.Device, size string, settings Settings, name string) *Trainer {
-	source, err := model.Find(size, b.Logf)
+	m, err := model.Load(b.Context(), size, model.BuildOptions{Device: device, Seed: 1})
 	require.NoError(b, err)
 	settings.Plan, err = recipe.Parse(name)
 	require.NoError(b, err)
-	m, err := source.Build(device, 1)
-	require.NoError(b, err)
 	settings.Steps, settings.Accumulate, settings.Rate, settings.Clip = 1<<20, 1, 1e-4, 1
-	trainer, err := New(m, data.Cut(data.Random(1<<16, m.Config.Vocabulary, 1), m.Config.Context), settings)
+	trainer, err := New(m, data.Cut(data.Random(1<<16, m.Config().Vocabulary, 1), m.Config().Context), settings)
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, trainer.Close()) })
 	return trainer

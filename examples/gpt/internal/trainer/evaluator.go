@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/model"
 )
 
 // Evaluator measures a model's loss, under the precision that the model is set to.
@@ -14,7 +13,7 @@ import (
 // Shapes are static, so rows that do not fill a batch get a machine of their size:
 // padding would change the mean, and the scales that a batch's rows share.
 type Evaluator struct {
-	model *model.GPT
+	model *model.Model
 	batch int
 	// machines has one for each (B, T) that was needed since the last Close.
 	machines map[[2]int]*machine
@@ -23,7 +22,7 @@ type Evaluator struct {
 }
 
 // NewEvaluator returns an evaluator that takes that many rows at a time.
-func NewEvaluator(m *model.GPT, batch int) *Evaluator {
+func NewEvaluator(m *model.Model, batch int) *Evaluator {
 	return &Evaluator{model: m, batch: batch, machines: map[[2]int]*machine{}}
 }
 
@@ -31,7 +30,7 @@ func NewEvaluator(m *model.GPT, batch int) *Evaluator {
 func (e *Evaluator) Loss(ctx context.Context, lists ...data.Rows) (float64, error) {
 	sum, rows := 0.0, 0.0 // a short row counts as its share of a full one
 	for _, list := range lists {
-		share := float64(list.Context()) / float64(e.model.Config.Context)
+		share := float64(list.Context()) / float64(e.model.Config().Context)
 		for first := 0; first < list.Len(); first += e.batch {
 			if err := ctx.Err(); err != nil {
 				return 0, err
@@ -53,7 +52,7 @@ func (e *Evaluator) Loss(ctx context.Context, lists ...data.Rows) (float64, erro
 func (e *Evaluator) run(rows data.Rows, first, batch int) (float64, error) {
 	shape := [2]int{batch, rows.Context()}
 	if e.machines[shape] == nil {
-		m, err := newMachine(e.model, batch, rows.Context(), autograd.VMOptions{}, false)
+		m, err := newMachine(e.model, rows, model.MachineOptions{Batch: batch})
 		if err != nil {
 			return 0, err
 		}
@@ -65,7 +64,7 @@ func (e *Evaluator) run(rows data.Rows, first, batch int) (float64, error) {
 // Close frees the machines. A later Loss builds new ones.
 func (e *Evaluator) Close() (err error) {
 	for _, m := range e.machines {
-		err = errors.Join(err, m.vm.Close())
+		err = errors.Join(err, m.Close())
 	}
 	clear(e.machines)
 	return err

@@ -12,7 +12,7 @@ import (
 	"github.com/octocoral-ml/octocoral/checkpoint"
 	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
@@ -20,9 +20,10 @@ import (
 
 // Settings decide, with the model and the rows, every bit of a run.
 type Settings struct {
-	Plan  recipe.Plan
-	Level optim.Level
-	Seed  uint64
+	Plan   recipe.Plan
+	Solver Solver
+	Level  optim.Level
+	Seed   uint64
 	// Each of the Steps takes the mean gradient of Accumulate micro-batches of Batch rows
 	// on each rank of Group, if there is one.
 	Group                    *dist.Group
@@ -32,6 +33,7 @@ type Settings struct {
 	Warmup int
 	// WeightDecay applies to matrices. Clip bounds the gradients' global norm, unless it is 0.
 	WeightDecay, Clip float64
+	Dropout           float64
 	// Recompute saves only each block's input for backward. It changes no result.
 	Recompute bool
 	// Telemetry changes no result either.
@@ -42,9 +44,9 @@ type Settings struct {
 type Trainer struct {
 	settings   Settings
 	rank, size int
-	model      *model.GPT
+	model      *model.Model
 	samples    data.Rows
-	solver     *optim.AdamW
+	solver     solver
 	switches   []int
 	done       int // steps, skipped ones included
 	training   *machine
@@ -52,18 +54,13 @@ type Trainer struct {
 }
 
 // New moves the model to its device, where it stays until Close.
-func New(m *model.GPT, rows data.Rows, s Settings) (*Trainer, error) {
+func New(m *model.Model, rows data.Rows, s Settings) (*Trainer, error) {
 	return Resume(m, rows, s, nil, 0)
 }
 
 // Resume is New for a run that goes on from a Snapshot, which was taken after that many steps.
-func Resume(m *model.GPT, rows data.Rows, s Settings, snapshot *checkpoint.File, done int) (*Trainer, error) {
-	solver, err := optim.NewAdamW(optim.AdamWOptions{
-		Rate: s.Rate, Schedule: optim.WarmupCosine(s.Warmup, s.Steps, 0.1),
-		Beta1: 0.9, Beta2: 0.95, Clip: s.Clip, Level: s.Level, Seed: s.Seed,
-		// Decay would pull the norms' gains toward zero, and biases are too few to overfit.
-		Groups: []optim.Group{{Match: func(_ string, shape []int) bool { return len(shape) == 2 }, WeightDecay: s.WeightDecay}},
-	})
+func Resume(m *model.Model, rows data.Rows, s Settings, snapshot *checkpoint.File, done int) (*Trainer, error) {
+	solver, err := newSolver(m.Config(), s)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +114,9 @@ func (t *Trainer) compile(step int) (err error) {
 	if s.Group != nil {
 		options.Ranks = s.Group
 	}
-	t.training, err = newMachine(t.model, s.Batch, t.model.Config.Context, options, s.Recompute)
+	t.training, err = newMachine(t.model, t.samples, model.MachineOptions{
+		VMOptions: options, Batch: s.Batch, Recompute: s.Recompute, Dropout: s.Dropout, Seed: s.Seed,
+	})
 	return err
 }
 
@@ -166,7 +165,7 @@ func (t *Trainer) Step() (Step, error) {
 // Evaluate returns the mean loss over the rows, under the latest step's recipes. Ranks
 // share the batches.
 func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (loss float64, err error) {
-	if err := t.training.vm.Gather(); err != nil {
+	if err := t.training.Gather(); err != nil {
 		return 0, err
 	}
 	if t.size == 1 {
@@ -193,7 +192,7 @@ func (t *Trainer) Close() error { return errors.Join(t.closeMachines(), t.solver
 func (t *Trainer) closeMachines() error {
 	err := t.evaluating.Close()
 	if t.training != nil {
-		err = errors.Join(err, t.training.vm.Close())
+		err = errors.Join(err, t.training.Close())
 	}
 	t.training = nil
 	return err

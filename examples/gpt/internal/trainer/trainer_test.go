@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/model"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
@@ -26,7 +26,7 @@ func start(t *testing.T, plan string, adjust func(*Settings)) *Trainer {
 	if adjust != nil {
 		adjust(&s)
 	}
-	m, err := model.New(small, nil, s.Seed)
+	m, err := model.Source{Config: small}.Build(model.BuildOptions{Seed: s.Seed})
 	require.NoError(t, err)
 	trainer, err := New(m, rows, s)
 	require.NoError(t, err)
@@ -92,7 +92,7 @@ func TestNewMachinesKeepTheWeightsAndTheMoments(t *testing.T) {
 }
 
 func TestOnlyMatricesDecay(t *testing.T) {
-	after := func(decay float64) *model.GPT {
+	after := func(decay float64) *model.Model {
 		trainer := start(t, "fp32", func(s *Settings) { s.Steps, s.WeightDecay = 1, decay })
 		losses(t, trainer, nil)
 		return trainer.model
