@@ -1,16 +1,13 @@
 #!/usr/bin/env python3
-"""Check the gpt command against Hugging Face's transformers and safetensors, on the CPU.
+"""Check a published model under the gpt command against transformers and safetensors, on the CPU.
 
-    scripts/check-transformers.py tinyshakespeare.txt [--model openai-community/gpt2]
+    scripts/check-transformers.py tinyshakespeare.txt [--model HuggingFaceTB/SmolLM2-135M]
 
-It needs Go, and Python's torch, transformers and safetensors. The exit status is 1 if any check fails.
+It needs Go, and Python's torch, transformers and compressed-tensors. The exit status is 1 if any check fails.
 """
 
 import argparse
-import json
-import os
 import struct
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -19,72 +16,38 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
+from judge import Gpt, agree, load_model, load_tokenizer, mean_loss, run, verdict
 from safetensors.torch import load_file
-from transformers import AutoTokenizer, GPT2LMHeadModel
 
-ROOT = Path(__file__).resolve().parent.parent
-LOSS_TOLERANCE = 1e-3
 PROMPTS = ["First Citizen:\nBefore we proceed", "The capital of France is", "A naïve café owner said"]
 SAMPLE_TOKENS = 24
-
-
-def run(*command: object) -> str:
-    """Return what a command prints, or exit with its errors."""
-    words = [str(word) for word in command]
-    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
-    return done.stdout
-
-
-def verdict(passed: bool, text: str) -> bool:
-    print("ok  " if passed else "FAIL", text, flush=True)
-    return passed
-
-
-def load_model(folder: Path) -> Any:
-    """Load a model, which must have every weight that transformers expects."""
-    model, loading = GPT2LMHeadModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
-    if loading["missing_keys"] or loading["mismatched_keys"]:
-        sys.exit(f"transformers did not load all of {folder}: {loading}")
-    return model.eval()
-
-
-def mean_loss(model: Any, ids: list[int]) -> float:
-    """Predict each token but the first once, in consecutive windows of the context."""
-    total, context = 0.0, model.config.n_positions
-    for start in range(0, len(ids) - 1, context):
-        window = torch.tensor(ids[start : start + context + 1])
-        logits = model(window[None, :-1]).logits[0]
-        total += torch.nn.functional.cross_entropy(logits, window[1:], reduction="none").double().sum().item()
-    return total / (len(ids) - 1)
+CONTEXT = 1024
+# The most that an export may add to the loss, in percent.
+MOST_RISE = {"fp8": 2.0, "nvfp4": 10.0}
 
 
 @dataclass(frozen=True)
 class Checks:
-    binary: Path
+    gpt: Gpt
     tokenizer: Any
     text: Path
     ids: list[int]
 
-    def gpt(self, *arguments: object) -> Any:
-        return json.loads(run(self.binary, *arguments, "--device", "cpu", "--json"))
+    def our_loss(self, folder: Path) -> Any:
+        return self.gpt("eval", "--model", folder, "--data", self.text, "--context", CONTEXT, "--batch", 1)
 
     def loss(self, label: str, folder: Path) -> bool:
         """We read the text, not the ids, so this checks the tokenizer too."""
-        ours = self.gpt("eval", "--model", folder, "--recipe", "fp32", "--data", self.text, "--batch", 1)
-        theirs = mean_loss(load_model(folder), self.ids)
-        gap = abs(ours["loss"] - theirs)
-        return verdict(
-            gap <= LOSS_TOLERANCE and ours["tokens"] == len(self.ids) - 1,
-            f"{label} loss over {ours['tokens']} targets: ours {ours['loss']:.7f}, theirs {theirs:.7f}, gap {gap:.1e}",
-        )
+        ours, theirs = self.our_loss(folder), mean_loss(load_model(folder), self.ids, CONTEXT)
+        same_ids = load_tokenizer(folder)(self.text.read_text("utf-8"), verbose=False)["input_ids"] == self.ids
+        counted = verdict(same_ids and ours["tokens"] == len(self.ids) - 1, f"{label}: {ours['tokens']} targets")
+        return agree(f"{label} loss", ours["loss"], theirs) and counted
 
     def greedy(self, folder: Path, prompt: str) -> bool:
         flags = ["--recipe", "fp32", "--temperature", 0, "--tokens", SAMPLE_TOKENS]
         ours = self.gpt("sample", "--model", folder, "--prompt", prompt, *flags)
-        given, end = self.tokenizer(prompt, return_tensors="pt"), self.tokenizer.eos_token_id
-        ids = load_model(folder).generate(**given, do_sample=False, max_new_tokens=SAMPLE_TOKENS, pad_token_id=end)[0]
+        given, end = torch.tensor([self.tokenizer(prompt)["input_ids"]]), self.tokenizer.eos_token_id
+        ids = load_model(folder).generate(given, do_sample=False, max_new_tokens=SAMPLE_TOKENS, pad_token_id=end)[0]
         theirs = self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         same = ours["text"] == theirs
         return verdict(same, f"greedy sample: {ours['text']!r}" + ("" if same else f", but theirs is {theirs!r}"))
@@ -92,12 +55,24 @@ class Checks:
     def fine_tune(self, folder: Path, tokens: Path, out: Path, steps: int) -> None:
         """At o2, the checkpoint's first moments are FP8."""
         flags = ["--recipe", "fp8", "--optimizer", "o2", "--batch", 1, "--steps", steps, "--val-rows", 1]
-        result = self.gpt("train", "--model", folder, "--data", tokens, "--out", out, *flags)
+        result = self.gpt("train", "--model", folder, "--data", tokens, "--out", out, "--context", CONTEXT, *flags)
         print(f"     fine-tuned in fp8 for {result['steps']} steps, of which {result['skipped']} were skipped")
+
+    def exports(self, folder: Path, scratch: Path) -> bool:
+        """transformers runs a packed model in BF16, and rounds FP8's activations too. We run it in FP32."""
+        before, passed = mean_loss(load_model(folder), self.ids, CONTEXT), []
+        for name, most in MOST_RISE.items():
+            size = self.gpt("export", "--model", folder, "--format", name, "--out", scratch / name)["bytes"] / 2**20
+            ours = self.our_loss(scratch / name)["loss"]
+            theirs = mean_loss(load_model(scratch / name, torch.bfloat16), self.ids, CONTEXT)
+            rises = [100 * (loss / before - 1) for loss in (ours, theirs)]
+            losses = f"ours {ours:.4f} ({rises[0]:+.2f}%), theirs {theirs:.4f} ({rises[1]:+.2f}%)"
+            passed.append(verdict(max(rises) <= most, f"{name}: {size:.1f} MiB; the loss was {before:.4f}; {losses}"))
+        return all(passed)
 
 
 def write_token_file(path: Path, ids: list[int]) -> None:
-    path.write_bytes(struct.pack(f"<256i{len(ids)}H", 20240520, 1, len(ids), *[0] * 253, *ids))
+    path.write_bytes(struct.pack(f"<256i{len(ids)}I", 20240801, 7, len(ids), *[0] * 253, *ids))
 
 
 def check_weights_moved(before: Path, after: Path) -> bool:
@@ -123,28 +98,31 @@ def main() -> int:
     parser.add_argument("text", type=Path, help="Tiny Shakespeare, or another UTF-8 text")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on Hugging Face, or a folder")
     parser.add_argument("--tokens", type=int, default=16_000, help="how many tokens to measure the loss on")
-    parser.add_argument("--steps", type=int, default=4, help="steps of fine-tuning")
+    parser.add_argument("--steps", type=int, default=4, help="steps of fine-tuning; 0 for none")
     args = parser.parse_args()
 
     folder = Path(args.model).resolve()
     if not folder.is_dir():
-        folder = Path(snapshot_download(args.model, allow_patterns=["*.json", "merges.txt", "model.safetensors"]))
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+        wanted = ["*config.json", "*token*.json", "vocab.json", "merges.txt", "model.safetensors"]
+        folder = Path(snapshot_download(args.model, allow_patterns=wanted))
+    tokenizer = load_tokenizer(folder)
     every_id = tokenizer(args.text.read_text(encoding="utf-8-sig"), verbose=False)["input_ids"]
-    excerpt = tokenizer.decode(every_id[: args.tokens], clean_up_tokenization_spaces=False)
+    excerpt = tokenizer.decode(every_id[: args.tokens], skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     with tempfile.TemporaryDirectory() as name, torch.no_grad():
         scratch = Path(name)
-        binary, tuned = scratch / ("gpt.exe" if os.name == "nt" else "gpt"), scratch / "tuned"
-        run("go", "build", "-o", binary, "./examples/gpt")
-        checks = Checks(binary, tokenizer, scratch / "excerpt.txt", tokenizer(excerpt, verbose=False)["input_ids"])
+        ids, tuned = tokenizer(excerpt, verbose=False)["input_ids"], scratch / "tuned"
+        checks = Checks(Gpt.build(scratch), tokenizer, scratch / "excerpt.txt", ids)
         checks.text.write_bytes(excerpt.encode())
         write_token_file(scratch / "tokens.bin", every_id)
 
         passed = [checks.loss(args.model, folder), *(checks.greedy(folder, prompt) for prompt in PROMPTS)]
-        checks.fine_tune(folder, scratch / "tokens.bin", tuned, args.steps)
-        passed += [check_weights_moved(folder, tuned), checks.loss("fine-tuned", tuned)]
-        passed.append(check_fp8_tensors(tuned / "checkpoint.safetensors", scratch))
+        if load_model(folder).config.model_type != "gpt2":
+            passed.append(checks.exports(folder, scratch))
+        if args.steps > 0:
+            checks.fine_tune(folder, scratch / "tokens.bin", tuned, args.steps)
+            passed += [check_weights_moved(folder, tuned), checks.loss("fine-tuned", tuned)]
+            passed.append(check_fp8_tensors(tuned / "checkpoint.safetensors", scratch))
     return 0 if all(passed) else 1
 
 

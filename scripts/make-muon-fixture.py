@@ -53,7 +53,11 @@ def train(name: str, shape: tuple[int, int]) -> dict[str, Tensor]:
         moment = moment.lerp(grad.double(), 1 - MOMENTUM)
         exact = exact_change(weights[-2].double(), grad.double().lerp(moment, MOMENTUM))
         noise.append((weights[-1].double() - weights[-2] - exact).norm() / exact.norm())
-    return {f"{name}.weights": torch.stack(weights), f"{name}.grads": grads, f"{name}.noise": torch.stack(noise).float()}
+    return {
+        f"{name}.weights": torch.stack(weights),
+        f"{name}.grads": grads,
+        f"{name}.noise": torch.stack(noise).float(),
+    }
 
 
 def main() -> None:
