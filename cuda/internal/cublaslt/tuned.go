@@ -32,8 +32,12 @@ func (h *Handle) key(p Problem) string {
 	factor := func(f Factor) string {
 		return fmt.Sprintf("%v,transposed=%t,scaling=%d", f.Format, f.Transposed, f.Scaling)
 	}
-	return fmt.Sprintf("sm_%d %v %dx%dx%d %s %s %v bias=%t addend=%t scalars=%t fast=%t", h.arch, h.library.Version,
+	key := fmt.Sprintf("sm_%d %v %dx%dx%d %s %s %v bias=%t addend=%t scalars=%t fast=%t", h.arch, h.library.Version,
 		p.M, p.N, p.K, factor(p.A), factor(p.B), p.Out, p.Bias, p.Addend, p.DeviceScalars, p.FastAccumulation)
+	if p.Batch > 1 {
+		key += fmt.Sprint(" batch=", p.Batch)
+	}
+	return key
 }
 
 // Tune times every candidate, and returns a line for tuned.txt, or "" if the preferred
