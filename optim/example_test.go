@@ -86,3 +86,34 @@ func ExampleAdamW_Snapshot() {
 	fmt.Println(file.Names(), slices.Equal(must(saved[0].Read()), must(resumed[0].Read())))
 	// Output: [linear.bias linear.weight] true
 }
+
+// Muon trains the hidden matrix, and leaves the head and the biases to AdamW.
+func ExampleMuon() {
+	layer := func(name string, in, out int) *nn.Linear {
+		return must(nn.NewLinear(in, out, nn.Options{Name: name, Init: nn.Normal(0.3, 1)}))
+	}
+	hidden, head := layer("hidden", 2, 8), layer("head", 8, 1)
+
+	g := gorgonia.NewGraph()
+	matrix := func(name string, values ...float32) *gorgonia.Node {
+		return gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithName(name), gorgonia.WithValue(tensor.New(tensor.WithShape(4, len(values)/4), tensor.WithBacking(values))))
+	}
+	y := must(head.Forward(must(gorgonia.Tanh(must(hidden.Forward(matrix("x", 0, 0, 0, 1, 1, 0, 1, 1)))))))
+	loss := must(gorgonia.Mean(must(gorgonia.Square(must(gorgonia.Sub(y, matrix("xor", 0, 1, 1, 0)))))))
+	must(gorgonia.Grad(loss, autograd.Nodes(g, append(hidden.Params(), head.Params()...)...)...))
+
+	solver := must(optim.NewMuon(optim.MuonOptions{
+		AdamWOptions: optim.AdamWOptions{Rate: 0.05, Schedule: optim.WarmupCosine(0, 200, 0)},
+		Match:        func(name string, _ []int) bool { return name == "hidden.weight" },
+	}))
+	defer solver.Close()
+	vm := must(autograd.NewVM(g, autograd.VMOptions{Solver: solver}))
+	defer vm.Close()
+	for range 200 {
+		if err := vm.RunAll(); err != nil {
+			panic(err)
+		}
+	}
+	fmt.Println("learned:", loss.Value().Data().(float32) < 0.001)
+	// Output: learned: true
+}

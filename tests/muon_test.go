@@ -82,7 +82,6 @@ func (e *env) checkAgainstTorch(start func(*graph, *optim.Muon, []*autograd.Para
 		require.NoError(e, finish())
 		for i, m := range matrices {
 			distance := relativeError(change(m.weights[step], m.weights[step+1]), change(before[i], must(m.Read())))
-			e.Logf("%s, step %d: %.5f from PyTorch, which is %.5f from float64", m.Name(), step, distance, m.noise[step])
 			assert.LessOrEqual(e, distance, 2*float64(m.noise[step]), "%s, step %d", m.Name(), step)
 		}
 	}

@@ -96,7 +96,7 @@ func (p *plan) newUpdate(u backend.WeightUpdate) update {
 
 // defines are weight.cuh's, for a kernel that also reads or writes others.
 func (u update) defines(others ...backend.Tensor) []string {
-	all := append(others, u.Weight.Codes, u.Dense, u.Rows.Codes, u.Cols.Codes)
+	all := append([]backend.Tensor{u.Weight.Codes, u.Dense, u.Rows.Codes, u.Cols.Codes}, others...)
 	return slices.Concat(u.targets.defines(), defines("WEIGHT", u.Weight.Codes.Format, "ALIGNED", aligned(all...)))
 }
 

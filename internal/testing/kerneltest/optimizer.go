@@ -155,14 +155,13 @@ func newAdamW() *backend.AdamW {
 }
 
 // threeSteps takes a step of a kernel, skips one and takes another.
-func threeSteps(s *Setup, k backend.Kernel) (stages [3]*Stage) {
-	for i := range stages {
+func threeSteps(s *Setup, k backend.Kernel) {
+	for i := range 3 {
 		control := adamControl(newAdamW(), i+1)
 		control.NonFinite = uint32(i % 2)
 		s.SetControl(control)
-		stages[i] = s.Run(k)
+		s.Run(k)
 	}
-	return stages
 }
 
 // updateCases try a kernel that updates weights, which declare makes with a tensor of each kind in each shape.
