@@ -36,7 +36,7 @@ type LinearCrossEntropyOptions struct {
 // and 0 if all are.
 func LinearCrossEntropy(x, weight, targets *gorgonia.Node, options LinearCrossEntropyOptions) (*gorgonia.Node, error) {
 	err := cmp.Or(checkActivations(x), checkMatrix("weight", weight), checkIDs("target tensor", targets), checkIgnored(options.Ignore))
-	op := lower.HeadLoss{Weighted: true, Ignored: slices.Clone(options.Ignore)}
+	op := lower.HeadLoss{Counts: true, Ignored: slices.Clone(options.Ignore)}
 	return apply(&graph.Application{Name: cmp.Or(options.Name, "head"), Op: op}, err, x, weight, targets)
 }
 

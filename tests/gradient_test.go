@@ -249,6 +249,7 @@ func TestHeadInChunks(t *testing.T) {
 		if !testing.Short() {
 			e.checkFunction("unit seed", (*function).unitHead)
 			e.checkFunction("seed of -2.5", (*function).seededHead)
+			e.checkFunction("ignoring", (*function).ignoringHead)
 		}
 	}, onCPU, onGPU)
 }

@@ -184,7 +184,7 @@ func (k *EmbedBackward) rebind(b binder) Kernel {
 func (k *CrossEntropy) rebind(b binder) Kernel {
 	return copied(k, func(k *CrossEntropy) {
 		b.bind(Updates, &k.Logits)
-		b.bind(Reads, &k.Targets, &k.Shares)
+		b.bind(Reads, &k.Targets, &k.Counted, &k.Factor)
 		b.bind(Writes, &k.Losses)
 	})
 }

@@ -92,7 +92,22 @@ type CrossEntropy struct {
 	Losses  Tensor // FP32, one for each row
 	// GradScale, unless zero, replaces Logits by (softmax - onehot) * GradScale.
 	GradScale float32
-	// Shares, optional, is FP32, and multiplies each row's GradScale. A row whose share is zero
-	// has zeros for its loss and its gradient, whatever its logits and its target are.
-	Shares Tensor
+	// Counted, optional, is FP32, one for each row. Where it is zero, so are the row's loss and
+	// its gradient, whatever its logits and its target are.
+	Counted Tensor
+	// Factor, optional, is one FP32 value that multiplies GradScale.
+	Factor Tensor
+}
+
+// Counts reports, on the CPU, whether a row has a loss.
+func (k *CrossEntropy) Counts(row int) bool {
+	return !k.Counted.Present() || Elements[float32](k.Counted)[row] != 0
+}
+
+// Scale returns, on the CPU, GradScale times Factor.
+func (k *CrossEntropy) Scale() float32 {
+	if !k.Factor.Present() {
+		return k.GradScale
+	}
+	return k.GradScale * Elements[float32](k.Factor)[0]
 }

@@ -59,11 +59,7 @@ func (p *program) crossEntropy(k *backend.CrossEntropy) {
 		losses := floats(k.Losses)[r.first:]
 		for i, target := range backend.Elements[int32](k.Targets)[r.first:][:r.rows] {
 			row, x := k.Logits.Slice(r.first+i, 1), w.floats(buffer)
-			share := float32(1)
-			if k.Shares.Present() {
-				share = floats(k.Shares)[r.first+i]
-			}
-			if share == 0 {
+			if !k.Counts(r.first + i) {
 				if losses[i] = 0; k.GradScale != 0 {
 					clear(backend.Elements[byte](row))
 				}
@@ -75,7 +71,7 @@ func (p *program) crossEntropy(k *backend.CrossEntropy) {
 			losses[i] = largest - wanted + float32(math.Log(float64(total)))
 			if k.GradScale != 0 {
 				x[target] -= total
-				simd.Scale(x, x, k.GradScale*share/total)
+				simd.Scale(x, x, k.Scale()/total)
 				write(row, x)
 			}
 		}

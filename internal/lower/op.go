@@ -34,6 +34,8 @@ type Layer struct {
 	Wanted []bool
 	// UnitSeed says that the result's gradient will be the constant 1.
 	UnitSeed bool
+	// seed is a scalar result's gradient, where that is known before the result is.
+	seed *Operand
 	// Histories serves a layer whose weight is not a parameter.
 	Histories *weights.Histories
 }

@@ -130,7 +130,11 @@ func (p *Pass) lower(i int) (err error) {
 		if part, cuts := n.Layer.Op.(Part); cuts && u.Inputs[0].Shape[part.Axis] != p.graph.Nodes[n.Inputs[0]].Shape[part.Axis] {
 			return errCutsRows
 		}
-		p.operands[i], p.calls[i], err = p.Forward(n.Layer, u.Inputs...)
+		layer := n.Layer
+		if len(n.Shape) == 0 {
+			layer.seed = p.seedOf(i)
+		}
+		p.operands[i], p.calls[i], err = p.Forward(layer, u.Inputs...)
 	case Backward:
 		p.Site = n.Name + " (backward)"
 		p.grads[i] = p.Backward(p.calls[n.Inputs[0]], u.Inputs[1])
@@ -151,6 +155,25 @@ func (p *Pass) lower(i int) (err error) {
 		}
 	}
 	return err
+}
+
+// seedOf returns the gradient of a Forward node that is next to be lowered, or nil if that cannot be known yet.
+func (p *Pass) seedOf(i int) *Operand {
+	for _, n := range p.graph.Nodes[i:] {
+		if n.Kind == Backward && n.Inputs[0] == i && p.lowerEarly(n.Inputs[1]) {
+			return p.operands[n.Inputs[1]]
+		}
+	}
+	return nil
+}
+
+// lowerEarly gives a scalar its operand out of turn, if stock ops make it from scalars that have theirs.
+func (p *Pass) lowerEarly(i int) bool {
+	n := &p.graph.Nodes[i]
+	if p.operands[i] != nil || n.Kind != Stock || len(n.Shape) > 0 {
+		return p.operands[i] != nil && len(n.Shape) == 0
+	}
+	return !slices.ContainsFunc(n.Inputs, func(input int) bool { return !p.lowerEarly(input) }) && p.lower(i) == nil
 }
 
 // finish does what a node's readers, and its caller, need of its operand.

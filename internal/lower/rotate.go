@@ -32,9 +32,9 @@ func (o Rotate) record(r *Recorder, c *Call) (*Operand, backward) {
 }
 
 // direction is the sign of the angles. A rotation's gradient is the rotation back.
-type direction bool
+type direction int
 
-const forwards, backwards direction = true, false
+const forwards, backwards direction = 1, -1
 
 // turn rotates the first heads of each row of x, whose rows are sequences of tokens:
 //
@@ -44,39 +44,33 @@ func (o Rotate) turn(r *Recorder, x *Operand, tokens, heads int, way direction) 
 		r.tensor(x) // or it would be computed for both of a pair
 	}
 	rows, cols := x.matrix()
-	all := cols / o.width()
+	width := len(o.Frequencies) // of half a head
 	everywhere := func(table backend.Tensor) *Operand {
-		return r.spread(r.spread(Leaf(backend.Plain(table), tensor.Shape{tokens, o.width()}), 1, all), 0, rows/tokens)
+		return r.spread(r.spread(Leaf(backend.Plain(table), tensor.Shape{tokens, width}), 1, cols/width), 0, rows/tokens)
 	}
 	cosines, sines := o.tables(r, tokens)
-	operands := []*Operand{x, r.swapped(x, o.width()/2), everywhere(cosines), everywhere(sines)}
-	partner := second
-	if way == backwards {
-		partner = expr.Of(expr.Neg, second)
+	own, partner, cos, sin, half := first, second, third, expr.In(3), expr.In(4)
+	isFirst := expr.Of(expr.Equal, expr.Of(expr.Mul, expr.Of(expr.Floor, expr.Of(expr.Mul, half, expr.Number(0.5))), expr.Number(2)), half)
+	sign := expr.Of(expr.Select, isFirst, expr.Number(float64(-way)), expr.Number(float64(way)))
+	formula := expr.Of(expr.MulAdd, own, cos, expr.Of(expr.Mul, expr.Of(expr.Mul, partner, sign), sin))
+	if heads*o.width() < cols {
+		formula = expr.Of(expr.Select, expr.Of(expr.Less, half, expr.Number(float64(2*heads))), formula, own)
 	}
-	formula := expr.Of(expr.MulAdd, first, third, expr.Of(expr.Mul, partner, expr.In(3)))
-	if heads < all {
-		formula = expr.Of(expr.Select, expr.Of(expr.Less, expr.In(4), expr.Number(float64(heads))), formula, first)
-		operands = append(operands, r.partIndex(rows, all, o.width()))
-	}
-	return r.apply(formula, x.Precision, operands...)
+	return r.apply(formula, x.Precision, x, r.swapped(x, width), everywhere(cosines), everywhere(sines), r.partIndex(rows, cols/width, width))
 }
 
-// tables returns the cosines and the sines, (tokens, D), which all of a graph's layers share.
-// The sines of a head's first half are negated.
+// tables returns the cosines and the sines, (tokens, D/2), which all of a graph's layers share.
 func (o Rotate) tables(r *Recorder, tokens int) (cosines, sines backend.Tensor) {
 	type key struct {
 		frequencies string
 		tokens      int
 	}
-	width, half := o.width(), o.width()/2
+	width := len(o.Frequencies)
 	both := r.Scope.Constant(key{string(backend.Bytes(o.Frequencies)), tokens}, 2*tokens, width, func(values []float32) {
-		for position := range tokens {
-			cosines, sines := values[position*width:], values[(tokens+position)*width:]
-			for i, f := range o.Frequencies {
-				sin, cos := math.Sincos(float64(float32(float32(position) * f))) // transformers' angle is FP32
-				cosines[i], cosines[half+i], sines[i], sines[half+i] = float32(cos), float32(cos), float32(-sin), float32(sin)
-			}
+		for i := range tokens * width {
+			angle := float32(float32(i/width) * o.Frequencies[i%width]) // in FP32, as in transformers
+			sin, cos := math.Sincos(float64(angle))
+			values[i], values[tokens*width+i] = float32(cos), float32(sin)
 		}
 	})
 	return both.Slice(0, tokens), both.Slice(tokens, tokens)

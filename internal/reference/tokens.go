@@ -35,19 +35,15 @@ func crossEntropy(k *backend.CrossEntropy) {
 	addTo(logits, k.Logits)
 	for i, target := range backend.Elements[int32](k.Targets) {
 		row := logits[i*cols:][:cols]
-		scale := k.GradScale
-		if k.Shares.Present() {
-			share := backend.Elements[float32](k.Shares)[i]
-			if scale *= share; share == 0 {
-				clear(row)
-				continue
-			}
+		if !k.Counts(i) {
+			clear(row)
+			continue
 		}
 		wanted := row[target]
 		losses[i] = softmax(row) - wanted
 		row[target]--
 		for c := range row {
-			row[c] *= float64(scale)
+			row[c] *= float64(k.Scale())
 		}
 	}
 	store(k.Losses, losses)

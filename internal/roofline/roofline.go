@@ -48,10 +48,14 @@ func Bytes(kernel backend.Kernel) (bytes int) {
 	backend.Visit(kernel, func(t backend.Tensor, _ backend.Access) { bytes += t.Size() })
 	switch k := kernel.(type) {
 	case *backend.Cast:
-		if measures(k.Rows) || measures(k.Cols) {
-			for _, v := range k.Source.Inputs {
+		seen := map[backend.Tensor]bool{}
+		for _, v := range k.Source.Inputs {
+			if seen[v.Tensor] {
+				bytes -= v.Tensor.Size() // another view of it
+			} else if measures(k.Rows) || measures(k.Cols) {
 				bytes += v.Tensor.Size()
 			}
+			seen[v.Tensor] = true
 		}
 	case *backend.Attention:
 		bytes -= otherColumns(k.Q, k.K, k.V)

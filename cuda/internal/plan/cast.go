@@ -22,10 +22,10 @@ func (p *plan) cast(k *backend.Cast) {
 	t := p.newTargets(k.Rows, k.Cols)
 	pass := castPass{source: k.Source, dense: k.Dense, sums: k.ColumnSums, targets: t}
 	selects, s := t.rows.selects() || t.cols.selects(), newSource(k.Source)
-	// Selection reads its input several times. A tile has registers for two inputs, and
+	// Selection reads its input several times. A tile has registers for few inputs, and
 	// would compile for long if each element had a place of its own.
 	stored, inMemory := k.Source.Tensor()
-	stores := selects && (!inMemory || stored.Format != s.Format) || s.count(scattered) > 0 || s.count(whole, adjacent) > 2
+	stores := selects && (!inMemory || stored.Format != s.Format) || s.count(scattered) > 0 || !s.fitsTile()
 	if !s.Norm.Present() && !t.present() && !pass.sums.Present() {
 		p.store(k.Source, k.Dense)
 		return
@@ -49,7 +49,7 @@ func (p *plan) cast(k *backend.Cast) {
 	if t.measure() {
 		first := castPass{source: pass.source, sums: pass.sums, targets: t, measure: true}
 		pass.sums = backend.Gradient{}
-		if !stores && s.count(whole, adjacent) > 1 {
+		if !stores && s.placesRead() >= 2*s.Len() {
 			// Storing a function of two tensors moves no more bytes than reading both again.
 			first.dense = p.scratch(s.Format, s.Rows, s.Cols)
 			pass.source = backend.Read(first.dense)
@@ -72,7 +72,7 @@ func (p *plan) castPass(pass castPass) {
 	inRuns := s.aligned(s.Norm.Gamma, s.Norm.Beta, pass.dense, t.rows.Codes, t.cols.Codes)
 	// One packed BF16 patch leaves registers for a third block.
 	blocks := 2
-	if inRuns && len(s.views) == 1 && s.views[0].tensor.Format == quant.BF16 && s.Format == quant.BF16 && !t.rows.Spec.Hadamard && !t.cols.Spec.Hadamard {
+	if inRuns && s.readsOneBF16Patch() && s.Format == quant.BF16 && !t.rows.Spec.Hadamard && !t.cols.Spec.Hadamard {
 		blocks = 3
 	}
 	stored, copies := s.Tensor()
@@ -80,8 +80,9 @@ func (p *plan) castPass(pass castPass) {
 	settings := slices.Concat(t.defines(), s.defines(
 		"NORM", s.Norm.Present(), "COPIES", copies && stored.Format == s.Format, "TRIM", trim,
 		"DENSE", optionalFormat(pass.dense), "SUMS", pass.sums.Present(), "MEASURE", pass.measure, "ALIGNED", inRuns, "BLOCKS", blocks,
+		"LATE", s.late(), "PARTS", s.parts(),
 	))
 	table := tableOf(p, 1, func(int) [2]targetArgs { return t.args() })
-	p.launchOn(s, variant{"quantizers/cast.cu", "cast", settings}, tiled(backend.Tensor{Rows: s.Rows, Cols: s.Cols}),
+	p.launchOn(s, variant{"quantizers/cast.cu", "cast", settings}, tiled(backend.Tensor{Rows: s.Rows, Cols: s.Cols / s.parts()}),
 		s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered, pass.dense, table, pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals)
 }

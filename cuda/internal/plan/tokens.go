@@ -35,12 +35,21 @@ func (p *plan) embedBackward(k *backend.EmbedBackward) {
 
 func (p *plan) crossEntropy(k *backend.CrossEntropy) {
 	// This much shared memory suits every GPU, and fits a Hopper multiprocessor twice.
-	const cacheLimit = 99<<10 - 256
-	logits := k.Logits
-	g := line(logits.Rows, threadsFor(logits.Cols, 4, 512))
-	if size := backend.RoundUp(logits.Cols, runLength) * logits.Format.Bits() / 8; size <= cacheLimit {
-		g.shared = size
+	const cacheLimit, ownBytes = 99 << 10, 256
+	logits, runBytes := k.Logits, k.Logits.Format.Bits()
+	threads, room := 512, cacheLimit-ownBytes
+	if logits.Cols > room && p.arch == 90 {
+		// Most of such a row would wait in L2, which has room for that only if each multiprocessor takes one row.
+		threads, room = 1024, hopperSharedBytes-ownBytes
 	}
-	settings := defines("FORMAT", logits.Format, "CACHED", g.shared > 0, "ALIGNED", aligned(logits))
-	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g, logits.Cols, logits, k.Targets, k.Losses, k.GradScale, k.Shares)
+	g := line(logits.Rows, threadsFor(logits.Cols, 4, threads))
+	runs := blocksFor(logits.Cols, runLength)
+	g.shared = min(runs, room/runBytes) * runBytes
+	var cached any = "cols"
+	if g.shared < runs*runBytes {
+		cached = g.shared / runBytes * runLength
+	}
+	settings := defines("FORMAT", logits.Format, "THREADS", threads, "CACHED", cached, "ALIGNED", aligned(logits))
+	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g,
+		logits.Cols, logits, k.Targets, k.Losses, k.GradScale, k.Counted, k.Factor)
 }

@@ -52,14 +52,18 @@ var arrangements = []arrangement{
 
 var viewShapes = []shape{{5, 6}, {130, 144}}
 
-// view declares a tensor that is large enough, or none for a view that is not Stored.
-func (a arrangement) view(s *Setup, origin backend.Origin, format quant.Format, size shape) backend.View {
-	numbers := a.axes(size.rows, size.cols)
+// layoutOf takes a start, and then sizes and strides.
+func layoutOf(numbers []int) backend.Layout {
 	var axes []backend.Axis
 	for pair := range slices.Chunk(numbers[1:], 2) {
 		axes = append(axes, backend.Axis{Size: pair[0], Stride: pair[1]})
 	}
-	v := backend.View{Origin: origin, Key: 0xFEDCBA9876543210, Layout: backend.NewLayout(numbers[0], axes...)}
+	return backend.NewLayout(numbers[0], axes...)
+}
+
+// view declares a tensor that is large enough, or none for a view that is not Stored.
+func (a arrangement) view(s *Setup, origin backend.Origin, format quant.Format, size shape) backend.View {
+	v := backend.View{Origin: origin, Key: 0xFEDCBA9876543210, Layout: layoutOf(a.axes(size.rows, size.cols))}
 	switch count := v.Layout.At(size.rows*size.cols-1) + 1; {
 	case origin != backend.Stored:
 	case format == backend.Int32:
@@ -109,6 +113,42 @@ func viewCases() (cases []Case) {
 		source := backend.Source{Rows: 3, Cols: 11, Expr: expr.Number(0.1), Format: quant.BF16}
 		s.Run(&backend.Cast{Source: source, Dense: s.Output("Dense", quant.FP32, 3, 11)}, &backend.Cast{Source: source, Rows: s.Target("Rows", scheme("e4m3"), 3, 11)})
 	}})
+}
+
+// halvesCases have many inputs, laid out as for a gate's gradient and for a rotation. Their formulas are exact to the bit.
+func halvesCases() (cases []Case) {
+	for _, format := range activations {
+		for i, size := range []shape{{6, 12}, {130, 256}, {8, 512}, {136, 192}} {
+			rows, half, quarter := size.rows, size.cols/2, size.cols/4
+			for kind, layouts := range [][][]int{ // the last of each is of positions
+				{{0, rows, 2 * half, 2, 0, half, 1}, {half, rows, 2 * half, 2, 0, half, 1}, {0, rows, half, 2, 0, half, 1}, {0, rows, 0, 2, 1, half, 0}},
+				{
+					{0, rows * size.cols, 1}, {quarter, 2 * rows, half, 2, -quarter, quarter, 1},
+					{0, 2, 0, rows / 2, quarter, 4, 0, quarter, 1}, {0, rows, 0, 4, 1, quarter, 0},
+				},
+			} {
+				cases = append(cases, Case{fmt.Sprintf("Cast/halves of a %s %v/%v", []string{"gate", "rotation"}[kind], format, size), i == 1 && format == quant.BF16, func(s *Setup) {
+					formula := expr.Of(expr.MulAdd, expr.In(0), expr.Of(expr.Sub, expr.In(2), expr.In(3)), expr.In(1))
+					source := backend.Source{Rows: rows, Cols: size.cols, Expr: formula, Format: format}
+					for j, numbers := range layouts {
+						v := backend.View{Origin: backend.Position, Layout: layoutOf(numbers)}
+						if j < len(layouts)-1 {
+							v.Origin, v.Tensor = backend.Stored, s.Input(fmt.Sprint("X", j), format, rows, size.cols, Normal(1))
+						}
+						source.Inputs = append(source.Inputs, v)
+					}
+					dense := s.Output("Dense", format, rows, size.cols)
+					s.Run(&backend.Cast{Source: source, Dense: dense})
+					for _, scheme := range [][]string{{"e5m2"}, {"delayed", "1x128"}, {"row"}, {"delayed"}}[i] {
+						k := &backend.Cast{Source: source, ColumnSums: s.Gradient("ColumnSums", 1, size.cols, false)}
+						k.Rows, k.Cols = outputs{scheme, scheme}.targets(s, "", size)
+						s.Run(k).Within(k.ColumnSums.Tensor, columnSumBound(k.ColumnSums, dense))
+					}
+				}})
+			}
+		}
+	}
+	return cases
 }
 
 func scatterCases() (cases []Case) {

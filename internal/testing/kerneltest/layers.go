@@ -155,6 +155,14 @@ func lossCases() (cases []Case) {
 				}})
 			}
 		}
+		for _, size := range []shape{{6, 131}, {3, 60001}, {3, 151936}} {
+			cases = append(cases, Case{fmt.Sprintf("CrossEntropy/%v some rows/%v", format, size), format == quant.BF16, func(s *Setup) {
+				k := declareCrossEntropy(s, format, size, Normal(3), 1)
+				k.Counted, k.Factor = s.Input("Counted", quant.FP32, size.rows, 1, Cycle(1, 0, 1)), s.Input("Factor", quant.FP32, 1, 1, Cycle(0.3))
+				s.Prepare(func() { backend.Elements[int32](k.Targets)[1] = -1 << 30 })
+				s.Run(k).Within(k.Losses, Bound{Relative: 0x1p-20, Absolute: 0x1p-15}).Within(k.Logits, softmaxGradBound(k))
+			}})
+		}
 	}
 	return cases
 }
@@ -167,7 +175,9 @@ func softmaxGradBound(k *backend.CrossEntropy) Bound {
 			magnitudes[i] = 1e-30 // for probabilities that underflow
 		}
 		for row, target := range backend.Elements[int32](k.Targets) {
-			magnitudes[row*k.Logits.Cols+int(target)] = 1
+			if k.Counts(row) {
+				magnitudes[row*k.Logits.Cols+int(target)] = 1
+			}
 		}
 		return magnitudes
 	}}

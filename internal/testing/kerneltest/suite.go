@@ -28,7 +28,7 @@ type Case struct {
 func Cases(info backend.Info) []Case {
 	return slices.Concat(
 		schemeCases(), pairCases(), delayedCases(), denseCases(), sourceCases(),
-		operationCases(), viewCases(), scatterCases(), reduceCases(),
+		operationCases(), viewCases(), halvesCases(), scatterCases(), reduceCases(),
 		widenCases(), addCases(), historyCases(), measureCases(),
 		estimateCases(), gradNormCases(), adamCases(), momentumCases(), muonCases(), newtonSchulzCases(), wireCases(),
 		matMulCases(), batchedCases(), fp8MatMulCases(info),

@@ -38,13 +38,19 @@ struct Source {
   Extent extent;
   Seed handles[kInputs];
 
-  __device__ Loaded load(Size row, Size col) const {
+  // Loads each input i for which Which has bit i set.
+  template <unsigned Which>
+  __device__ void load_into(Loaded& loaded, Size row, Size col) const {
     const Size cols = extent.cols;
-    Loaded loaded;
 #define INPUT(i, content, spacing, place) \
-  loaded.in##i.load(handles[i], extent, row, col, [=](Size row, Size col) { return Index(place); });
+  if (Which >> i & 1) loaded.in##i.load(handles[i], extent, row, col, [=](Size row, Size col) { return Index(place); });
     INPUTS
 #undef INPUT
+  }
+
+  __device__ Loaded load(Size row, Size col) const {
+    Loaded loaded;
+    load_into<~0u>(loaded, row, col);
     return loaded;
   }
 };

@@ -1,5 +1,5 @@
-// backend.CrossEntropy of logits in FORMAT, a row to a block. If CACHED, the row waits in shared memory between the
-// softmax's sum and its gradient, so that it crosses the memory bus once each way.
+// backend.CrossEntropy of logits in FORMAT, a row to a block. Its first CACHED columns wait in shared memory between
+// the softmax's sum and its gradient, so that they cross the memory bus once each way.
 #include "common/matrix.cuh"
 
 constexpr int kAhead = 4;
@@ -12,15 +12,15 @@ __device__ inline float exp_below(float x, float largest) {
   return power;
 }
 
-extern "C" __global__ void __launch_bounds__(512, 2)
-    cross_entropy(Size cols, void* logits, const int* targets, float* losses, float grad_scale, const float* shares) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+    cross_entropy(Size cols, void* logits, const int* targets, float* losses, float grad_scale, const float* counted,
+                  const float* grad_factor) {
   extern __shared__ uint4 shared[];
   Run<FORMAT>* cache = reinterpret_cast<Run<FORMAT>*>(__builtin_assume_aligned(shared, 16));
   const Size row = gridDim.x - 1 - blockIdx.x;  // the product left its last rows in L2
   const Matrix<FORMAT> matrix{logits, gridDim.x, cols};
   const int target = targets[row], width = cols, step = blockDim.x * kRun;
-  const float share = shares ? shares[row] : 1.0f;
-  if (share == 0.0f) {
+  if (counted && counted[row] == 0.0f) {
     if (threadIdx.x == 0) losses[row] = 0.0f;
     for (int col = threadIdx.x * kRun; col < width && grad_scale != 0.0f; col += step) matrix.write(row, col, Values{});
     return;
@@ -36,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(512, 2)
     for (int a = 0; a < kAhead; ++a) {
       const int col = first + a * step;
       if (col >= width) break;
-      if constexpr (CACHED) cache[col / kRun] = runs[a];
+      if (col < int(CACHED)) cache[col / kRun] = runs[a];
       Values v;
       runs[a].unpack(v);
       const float before = largest;
@@ -52,15 +52,24 @@ extern "C" __global__ void __launch_bounds__(512, 2)
   if (threadIdx.x == 0) losses[row] = logf(sum) + (overall - wanted);
   if (grad_scale == 0.0f) return;
 
-  grad_scale *= share;
+  if (grad_factor) grad_scale *= *grad_factor;
   const float factor = grad_scale / sum;
-#pragma unroll 2
-  for (int col = threadIdx.x * kRun; col < width; col += step) {
+  const auto write_gradient = [&](const Run<FORMAT>& run, int col) {
     Values v;
-    (CACHED ? cache[col / kRun] : matrix.load(row, col)).unpack(v);
+    run.unpack(v);
 #pragma unroll
     for (int j = 0; j < kRun; ++j)
       v[j] = fmaf(exp_below(v[j], overall), factor, col + j == target ? -grad_scale : 0.0f);
     matrix.write(row, col, v);
+  };
+  // What was not cached goes first, while it is still in L2.
+  for (int first = int(CACHED) + threadIdx.x * kRun; first < width; first += kAhead * step) {
+    Run<FORMAT> runs[kAhead];
+#pragma unroll
+    for (int a = 0; a < kAhead; ++a) runs[a] = matrix.load(row, first + a * step);
+#pragma unroll
+    for (int a = 0; a < kAhead && first + a * step < width; ++a) write_gradient(runs[a], first + a * step);
   }
+#pragma unroll 2
+  for (int col = threadIdx.x * kRun; col < int(CACHED); col += step) write_gradient(cache[col / kRun], col);
 }
