@@ -10,4 +10,8 @@ profile=${1:?usage: scripts/tune.sh PROFILE}
 {
   "$profile" --tune 10m 64 bf16 fp8
   "$profile" --tune 124m 32 bf16 fp8
+  "$profile" --tune llama-10m 64 bf16 fp8
+  "$profile" --tune llama-135m 32 bf16 fp8
+  "$profile" --tune llama-0.5b 16 bf16 fp8
+  "$profile" --tune llama-1.2b 16 fp8
 } | grep . | sort -u -t $'\t' -k1,1

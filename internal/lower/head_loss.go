@@ -50,6 +50,7 @@ func (h HeadLoss) record(r *Recorder, c *Call) (*Operand, backward) {
 	chunk := chunkRows(x.Rows, weight.Rows)
 	if h.Counts && r.info.BF16 && x.Format == quant.BF16 {
 		// Each chunk reads and writes all of dW, which tensor cores outrun below 4096 rows.
+		// Without Counts, the bits of the shorter chunks are promised.
 		chunk = chunkRows(x.Rows, min(weight.Rows, 1<<16))
 	}
 	for start := 0; start < x.Rows; start += chunk {

@@ -77,11 +77,11 @@ func (s source) parts() int {
 	return 2
 }
 
-// readsOneBF16Patch reports whether the large inputs are views of one BF16 tensor, as for a
-// rotation, and any others are late.
+// readsOneBF16Patch reports whether the large inputs are the same BF16 elements, perhaps in
+// another order as for a rotation, and any others are late.
 func (s source) readsOneBF16Patch() bool {
 	large := s.large()
-	if len(large) == 0 || len(s.Inputs) == 2 || s.parts() > 1 {
+	if len(large) == 0 || len(s.Inputs) == 2 || s.parts() > 1 || s.placesRead() >= 2*s.Len() {
 		return false
 	}
 	t := s.Inputs[large[0]].Tensor

@@ -38,8 +38,9 @@ func (p *plan) crossEntropy(k *backend.CrossEntropy) {
 	const cacheLimit, ownBytes = 99 << 10, 256
 	logits, runBytes := k.Logits, k.Logits.Format.Bits()
 	threads, room := 512, cacheLimit-ownBytes
-	if logits.Cols > room && p.arch == 90 {
+	if logits.Cols > room && p.arch == 90 && k.Counted.Present() {
 		// Most of such a row would wait in L2, which has room for that only if each multiprocessor takes one row.
+		// That orders the sum differently, so autograd.HeadLoss, whose bits are promised, does without.
 		threads, room = 1024, hopperSharedBytes-ownBytes
 	}
 	g := line(logits.Rows, threadsFor(logits.Cols, 4, threads))

@@ -141,7 +141,7 @@ func lossCases() (cases []Case) {
 	for _, format := range activations {
 		for _, x := range []sample{
 			{"random", shape{1, 1}, Normal(3)}, {"random", shape{5, 3}, Normal(3)}, {"random", shape{70, 256}, Normal(3)},
-			{"random", shape{3, 50257}, Normal(3)}, {"random", shape{2, 50304}, Normal(3)},
+			{"random", shape{3, 50257}, Normal(3)}, {"random", shape{2, 50304}, Normal(3)}, {"random", shape{2, 128256}, Normal(3)},
 			{"far from zero", shape{9, 131}, Normal(20).plus(-150).With(100, 0.5)}, {"NaN", small, Normal(1).With(nan, 0.5)},
 		} {
 			for _, gradScale := range []float32{0, 0.3} {
