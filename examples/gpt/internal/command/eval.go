@@ -35,7 +35,10 @@ func (c *Eval) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	defer func() { err = s.close(interrupted(err)) }()
-	corpus, err := s.read(ctx, c.Data, 1, data.Options{})
+	corpus, err := s.read(ctx, c.Data, s.dataOptions())
+	if err == nil && corpus.Len() <= 1 {
+		_, err = corpus.Windows(1)
+	}
 	if err != nil {
 		return fmt.Errorf("--data: %w", err)
 	}

@@ -15,17 +15,17 @@ import (
 // cpuValidationTokens keeps validation on a CPU to the cost of about ten steps of tiny.
 const cpuValidationTokens = 1 << 15
 
-// read returns the tokens of a pattern, or else of the default text. They fill a
-// row with that many targets, and stay open as long as the setup. A folder or a glob
-// never stands for what a run wrote, which would change the text as the run goes.
-func (s *setup) read(ctx context.Context, pattern *string, targets int, options data.Options) (corpus *data.Corpus, err error) {
+// read returns the tokens of a pattern, or else of the default text. They stay open as
+// long as the setup. A folder or a glob never stands for what a run wrote, which would
+// change the text as the run goes.
+func (s *setup) read(ctx context.Context, pattern *string, options data.Options) (corpus *data.Corpus, err error) {
 	host, err := autograd.Open("cpu")
 	if err != nil {
 		return nil, err
 	}
 	defer host.Close()
 	results, leaveOut := tally{}, options.LeaveOut
-	options.Vocabulary, options.Notify, options.CheckMemory = s.source.Config.Vocabulary, s.notify, host.CheckMemory
+	options.CheckMemory = host.CheckMemory
 	if pattern == nil {
 		corpus, err = data.Default(ctx, options)
 	} else {
@@ -40,9 +40,7 @@ func (s *setup) read(ctx context.Context, pattern *string, targets int, options 
 	if results.count > 0 {
 		s.notify("%s was written by a run, so it is not read as data (such files: %d)", results.first, results.count)
 	}
-	if s.corpora = append(s.corpora, corpus); corpus.Len() <= targets {
-		return nil, fmt.Errorf("%q has %d tokens, shorter than one window of %d: give a longer text", corpus.Name, corpus.Len(), targets+1)
-	}
+	s.corpora = append(s.corpora, corpus)
 	return corpus, nil
 }
 
@@ -64,10 +62,14 @@ func (t *tally) note(path string, counts bool) bool {
 
 // readTexts reads both texts, and cuts them into rows. from is the run that goes on, if any.
 func (s *study) readTexts(ctx context.Context, flags RunFlags, from *resume.Checkpoint) (err error) {
-	c, options := s.source.Config, data.Options{Version1: from != nil && from.BeganInVersion1}
+	length, options := s.source.Config.Context, s.dataOptions()
+	options.Version1 = from != nil && from.BeganInVersion1
 	var shared tally
 	if flags.ValData != nil {
-		if s.validation, err = s.read(ctx, flags.ValData, c.Context, options); err != nil {
+		if s.validation, err = s.read(ctx, flags.ValData, options); err == nil {
+			s.heldOut, err = s.validation.Rows(length)
+		}
+		if err != nil {
 			return fmt.Errorf("--val-data: %w", err)
 		}
 		if from != nil {
@@ -78,7 +80,9 @@ func (s *study) readTexts(ctx context.Context, flags RunFlags, from *resume.Chec
 		// Version 1 trained on such files, and a run keeps its rows.
 		options.LeaveOut = func(path string) bool { return shared.note(path, s.validation.Holds(path)) && !options.Version1 }
 	}
-	s.corpus, err = s.read(ctx, flags.Data, c.Context, options)
+	if s.corpus, err = s.read(ctx, flags.Data, options); err == nil {
+		s.training, err = s.corpus.Rows(length)
+	}
 	switch {
 	case errors.Is(err, data.ErrAllLeftOut) && shared.count > 0:
 		return errors.New("--val-data names all of --data, which leaves nothing to train on: give it other files, or leave it out to hold out 2% of --data")
@@ -89,15 +93,15 @@ func (s *study) readTexts(ctx context.Context, flags RunFlags, from *resume.Chec
 	case shared.count > 0:
 		s.notify("%s is in --val-data, so it is left out of training (such files: %d)", shared.first, shared.count)
 	}
-	s.cutRows(flags.ValRows)
+	s.holdOut(flags.ValRows)
 	return nil
 }
 
-func (s *study) cutRows(validationRows *int) {
-	tokens := s.source.Config.Context
-	switch s.training = data.Cut(s.corpus, tokens); {
+// holdOut settles the rows to validate on.
+func (s *study) holdOut(validationRows *int) {
+	switch {
 	case s.validation != nil:
-		if s.heldOut = data.Cut(s.validation, tokens); s.validation.Fingerprint == s.corpus.Fingerprint {
+		if s.validation.Fingerprint == s.corpus.Fingerprint {
 			s.notify("--val-data has the same tokens as --data, so validation sees the training text")
 		}
 	case s.training.Len() == 1:
@@ -108,7 +112,7 @@ func (s *study) cutRows(validationRows *int) {
 	}
 	most := math.MaxInt
 	if s.onCPU() {
-		most = max(1, cpuValidationTokens/tokens)
+		most = max(1, cpuValidationTokens/s.heldOut.Context())
 	}
 	s.heldOut = s.heldOut.Thin(or(validationRows, most))
 }

@@ -1,13 +1,14 @@
 package data
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+
+	"github.com/octocoral-ml/octocoral/tokenizer"
 )
 
 // Corpus is the tokens of some files, every one of them within a vocabulary.
@@ -16,9 +17,11 @@ type Corpus struct {
 	Name string
 	Tokens
 	Summary
-	sources fileSet
-	files   []*os.File // the token files that stay open
-	maps    maps
+	examples *examples // nil unless it is masked
+	notify   func(format string, args ...any)
+	sources  fileSet
+	files    []*os.File // the token files that stay open
+	maps     mappings
 }
 
 // Holds reports whether a file, under any of its names, is one that the tokens came from.
@@ -27,16 +30,30 @@ func (c *Corpus) Holds(path string) bool { return c.sources.has(path) }
 // Options say how files become tokens.
 type Options struct {
 	Vocabulary int
+	// Tokenizer is called only if there is text, so token files need none. Nil means
+	// bytes for a vocabulary of 256, and GPT-2's for one that has room for its tokens.
+	Tokenizer func() (*tokenizer.Tokenizer, error)
+	// End, if set, ends a document in place of the tokenizer's EOS. Bytes have no such token.
+	End *int32
+	// TokenFormat is "uint16" or "uint32", for token files that have no llm.c header.
+	TokenFormat string
 	// Notify is told of whatever is odd but can be used.
 	Notify func(format string, args ...any)
+	// Progress, if set, shows how far the tokenizing of a large text is.
+	Progress io.Writer
 	// LeaveOut, if set, picks files that are not to be read.
 	LeaveOut func(path string) bool
 	// CheckMemory, if set, may refuse the bytes that a text is about to take.
 	CheckMemory func(bytes int64) error
-	// Version1 gives the tokens on which a run of that checkpoint version began: under
-	// GPT-2's vocabulary, 0x7F is dropped, and a byte that is not UTF-8 becomes U+FFFD.
+	// RawText gives the tokens on which a run of checkpoint version 2 began: JSON is
+	// plain text, a README is data, and Tokenizer and End count for nothing.
+	RawText bool
+	// Version1 does so for version 1. It implies RawText, and under GPT-2's vocabulary,
+	// 0x7F is dropped, and a byte that is not UTF-8 becomes U+FFFD.
 	Version1 bool
 }
+
+func (o Options) raw() bool { return o.RawText || o.Version1 }
 
 // ErrAllLeftOut is in the error of a pattern whose files Options.LeaveOut has all picked.
 var ErrAllLeftOut = errors.New("all its files are left out")
@@ -52,8 +69,11 @@ func (c *Corpus) Close() error {
 }
 
 // Read returns the tokens of a file, of all the files in a folder, or of those that
-// match a glob. They are either all text or all llm.c token files.
+// match a glob. They are either all token files, or all text, JSON and Parquet.
 func Read(ctx context.Context, pattern string, options Options) (*Corpus, error) {
+	if _, known := tokenWidths[options.TokenFormat]; !known && options.TokenFormat != "" {
+		return nil, fmt.Errorf("--token-format is %q: give uint16 or uint32", options.TokenFormat)
+	}
 	paths, err := findFiles(pattern)
 	if err != nil {
 		return nil, err
@@ -63,131 +83,57 @@ func Read(ctx context.Context, pattern string, options Options) (*Corpus, error)
 			return nil, fmt.Errorf("%q gives no text, as %w: they were written by a run, or serve for validation", pattern, ErrAllLeftOut)
 		}
 	}
-	r := reading{Options: options, corpus: &Corpus{Name: pattern, sources: fileSet{}}, paths: paths}
-	if err := r.readAll(ctx); err != nil {
-		return nil, errors.Join(err, r.corpus.Close())
+	c := &Corpus{Name: pattern, notify: options.Notify, sources: fileSet{}}
+	if err := c.read(ctx, paths, options); err != nil {
+		return nil, errors.Join(err, c.Close())
 	}
-	if len(r.odd) > 0 {
-		r.Notify("%q is not UTF-8 text, but is used anyway (such files: %d of %d)", r.odd[0], len(r.odd), len(paths))
-	}
-	return r.corpus, nil
+	return c, nil
 }
 
-// reading is the state of one Read. The first file decides between text and stored.
-type reading struct {
-	Options
-	corpus     *Corpus
-	paths      []string
-	tokenFiles int
-	text       encoder
-	textBytes  int64
-	stored     joined
-	odd        []string
-}
-
-func (r *reading) readAll(ctx context.Context) (err error) {
-	for _, path := range r.paths {
-		if err := r.add(ctx, path); err != nil {
-			return err
-		}
-	}
-	c := r.corpus
-	if c.Tokens = &r.stored; r.text != nil {
-		if c.Tokens, err = r.text.finish(); err != nil {
-			return err
-		}
-	}
-	if c.Len() == 0 {
-		return fmt.Errorf("%q is empty: give some text to learn from", c.Name)
-	}
-	c.Summary, err = summarize(ctx, c.Tokens)
-	return err
-}
-
-// add opens a file only once, so that it may be a pipe.
-func (r *reading) add(ctx context.Context, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		return errors.Join(err, file.Close())
-	}
-	r.corpus.sources.add(info)
-	in := bufio.NewReader(file)
-	head, err := in.Peek(headerBytes)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	switch tokens := isTokenFile(head); {
-	case err != nil:
-	case tokens && r.text == nil:
-		stored := &tokenFile{path: path, info: info, vocabulary: r.Vocabulary, maps: &r.corpus.maps}
-		if err = stored.check(head); err != nil {
-			break
-		}
-		r.stored.add(stored)
-		if r.tokenFiles++; r.tokenFiles <= mostOpenFiles {
-			stored.file, r.corpus.files = file, append(r.corpus.files, file)
-			return nil
-		}
-	case tokens:
-		err = mixed(path, r.paths[0])
-	case r.tokenFiles > 0:
-		err = mixed(r.paths[0], path)
-	default:
-		err = r.addText(ctx, path, in, head)
-	}
-	return errors.Join(err, file.Close())
-}
-
-func mixed(tokens, other string) error {
-	return fmt.Errorf("%q is an llm.c token file, but %q is text or is damaged: give files of one kind, as with a glob", tokens, other)
-}
-
-// mostTextBytes turns what would exhaust most machines' memory into a message.
-const mostTextBytes = 8 << 30
-
-var errTooMuchText = errors.New("text is held in memory, and so limited to 8 GiB: make llm.c token files of it")
-
-func (r *reading) addText(ctx context.Context, path string, in io.Reader, head []byte) (err error) {
-	if in, err = asUTF8(in, head); err != nil {
-		return fmt.Errorf("%q %w", path, err)
-	}
-	if r.text == nil {
-		size := totalSize(r.paths)
-		if size > mostTextBytes {
-			return errTooMuchText
-		}
-		if r.text, err = newEncoder(r.Options, int(size)); err != nil {
-			return err
-		}
-	}
-	passages, odd := newPassages(in), false
-	for first := true; passages.Scan(); first = false {
+func (c *Corpus) read(ctx context.Context, paths []string, options Options) error {
+	var found []*source
+	for _, path := range paths {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		passage := withUnixLines(passages.Bytes())
-		if r.textBytes += int64(len(passage)); r.textBytes > mostTextBytes {
-			return errTooMuchText
-		}
-		odd = odd || !isText(passage)
-		r.text.add(passage, first)
+		s := inspect(path, options)
+		defer s.close()
+		found = append(found, s)
 	}
-	if odd {
-		r.odd = append(r.odd, path)
+	sources, err := choose(found, options)
+	if err != nil {
+		return err
 	}
-	return passages.Err()
+	for _, s := range sources {
+		c.sources.add(s.info)
+	}
+	switch {
+	case len(sources) == 0:
+		c.Tokens = &joined{}
+	case sources[0].kind == tokenIDs:
+		err = c.mapTokenFiles(ctx, sources, options.Vocabulary)
+	default:
+		err = c.tokenize(ctx, sources, options)
+	}
+	if err == nil && c.Len() == 0 {
+		return fmt.Errorf("%q is empty: give some text to learn from", c.Name)
+	}
+	return err
 }
 
-// totalSize is only a forecast: pipes have no size, and a missing file is reported in its turn.
-func totalSize(paths []string) (size int64) {
-	for _, path := range paths {
-		if info, err := os.Stat(path); err == nil {
-			size += info.Size()
+func (c *Corpus) mapTokenFiles(ctx context.Context, sources []*source, vocabulary int) (err error) {
+	var all joined
+	for i, s := range sources {
+		stored := &tokenFile{path: s.path, info: s.info, layout: s.layout, vocabulary: vocabulary, maps: &c.maps}
+		if i < mostOpenFiles {
+			if stored.file, err = stored.open(); err != nil {
+				return err
+			}
+			c.files = append(c.files, stored.file)
 		}
+		all.add(stored)
 	}
-	return size
+	c.Tokens = &all
+	c.Summary, err = summarize(ctx, c.Tokens)
+	return err
 }

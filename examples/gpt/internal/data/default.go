@@ -16,26 +16,27 @@ var builtIn []byte
 // Default returns the source of Go's standard library, which anyone who can build
 // this program has. Without a toolchain it gives a notice, and returns a small text.
 func Default(ctx context.Context, options Options) (*Corpus, error) {
-	c, documents := &Corpus{Name: "the Go standard library"}, goSource(options.LeaveOut)
+	c, documents := &Corpus{Name: "the Go standard library", notify: options.Notify}, goSource(options.LeaveOut)
 	if len(documents) == 0 {
 		options.Notify("found no Go toolchain to take the default text from, so this run uses %d built-in bytes, which a model soon memorizes: pass --data", len(builtIn))
 		c.Name, documents = "the built-in text", [][]byte{builtIn}
 	}
-	size := 0
-	for _, document := range documents {
-		size += len(document)
-	}
-	text, err := newEncoder(options, size)
+	e, err := newEncoder(options)
 	if err != nil {
 		return nil, err
 	}
+	from, size := place{source: &source{path: c.Name}}, 0
 	for _, document := range documents {
-		text.add(document, true)
+		size += len(document)
 	}
-	if c.Tokens, err = text.finish(); err == nil {
-		c.Summary, err = summarize(ctx, c.Tokens)
-	}
-	return c, err
+	return c, c.holdInMemory(ctx, e, int64(size), mostTextBytes, func(emit func(item) error) error {
+		for _, document := range documents {
+			if err := emit(item{place: from, text: string(document), startsDocument: true}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // goSource returns the library's hand-written Go files, or none if any cannot be read.

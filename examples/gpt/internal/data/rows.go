@@ -1,6 +1,9 @@
 package data
 
-import "cmp"
+import (
+	"cmp"
+	"fmt"
+)
 
 // Rows is a list of rows of context+1 tokens. A row's first context tokens are the
 // model's input, and its last context tokens the targets.
@@ -11,6 +14,8 @@ type Rows struct {
 	// start maps a position in the list to its row's first token. Nothing is stored
 	// for each row, so a list costs the same for any amount of text.
 	start func(i int) int
+	// examples, if set, fill a row each, and start gives the number of a row's example.
+	examples *examples
 }
 
 // Cut returns all the disjoint rows of the tokens, in order.
@@ -27,6 +32,36 @@ func Windows(tokens Tokens, context int) (full, rest Rows) {
 	return full, rest
 }
 
+// Rows returns the rows to train on: those of Cut, or if the corpus is masked, one for
+// each record. Those are as long as the longest record needs, and at most the context.
+func (c *Corpus) Rows(context int) (Rows, error) {
+	switch {
+	case c.Masked():
+		return c.exampleRows(context)
+	case c.Len() <= context:
+		return Rows{}, c.tooShort(context)
+	}
+	return Cut(c, context), nil
+}
+
+// Windows returns the rows to evaluate on: both lists of Windows, or if the corpus is
+// masked, those of Rows.
+func (c *Corpus) Windows(context int) ([]Rows, error) {
+	switch {
+	case c.Masked():
+		rows, err := c.exampleRows(context)
+		return []Rows{rows}, err
+	case c.Len() <= 1:
+		return nil, c.tooShort(1)
+	}
+	full, rest := Windows(c, context)
+	return []Rows{full, rest}, nil
+}
+
+func (c *Corpus) tooShort(targets int) error {
+	return fmt.Errorf("%q has %d tokens, shorter than one window of %d: give a longer text", c.Name, c.Len(), targets+1)
+}
+
 // Context returns how many targets a row has.
 func (r Rows) Context() int { return r.context }
 
@@ -36,16 +71,38 @@ func (r Rows) Len() int { return r.count }
 // Fill writes consecutive rows, from the first given on, into ids and targets (B, T).
 func (r Rows) Fill(ids, targets []int32, first int) error {
 	for at := 0; at < len(ids); at += r.context {
-		start := r.start(first + at/r.context)
-		if err := cmp.Or(r.tokens.Copy(ids[at:at+r.context], start), r.tokens.Copy(targets[at:at+r.context], start+1)); err != nil {
+		if err := r.fillOne(ids[at:at+r.context], targets[at:at+r.context], r.start(first+at/r.context)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (r Rows) fillOne(ids, targets []int32, start int) error {
+	if r.examples != nil {
+		return r.examples.fill(ids, targets, start)
+	}
+	return cmp.Or(r.tokens.Copy(ids, start), r.tokens.Copy(targets, start+1))
+}
+
+// Targets returns how many targets of those rows are not Ignored.
+func (r Rows) Targets(first, count int) (int, error) {
+	if r.examples == nil {
+		return count * r.context, nil
+	}
+	sum := 0
+	for i := range count {
+		n, err := r.examples.targets(r.start(first+i), r.context)
+		if err != nil {
+			return 0, err
+		}
+		sum += n
+	}
+	return sum, nil
+}
+
 func (r Rows) pick(count int, index func(i int) int) Rows {
-	return Rows{tokens: r.tokens, context: r.context, count: count, start: func(i int) int { return r.start(index(i)) }}
+	return Rows{tokens: r.tokens, examples: r.examples, context: r.context, count: count, start: func(i int) int { return r.start(index(i)) }}
 }
 
 // Split holds out the rows with row/64 % 50 = 0: 2% of them, from all over the text,

@@ -107,8 +107,8 @@ func TestSummary(t *testing.T) {
 		require.NoError(t, err)
 		return s
 	}
-	assert.InDelta(t, 1.5*math.Ln2, summary(inMemory[uint8]("abac")).UnigramEntropy, 1e-12)
+	assert.InDelta(t, 1.5*math.Ln2, summary(asBytes("abac")).UnigramEntropy, 1e-12)
 	assert.InDelta(t, math.Log(300), summary(Random(100_000, 300, 1)).UnigramEntropy, 0.01)
-	assert.Equal(t, summary(inMemory[uint8]("ab")), summary(inMemory[uint16]{'a', 'b'}))
-	assert.NotEqual(t, summary(inMemory[uint8]("ab")), summary(inMemory[uint8]("ba")))
+	assert.Equal(t, summary(asBytes("ab")), summary(inMemory{pack([]int32{'a', 'b'}, 4), 4}))
+	assert.NotEqual(t, summary(asBytes("ab")), summary(asBytes("ba")))
 }

@@ -3,37 +3,43 @@ package data
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"io"
+	"slices"
 	"unicode"
 	"unicode/utf8"
-
-	"golang.org/x/text/encoding"
-	marked "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
-// asUTF8 drops a byte-order mark, and converts the UTF-16 that one announces. head is
-// the first bytes of in, by which it refuses what is not text at all.
-func asUTF8(in io.Reader, head []byte) (io.Reader, error) {
-	starts := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }
-	switch {
-	case starts("\xff\xfe\x00\x00") || starts("\x00\x00\xfe\xff"):
-		return nil, errors.New("is UTF-32: convert it to UTF-8, as with iconv -f utf-32 -t utf-8")
-	case starts("\xff\xfe") || starts("\xfe\xff"):
-		return transform.NewReader(in, marked.BOMOverride(encoding.Nop.NewDecoder())), nil
-	case starts("\ufeff"):
-		_, err := io.CopyN(io.Discard, in, int64(len("\ufeff")))
-		return in, err
-	case starts("\x1f\x8b") || starts("PK\x03\x04") || starts("\x28\xb5\x2f\xfd") || starts("\xfd7zXZ"):
-		return nil, errors.New("is compressed: unpack it first")
-	case starts("version https://git-lfs"):
-		return nil, errors.New("is a Git LFS pointer: fetch the real file with git lfs pull")
-	case bytes.IndexByte(head, 0) >= 0:
-		return nil, errors.New("has zero bytes, so it is not UTF-8 text, and it does not start as an llm.c token file does: " +
-			"if it is UTF-16 without a byte-order mark, convert it to UTF-8; if it is a corrupt token file, make it again; or else leave it out")
+// readText gives emit one document, in stretches that encode the same alone as in their place.
+func (s *source) readText(in io.Reader, e *encoder, emit func(item) error) error {
+	var pending []byte
+	next := item{place: place{source: s}, startsDocument: true}
+	give := func(n int) error {
+		if n == 0 {
+			return nil
+		}
+		stretch := next
+		stretch.text = string(pending[:n])
+		pending, next.startsDocument = slices.Delete(pending, 0, n), false
+		return emit(stretch)
 	}
-	return in, nil
+	passages := newPassages(in)
+	for passages.Scan() {
+		unbroken, least := len(passages.Bytes()) >= mostPassageBytes-utf8.UTFMax, len(pending)
+		next.odd = next.odd || !isText(passages.Bytes())
+		pending = append(pending, withUnixLines(passages.Bytes())...)
+		// A passage's end suits GPT-2, but Llama 3 has tokens such as ".\n".
+		end := len(pending)
+		if !e.isGPT2 && !unbroken && end < 2*mostPassageBytes {
+			end = e.tokenizer.Cut(pending, max(least, end-leastPassageBytes/4, 1))
+		}
+		if err := give(end); err != nil {
+			return err
+		}
+	}
+	if err := passages.Err(); err != nil {
+		return s.named(err)
+	}
+	return give(len(pending))
 }
 
 // withUnixLines returns the same bytes for a text whichever system's editor saved it.
@@ -65,8 +71,8 @@ const (
 	mostPassageBytes  = 1 << 20
 )
 
-// newPassages cuts a text into stretches that encode the same alone as in their
-// place, so that no more than one need be in memory.
+// newPassages cuts a text, so that little of it need be in memory. The cuts decide
+// which line ends are converted, and so are part of what a checkpoint relies on.
 func newPassages(in io.Reader) *bufio.Scanner {
 	scanner := bufio.NewScanner(in)
 	scanner.Buffer(nil, mostPassageBytes)
@@ -83,7 +89,7 @@ func newPassages(in io.Reader) *bufio.Scanner {
 	return scanner
 }
 
-// passageEnd cuts where white space follows a printed character: no token spans that.
+// passageEnd cuts where white space follows a printed character.
 // It returns 0 if it needs more text.
 func passageEnd(text []byte) int {
 	for i := leastPassageBytes; i < len(text); i++ {

@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/tiktoken-go/tokenizer/codec"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/octocoral-ml/octocoral/tokenizer"
 )
 
 func writeFiles(t *testing.T, files map[string]string) string {
@@ -33,6 +33,11 @@ func all(t *testing.T, tokens Tokens) []int32 {
 	return ids
 }
 
+func asBytes(text string) Tokens { return inMemory{[]byte(text), 1} }
+
+// text returns the bytes that are a corpus's tokens.
+func text(t *testing.T, tokens Tokens) string { return string(pack(all(t, tokens), 1)) }
+
 func read(t *testing.T, pattern string, vocabulary int) *Corpus {
 	corpus, err := Read(t.Context(), pattern, Options{Vocabulary: vocabulary, Notify: t.Errorf})
 	require.NoError(t, err)
@@ -49,7 +54,7 @@ func TestReadsFilesFoldersAndGlobs(t *testing.T) {
 		"a.txt": "\ufeffone\r\n", "b [é].md": "two\n", "c/d.txt": "three\n", "empty.txt": "", ".git/config": "hidden",
 	})
 	for pattern, want := range map[string]string{"a.txt": "one\n", "b [é].md": "two\n", "": "one\ntwo\nthree\n", "[ac]*": "one\nthree\n"} {
-		assert.Equal(t, inMemory[uint8](want), read(t, filepath.Join(folder, pattern), 256).Tokens, pattern)
+		assert.Equal(t, want, text(t, read(t, filepath.Join(folder, pattern), 256)), pattern)
 	}
 }
 
@@ -74,11 +79,11 @@ func TestEveryEditorsFileReadsAsTheCleanOne(t *testing.T) {
 
 func TestRefusesWhatIsNotText(t *testing.T) {
 	folder := writeFiles(t, map[string]string{
-		"unmarked": "a\x00b\x00", "wider": "\xff\xfe\x00\x00", "a.gz": "\x1f\x8b\x08", "none/.keep": "x", "mark": "\ufeff",
+		"unmarked.txt": "a\x00b\x00", "wider": "\xff\xfe\x00\x00", "a.gz": "\x1f\x8b\x08", "none/.keep": "x", "mark": "\ufeff",
 		"pointer": "version https://git-lfs.github.com/spec/v1\n",
 	})
 	for name, want := range map[string]string{
-		"unmarked": "UTF-16", "wider": "UTF-32", "a.gz": "compressed", "pointer": "git lfs pull",
+		"unmarked.txt": "UTF-16", "wider": "UTF-32", "a.gz": "compressed", "pointer": "git lfs pull",
 		"none": "is empty", "mark": "is empty", "*.gone": "no file", "[": "no file",
 	} {
 		_, err := Read(t.Context(), filepath.Join(folder, name), Options{Vocabulary: 256, Notify: t.Errorf})
@@ -104,10 +109,20 @@ func allocated(f func()) int {
 	return int(after.TotalAlloc - before.TotalAlloc)
 }
 
+func liveBytes() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
 func TestTextIsHeldOnce(t *testing.T) {
 	half := strings.Repeat("eight arms\r\n", 1<<19)
 	folder := writeFiles(t, map[string]string{"a": half, "b": half})
-	assert.Less(t, allocated(func() { read(t, folder, 256) }), 2*len(half)+2<<20)
+	before := liveBytes()
+	corpus := read(t, folder, 256)
+	assert.Less(t, liveBytes()-before, corpus.Len()+2<<20)
+	runtime.KeepAlive(half)
 }
 
 func TestALongLineIsCutBetweenCharacters(t *testing.T) {
@@ -124,7 +139,7 @@ func TestDefaultIsGosLibrary(t *testing.T) {
 	}
 	corpus, err := Default(t.Context(), Options{Vocabulary: 256, Notify: t.Errorf})
 	require.NoError(t, err)
-	source := corpus.Tokens.(inMemory[uint8])
+	source := pack(all(t, corpus), 1)
 	assert.InDelta(t, 20e6, len(source), 10e6)
 	assert.True(t, bytes.Contains(source, []byte("\nfunc Println(")))
 	assert.False(t, bytes.Contains(source, []byte("\npackage fmt_test")))
@@ -135,7 +150,7 @@ func TestDefaultWithoutAToolchain(t *testing.T) {
 	notices := 0
 	corpus, err := Default(t.Context(), Options{Vocabulary: 256, Notify: func(string, ...any) { notices++ }})
 	require.NoError(t, err)
-	assert.Equal(t, inMemory[uint8](builtIn), corpus.Tokens)
+	assert.Equal(t, string(builtIn), text(t, corpus))
 	assert.Equal(t, 1, notices)
 	assert.Greater(t, len(builtIn), 10*257)
 }
@@ -148,56 +163,20 @@ func TestBPE(t *testing.T) {
 }
 
 func TestEveryByteSurvivesGPT2sVocabulary(t *testing.T) {
-	tokenizer, err := NewTokenizer(50257)
+	assert.Equal(t, []int32{64, 221, 189, 275, 221}, readContent(t, "a\x7f\x01 b\x7f", 50257))
+	corpus, err := Read(t.Context(), writeFiles(t, map[string]string{"a": "\xe2\x80\x01 the"}), Options{Vocabulary: 50257, Notify: t.Logf})
 	require.NoError(t, err)
-	ids, err := tokenizer.Encode("a\x7f\x01 b\x7f")
-	require.NoError(t, err)
-	assert.Equal(t, []int32{64, 221, 189, 275, 221}, ids)
-
-	gpt2 := codec.NewR50kBase()
-	for b := range 256 {
-		text := strings.ReplaceAll("# é#a ## 1#\n#", "#", string([]byte{byte(b)}))
-		ids, err := tokenizer.Encode(text)
-		require.NoError(t, err)
-		var back string
-		for _, id := range ids {
-			piece, err := gpt2.Decode([]uint{uint(id)})
-			require.NoError(t, err)
-			back += piece
-		}
-		assert.Equal(t, text, back)
-	}
+	assert.Equal(t, []int32{158, 222, 189, 262}, all(t, corpus), "stored runs have a token for each stray byte")
 }
 
 func TestARunOfVersion1KeepsItsTokens(t *testing.T) {
-	corpus, err := Read(t.Context(), writeFiles(t, map[string]string{"a": "a\x7f b"}), Options{Vocabulary: 50257, Notify: t.Errorf, Version1: true})
+	corpus, err := Read(t.Context(), writeFiles(t, map[string]string{"a": "a\x7f b\x7f's"}), Options{Vocabulary: 50257, Notify: t.Errorf, Version1: true})
 	require.NoError(t, err)
-	assert.Equal(t, []int32{64, 275}, all(t, corpus))
+	assert.Equal(t, []int32{64, 275, 338}, all(t, corpus))
 }
 
 func TestPassagesEncodeAsTheWholeTextDoes(t *testing.T) {
 	document := strings.Repeat("it's  naïve 珊 \n\n\t x  \n"+string(builtIn[:301]), 700)
 	require.Greater(t, len(document), 3*leastPassageBytes)
-	ids, _, err := codec.NewR50kBase().Encode(document)
-	require.NoError(t, err)
-	assert.True(t, slices.EqualFunc(ids, readContent(t, document, 50257), func(want uint, got int32) bool { return int32(want) == got }))
-}
-
-func FuzzTokenizer(f *testing.F) {
-	for _, seed := range []string{"", "it's naïve\r\n", "a<|endoftext|> 🪸", "\xff"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		for _, vocabulary := range []int{256, 50257} {
-			tokenizer, err := NewTokenizer(vocabulary)
-			require.NoError(t, err)
-			ids, err := tokenizer.Encode(text)
-			require.NoError(t, err)
-			back, err := tokenizer.Decode(ids)
-			require.NoError(t, err)
-			if require.True(t, utf8.ValidString(back)); utf8.ValidString(text) {
-				require.Equal(t, text, back)
-			}
-		}
-	})
+	assert.True(t, slices.Equal(tokenizer.GPT2().Encode(document), readContent(t, document, 50257)))
 }

@@ -54,7 +54,8 @@ func TestRefusesDamagedTokenFiles(t *testing.T) {
 		{header(gpt2Magic, 1, 0, 7), "corrupt"},
 		{"\x89" + good[1:], "corrupt token file"},
 		{header(gpt2Magic, 2, 0), "version 2"},
-		{header(llama3Magic, 7, 0), "Llama 3"},
+		{header(llama3Magic, 1, 0), "only version 7"},
+		{header(llama3Magic, 7, 2) + "\x01\x00\x02\x00", "truncated"},
 		{stored(), "is empty"},
 		{stored(1, 255, 256), `x.bin" has the token 256 at position 2, beyond the model's vocabulary of 256`},
 	} {

@@ -1,11 +1,7 @@
 package data
 
 import (
-	"context"
 	"encoding/binary"
-	"fmt"
-	"hash/crc32"
-	"math"
 	"math/rand/v2"
 	"slices"
 )
@@ -17,15 +13,61 @@ type Tokens interface {
 	Copy(dst []int32, from int) error
 }
 
-type inMemory[T uint8 | uint16] []T
+// inMemory is tokens of width bytes each, as a file would hold them.
+type inMemory struct {
+	bytes []byte
+	width int
+}
 
-func (t inMemory[T]) Len() int { return len(t) }
+func (t inMemory) Len() int { return len(t.bytes) / t.width }
 
-func (t inMemory[T]) Copy(dst []int32, from int) error {
-	for i, token := range t[from : from+len(dst)] {
-		dst[i] = int32(token)
-	}
+func (t inMemory) Copy(dst []int32, from int) error {
+	unpack(dst, t.bytes[t.width*from:], t.width)
 	return nil
+}
+
+// pack returns tokens as little-endian numbers of 1, 2 or 4 bytes.
+func pack(tokens []int32, width int) []byte {
+	packed := make([]byte, width*len(tokens))
+	for i, token := range tokens {
+		switch width {
+		case 1:
+			packed[i] = byte(token)
+		case 2:
+			binary.LittleEndian.PutUint16(packed[2*i:], uint16(token))
+		default:
+			binary.LittleEndian.PutUint32(packed[4*i:], uint32(token))
+		}
+	}
+	return packed
+}
+
+func unpack(dst []int32, packed []byte, width int) {
+	switch width {
+	case 1:
+		for i := range dst {
+			dst[i] = int32(packed[i])
+		}
+	case 2:
+		for i := range dst {
+			dst[i] = int32(binary.LittleEndian.Uint16(packed[2*i:]))
+		}
+	default:
+		for i := range dst {
+			dst[i] = int32(binary.LittleEndian.Uint32(packed[4*i:]))
+		}
+	}
+}
+
+// widthFor returns the fewest bytes that hold any token of a vocabulary.
+func widthFor(vocabulary int) int {
+	switch {
+	case vocabulary <= 1<<8:
+		return 1
+	case vocabulary <= 1<<16:
+		return 2
+	}
+	return 4
 }
 
 // joined is several sequences, end to end.
@@ -59,46 +101,9 @@ func (j *joined) Copy(dst []int32, from int) error {
 // Random returns n tokens drawn evenly from a vocabulary.
 func Random(n, vocabulary int, seed uint64) Tokens {
 	random := rand.New(rand.NewPCG(seed, 0))
-	tokens := make(inMemory[uint16], n)
+	tokens := make([]int32, n)
 	for i := range tokens {
-		tokens[i] = uint16(random.IntN(vocabulary))
+		tokens[i] = int32(random.IntN(vocabulary))
 	}
-	return tokens
-}
-
-// Summary is what one pass over some tokens tells.
-type Summary struct {
-	// UnigramEntropy is -Σ p ln p over the tokens' frequencies: the lowest loss that
-	// a model can reach without looking at any context.
-	UnigramEntropy float64
-	// Fingerprint depends on the tokens alone, not on the files that held them.
-	Fingerprint string
-}
-
-// summarize reads every token, and so meets any that cannot be read.
-func summarize(ctx context.Context, tokens Tokens) (Summary, error) {
-	counts, checksum := make([]int, math.MaxUint16+1), crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	buffer := make([]int32, 1<<15)
-	stored := make([]byte, 2*len(buffer))
-	for from := 0; from < tokens.Len(); from += len(buffer) {
-		if err := ctx.Err(); err != nil {
-			return Summary{}, err
-		}
-		chunk := buffer[:min(len(buffer), tokens.Len()-from)]
-		if err := tokens.Copy(chunk, from); err != nil {
-			return Summary{}, err
-		}
-		for i, token := range chunk {
-			counts[token]++
-			binary.LittleEndian.PutUint16(stored[2*i:], uint16(token))
-		}
-		checksum.Write(stored[:2*len(chunk)])
-	}
-	summary := Summary{Fingerprint: fmt.Sprintf("%d tokens with CRC-32C %08x", tokens.Len(), checksum.Sum32())}
-	for _, count := range counts {
-		if p := float64(count) / float64(tokens.Len()); count > 0 {
-			summary.UnigramEntropy -= p * math.Log(p)
-		}
-	}
-	return summary, nil
+	return inMemory{pack(tokens, widthFor(vocabulary)), widthFor(vocabulary)}
 }
