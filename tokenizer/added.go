@@ -44,6 +44,9 @@ func (t *Tokenizer) addTokens(tokens []addedToken, vocab map[string]int32) error
 		}
 		id, known := vocab[token.Content]
 		if !known {
+			if int(next) < len(t.tokens) && t.tokens[next] != "" {
+				return fmt.Errorf("the added token %.40q would get the id %d, which is taken, since the vocabulary's ids have gaps", token.Content, next)
+			}
 			id, vocab[token.Content] = next, next
 			t.setToken(id, token.Content)
 		}

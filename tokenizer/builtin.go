@@ -44,9 +44,12 @@ var byBytes = sync.OnceValue(func() *Tokenizer {
 func newBuiltIn(tokens []string) *Tokenizer {
 	t := &Tokenizer{model: must(bpe.FromRanks(tokens)), tokens: tokens, special: make([]bool, len(tokens)), bos: bpe.None, eos: bpe.None}
 	t.files = sync.OnceValue(t.builtInFiles)
-	t.checksum = sync.OnceValue(func() string { return t.files().checksum("") })
+	t.checksum = sync.OnceValue(func() string { return t.files().checksum(plainClass) })
 	return t
 }
+
+// Under plainClass transformers follows tokenizer.json, whatever the model is.
+const plainClass = "PreTrainedTokenizerFast"
 
 func (t *Tokenizer) builtInFiles() folderFiles {
 	type object = map[string]any
@@ -57,9 +60,8 @@ func (t *Tokenizer) builtInFiles() folderFiles {
 	for i, merge := range t.model.Merges { // as strings, which old readers take too
 		merges[i] = spell(t.tokens[merge.Left]) + " " + spell(t.tokens[merge.Right])
 	}
-	// Under this class transformers follows tokenizer.json, whatever the model is.
 	config := object{
-		"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": false,
+		"tokenizer_class": plainClass, "clean_up_tokenization_spaces": false,
 		"model_input_names": []string{"input_ids", "attention_mask"},
 	}
 	added := []addedToken{}

@@ -3,10 +3,11 @@ package tokenizer
 import (
 	"encoding/json"
 	"errors"
-	"strings"
+	"fmt"
 	"sync"
+	"time"
 
-	"github.com/ardanlabs/jinja"
+	"github.com/octocoral-ml/octocoral/tokenizer/internal/chat"
 )
 
 // A Message is one turn of a conversation.
@@ -21,68 +22,92 @@ type RenderOptions struct {
 	GenerationPrompt bool
 }
 
-type chatTemplate struct {
-	compile func() (*jinja.Template, error)
-	named   map[string]addedToken
-}
+// chatTemplate compiles a template when it is first used. It is nil where there is none.
+type chatTemplate func() (*chat.Template, error)
 
 func newChatTemplate(files folderFiles, s *settings) chatTemplate {
-	source := string(files.text(templateFile))
-	if source == "" {
-		_ = json.Unmarshal(s.ChatTemplate, &source)
+	source, err := templateSource(files, s)
+	if source == "" && err == nil {
+		return nil
 	}
-	if source == "" {
-		return chatTemplate{}
+	tokens := map[string]string{}
+	for key, token := range s.named {
+		if token.Content != "" {
+			tokens[key] = token.Content
+		}
 	}
-	return chatTemplate{sync.OnceValues(func() (*jinja.Template, error) { return jinja.Compile(source) }), s.named}
+	return sync.OnceValues(func() (*chat.Template, error) {
+		if err != nil {
+			return nil, err
+		}
+		return chat.Compile(source, tokens)
+	})
 }
 
-// HasTemplate reports whether the tokenizer has a chat template.
-func (t *Tokenizer) HasTemplate() bool { return t.chat.compile != nil }
-
-// Render returns a conversation as the chat template writes it.
-func (t *Tokenizer) Render(messages []Message, options RenderOptions) (string, error) {
-	if !t.HasTemplate() {
-		return "", errors.New("tokenizer: there is no chat template")
+func templateSource(files folderFiles, s *settings) (source string, err error) {
+	if files.has(templateFile) {
+		return string(files.text(templateFile)), nil
 	}
-	template, err := t.chat.compile()
-	if err != nil {
-		return "", err
+	if s.ChatTemplate == nil || json.Unmarshal(s.ChatTemplate, &source) == nil {
+		return source, nil
 	}
-	var list []any
-	for _, m := range messages {
-		list = append(list, map[string]any{"role": m.Role, "content": m.Content})
+	var list []struct{ Name, Template string }
+	if err := json.Unmarshal(s.ChatTemplate, &list); err != nil {
+		return "", fmt.Errorf("chat_template in %s is neither a string nor a list of named ones", configFile)
 	}
-	data := map[string]any{"messages": list, "add_generation_prompt": options.GenerationPrompt}
-	for key, token := range t.chat.named {
-		data[key] = token.Content
+	for _, named := range list {
+		if named.Name == "default" {
+			return named.Template, nil
+		}
 	}
-	return template.Render(data)
+	return "", fmt.Errorf("none in %s is named default; put the one to use into %s", configFile, templateFile)
 }
 
-// EncodeChat returns the ids of a conversation, and for each whether it is part of a reply.
+// HasTemplate reports whether the tokenizer has a chat template. One that cannot be
+// parsed counts, and is an error when it is used.
+func (t *Tokenizer) HasTemplate() bool { return t.chat != nil }
+
+// Render returns a conversation as the chat template writes it, like transformers'
+// apply_chat_template. Encode the text with Append, since the template writes any BOS itself.
+func (t *Tokenizer) Render(messages []Message, options RenderOptions) (text string, err error) {
+	err = t.withTemplate(messages, func(template *chat.Template, turns []chat.Message) error {
+		text, err = template.Render(turns, options.GenerationPrompt, time.Now())
+		return err
+	})
+	return text, err
+}
+
+// EncodeChat returns the ids of a rendered conversation. reply[i] says whether ids[i] is
+// for the model to write: it is in one of the assistant's turns, after the role's header
+// and up to the token that ends the turn, which is included.
 func (t *Tokenizer) EncodeChat(messages []Message) (ids []int32, reply []bool, err error) {
-	text, err := t.Render(messages, RenderOptions{})
-	if err != nil {
-		return nil, nil, err
+	err = t.withTemplate(messages, func(template *chat.Template, turns []chat.Message) error {
+		text, replies, err := template.Replies(turns)
+		if err == nil {
+			ids, reply, err = t.encodeReplies(text, replies)
+		}
+		return err
+	})
+	return ids, reply, err
+}
+
+func (t *Tokenizer) withTemplate(messages []Message, use func(*chat.Template, []chat.Message) error) error {
+	if t.chat == nil {
+		return fmt.Errorf("tokenizer: there is no chat template; use a model that has one, or put a %s into its folder", templateFile)
 	}
-	ids = t.Append(nil, text)
-	reply = make([]bool, len(ids))
+	if len(messages) == 0 {
+		return errors.New("tokenizer: the conversation has no messages")
+	}
+	turns := make([]chat.Message, len(messages))
 	for i, m := range messages {
-		if m.Role != "assistant" {
-			continue
-		}
-		before, err1 := t.Render(messages[:i], RenderOptions{GenerationPrompt: true})
-		through, err2 := t.Render(messages[:i+1], RenderOptions{})
-		if err := errors.Join(err1, err2); err != nil {
-			return nil, nil, err
-		}
-		if !strings.HasPrefix(text, through) || !strings.HasPrefix(through, before) {
-			return nil, nil, errors.New("tokenizer: the chat template rewrites earlier turns")
-		}
-		for j := len(t.Append(nil, before)); j < len(t.Append(nil, strings.TrimSpace(through))); j++ {
-			reply[j] = true
-		}
+		turns[i] = chat.Message(m)
 	}
-	return ids, reply, nil
+	template, err := t.chat()
+	if err == nil {
+		err = use(template, turns)
+	}
+	if err != nil {
+		return fmt.Errorf("tokenizer: the chat template: %w", err)
+	}
+	return nil
 }

@@ -165,13 +165,16 @@ func fromFiles(files folderFiles, modelType string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	implied := ""
 	if s.Class == "" && strings.HasPrefix(modelType, "qwen") {
-		s.Class, implied = "Qwen2Tokenizer", "Qwen2Tokenizer"
+		s.Class = "Qwen2Tokenizer"
+	}
+	if s.Class == "" && !files.has(jsonFile) && modelType != "" && modelType != "gpt2" {
+		return nil, fmt.Errorf("%s does not say how the model_type %s splits text; add its %s, or a tokenizer_class in %s",
+			vocabFile, modelType, jsonFile, configFile)
 	}
 	s.addDefaults()
 	t := &Tokenizer{files: func() folderFiles { return files }}
-	t.checksum = sync.OnceValue(func() string { return files.checksum(implied) })
+	t.checksum = sync.OnceValue(func() string { return files.checksum(s.Class) })
 	var vocab map[string]int32
 	if files.has(jsonFile) {
 		if vocab, err = t.readJSON(files.text(jsonFile), s.classes()); err != nil {
@@ -185,7 +188,7 @@ func fromFiles(files folderFiles, modelType string) (*Tokenizer, error) {
 	return t, nil
 }
 
-// checksum covers the files that are read, and the class where config.json implies it.
+// checksum covers the files that are read, and the class, which config.json may imply.
 func (f folderFiles) checksum(class string) string {
 	const revision = 1 // raise it whenever the same files come to give other ids
 	names := []string{configFile, specialFile, templateFile, jsonFile}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/octocoral-ml/octocoral/tokenizer/internal/chars"
+	"github.com/octocoral-ml/octocoral/tokenizer/internal/pattern"
 	"github.com/octocoral-ml/octocoral/tokenizer/internal/split"
 )
 
@@ -143,7 +144,11 @@ func (s *stageJSON) splitStep(classes *chars.Classes) (split.Step, error) {
 	if scanner := split.NewScanner(s.Pattern.Regex, classes); scanner != nil && (s.Behavior == "Isolated" || s.Behavior == "Removed" && s.Invert) {
 		return scanner, nil
 	}
-	return nil, unsupported("this Split pattern")
+	compiled, err := pattern.Compile(s.Pattern.Regex)
+	if err != nil {
+		return nil, fmt.Errorf("the Split pattern %.200q: %w", s.Pattern.Regex, err)
+	}
+	return split.Delimited(compiled.Matches, s.Behavior, s.Invert)
 }
 
 func (t *Tokenizer) setPostProcessor(stages []*stageJSON) error {

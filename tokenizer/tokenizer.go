@@ -56,12 +56,9 @@ func (t *Tokenizer) Encode(text string) []int32 {
 
 // Append appends the ids of text, without the post-processor's, and returns the longer slice.
 func (t *Tokenizer) Append(ids []int32, text string) []int32 {
-	e, _ := t.encoders.Get().(*encoder)
-	if e == nil {
-		e = t.newEncoder()
-	}
+	e := t.encoder()
 	e.ids = ids
-	e.encode(text)
+	t.raw.split(text, e.plain, e.added)
 	ids, e.ids = e.ids, nil
 	t.encoders.Put(e)
 	return ids
@@ -69,20 +66,24 @@ func (t *Tokenizer) Append(ids []int32, text string) []int32 {
 
 // An encoder is the chain of stages for one goroutine. Each hands its pieces to the next.
 type encoder struct {
-	ids    []int32
-	encode func(text string)
+	ids   []int32
+	plain func(text string) // takes what is between the raw added tokens
+	added func(id int32, start, end int)
 }
 
-func (t *Tokenizer) newEncoder() *encoder {
+// encoder returns an idle encoder, for the caller to put back.
+func (t *Tokenizer) encoder() *encoder {
+	if e, ok := t.encoders.Get().(*encoder); ok {
+		return e
+	}
 	e, cache := new(encoder), t.model.NewCache()
 	words := func(word string) { e.ids = cache.Append(e.ids, word) }
 	for i := len(t.steps) - 1; i >= 0; i-- {
 		step, next := t.steps[i], words
 		words = func(text string) { step.Split(text, next) }
 	}
-	token := func(id int32, _, _ int) { e.ids = append(e.ids, id) }
-	plain := func(text string) { t.normalized.split(t.normalize(text), words, token) }
-	e.encode = func(text string) { t.raw.split(text, plain, token) }
+	e.added = func(id int32, _, _ int) { e.ids = append(e.ids, id) }
+	e.plain = func(text string) { t.normalized.split(t.normalize(text), words, e.added) }
 	return e
 }
 

@@ -1,14 +1,29 @@
 package bpe
 
-import "slices"
+import (
+	"slices"
+	"unicode/utf8"
+)
 
 // shortWord is the most tokens for which a scan finds the best pair sooner than a heap.
 const shortWord = 64
 
-// Append appends a word's tokens. It merges the pair of lowest rank, the leftmost of
-// equals, until no pair has a rank.
+// Append appends a word's tokens. A byte that is not UTF-8 merges with nothing.
 func (m *Model) Append(ids []int32, word string) []int32 {
-	if id, ok := m.Whole[word]; ok {
+	start := 0
+	if !utf8.ValidString(word) {
+		for at := range word {
+			if r, size := utf8.DecodeRuneInString(word[at:]); r == utf8.RuneError && size == 1 {
+				ids, start = m.merge(m.merge(ids, word[start:at]), word[at:at+1]), at+1
+			}
+		}
+	}
+	return m.merge(ids, word[start:])
+}
+
+// merge joins the pair of lowest rank, the leftmost of equals, until no pair has a rank.
+func (m *Model) merge(ids []int32, word string) []int32 {
+	if id, ok := m.Whole[word]; ok && word != "" {
 		return append(ids, id)
 	}
 	start := len(ids)

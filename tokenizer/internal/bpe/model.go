@@ -87,7 +87,7 @@ func FromRanks(tokens []string) (*Model, error) {
 			m.Bytes[token[0]] = int32(id)
 			continue
 		}
-		if parts = m.Append(parts[:0], token); len(parts) != 2 {
+		if parts = m.merge(parts[:0], token); len(parts) != 2 {
 			return nil, fmt.Errorf("token %d is no merge of two earlier ones", id)
 		}
 		m.Add(Merge{parts[0], parts[1], int32(id)})

@@ -95,17 +95,22 @@ func visit16(category string, do func(rune)) {
 	}
 }
 
-// Category returns the characters of a general category of letters, marks, numbers,
-// punctuation, symbols or separators, or of Cc or Cf, in order. It returns nil for any other name.
-func Category(name string) []rune {
+// Category returns a general category of Unicode 16, such as L or Lu. It returns nil for
+// any other name, and for those of unassigned, private and surrogate code points.
+func Category(name string) *unicode.RangeTable {
 	if unicode.Categories[name] == nil || slices.Contains([]string{"C", "Cn", "Co", "Cs", "LC"}, name) {
 		return nil
 	}
-	var runes []rune
-	visit16(name, func(r rune) { runes = append(runes, r) })
-	slices.Sort(runes)
-	return slices.Compact(runes)
+	table, ok := categories.Load(name)
+	if !ok {
+		var runes []rune
+		visit16(name, func(r rune) { runes = append(runes, r) })
+		table, _ = categories.LoadOrStore(name, rangetable.New(runes...))
+	}
+	return table.(*unicode.RangeTable)
 }
+
+var categories sync.Map
 
 // IsNumeric is Rust's char::is_numeric: \p{N} in Unicode 17.
 func (c *Classes) IsNumeric(r rune) bool {
