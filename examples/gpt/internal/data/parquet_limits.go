@@ -1,8 +1,8 @@
 package data
 
 import (
-	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/binary"
 	"errors"
@@ -12,7 +12,6 @@ import (
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
-	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/pierrec/lz4/v4"
 )
@@ -55,37 +54,70 @@ func checkFooter(file io.ReaderAt, size int64) error {
 	return nil
 }
 
-// checkPages goes through the pages of one column in one row group.
-func checkPages(file io.ReaderAt, chunk *format.ColumnMetaData, size int64) error {
-	at := chunk.DataPageOffset
-	if chunk.DictionaryPageOffset != 0 {
-		at = chunk.DictionaryPageOffset
+// checkedPages goes through the pages of one column in one row group, and returns their
+// bytes. It leaves out pages of no values, which pyarrow writes and the library panics on.
+func checkedPages(file io.ReaderAt, chunk *format.ColumnMetaData, size int64) (io.ReaderAt, error) {
+	start := cmp.Or(chunk.DictionaryPageOffset, chunk.DataPageOffset)
+	if start < 0 || chunk.TotalCompressedSize < 0 || chunk.TotalCompressedSize > size-start {
+		return nil, corrupt("a column lies outside the file")
 	}
-	if at < 0 || chunk.TotalCompressedSize < 0 || chunk.TotalCompressedSize > size-at {
-		return corrupt("a column lies outside the file")
-	}
-	for end := at + chunk.TotalCompressedSize; at < end; {
+	var kept []io.Reader
+	from, end := start, start+chunk.TotalCompressedSize
+	for at := start; at < end; {
 		var h format.PageHeader
 		length, err := decodeThrift(file, at, end-at, &h)
 		if err != nil {
-			return corrupt(err)
+			return nil, corrupt(err)
 		}
-		v2 := h.DataPageHeaderV2.V
-		packed, unpacked := int64(h.CompressedPageSize), int64(h.UncompressedPageSize)
-		levels := int64(v2.RepetitionLevelsByteLength) + int64(v2.DefinitionLevelsByteLength) // these are never compressed
-		switch at += length; {
-		case min(packed, unpacked) < levels || levels < 0 || packed > end-at || v2.NumNulls < 0:
-			return corrupt("a page's sizes do not fit")
-		case max(packed, unpacked) > mostPageBytes || max(h.DataPageHeader.V.NumValues, h.DictionaryPageHeader.V.NumValues, v2.NumValues) > mostPageValues:
-			return errors.New("has a page of over 1 GiB or 2²⁴ values, which is the limit: write it with smaller row groups")
-		case unpacked > mostUnpacked(size):
-			return errBomb
-		case chunk.Codec != format.Uncompressed && packed > levels && (v2.IsCompressed.V || !v2.IsCompressed.Valid):
-			if err := checkUnpacked(io.NewSectionReader(file, at+levels, packed-levels), chunk.Codec, unpacked-levels); err != nil {
-				return corrupt(err)
-			}
+		if err := checkPage(io.NewSectionReader(file, at+length, end-at-length), h, chunk.Codec, size); err != nil {
+			return nil, err
 		}
-		at += packed
+		next := at + length + int64(h.CompressedPageSize)
+		if h.Type == format.DataPageV2 && h.DataPageHeaderV2.V.NumValues == 0 {
+			kept, from = append(kept, io.NewSectionReader(file, from, at-from)), next
+		}
+		at = next
+	}
+	return &inOrder{io.MultiReader(append(kept, io.NewSectionReader(file, from, end-from))...), start}, nil
+}
+
+// inOrder gives a stream to a reader that asks for one place after another.
+type inOrder struct {
+	stream io.Reader
+	next   int64
+}
+
+func (o *inOrder) ReadAt(p []byte, at int64) (int, error) {
+	if at != o.next {
+		return 0, errors.New("a page comes before its dictionary")
+	}
+	n, err := io.ReadFull(o.stream, p)
+	if o.next += int64(n); errors.Is(err, io.ErrUnexpectedEOF) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+// checkPage takes a page's header, and the rest of its column, in a file of that size.
+func checkPage(rest *io.SectionReader, h format.PageHeader, codec format.CompressionCodec, size int64) error {
+	var v2 format.DataPageHeaderV2
+	if h.Type == format.DataPageV2 {
+		v2 = h.DataPageHeaderV2.V
+	}
+	packed, unpacked := int64(h.CompressedPageSize), int64(h.UncompressedPageSize)
+	levels := int64(v2.RepetitionLevelsByteLength) + int64(v2.DefinitionLevelsByteLength) // these are never compressed
+	switch {
+	case min(packed, unpacked) < levels || levels < 0 || packed > rest.Size() || v2.NumNulls < 0:
+		return corrupt("a page's sizes do not fit")
+	case max(packed, unpacked) > mostPageBytes || max(h.DataPageHeader.V.NumValues, h.DictionaryPageHeader.V.NumValues, v2.NumValues) > mostPageValues:
+		return errors.New("has a page of over 1 GiB or 2²⁴ values, which is the limit: write it with smaller row groups")
+	case unpacked > mostUnpacked(size):
+		return errBomb
+	case codec == format.Uncompressed || packed == levels || v2.IsCompressed.Valid && !v2.IsCompressed.V:
+		return nil
+	}
+	if err := checkUnpacked(io.NewSectionReader(rest, levels, packed-levels), codec, unpacked-levels); err != nil {
+		return corrupt(err)
 	}
 	return nil
 }
@@ -127,73 +159,4 @@ func checkUnpacked(page *io.SectionReader, codec format.CompressionCodec, want i
 		return errors.New("a page does not unpack to its stated size")
 	}
 	return err
-}
-
-// decodeThrift reads one struct from at most that many bytes, and returns how many it took.
-func decodeThrift(file io.ReaderAt, at, most int64, into any) (int64, error) {
-	var read int64
-	in := bufio.NewReader(counted{io.NewSectionReader(file, at, most), &read})
-	bounded := &boundedThrift{thriftReader: new(thrift.CompactProtocol).NewReader(in), most: min(most, mostFooterBytes)}
-	bounded.elements = min(bounded.most, 1<<22)
-	err := thrift.NewDecoder(bounded).Decode(into)
-	return read - int64(in.Buffered()), err
-}
-
-type thriftReader = thrift.Reader
-
-// boundedThrift refuses lengths that the bytes could not hold, and nesting that would
-// overflow the stack.
-type boundedThrift struct {
-	thriftReader
-	most, elements int64
-	open           int // structs that have been announced, and have not ended
-}
-
-var errThrift = errors.New("a length or a type in its metadata is out of range")
-
-func (b *boundedThrift) ReadBytes() ([]byte, error) {
-	n, err := b.ReadLength()
-	if err != nil || int64(n) > b.most {
-		return nil, errThrift
-	}
-	value := make([]byte, n)
-	_, err = io.ReadFull(b.Reader(), value)
-	return value, err
-}
-
-func (b *boundedThrift) ReadString() (string, error) {
-	value, err := b.ReadBytes()
-	return string(value), err
-}
-
-func (b *boundedThrift) ReadField() (thrift.Field, error) {
-	field, err := b.thriftReader.ReadField()
-	if err == nil && field.Type == thrift.STOP {
-		b.open--
-	} else if err == nil {
-		err = b.announce(field.Type, 1)
-	}
-	return field, err
-}
-
-func (b *boundedThrift) ReadList() (thrift.List, error) {
-	list, err := b.thriftReader.ReadList()
-	if err != nil {
-		return list, err
-	}
-	if b.elements -= int64(list.Size); b.elements < 0 || list.Type == thrift.LIST {
-		return list, errThrift
-	}
-	return list, b.announce(list.Type, int(list.Size))
-}
-
-func (b *boundedThrift) announce(kind thrift.Type, count int) error {
-	const mostOpen = 1 << 17
-	if kind == thrift.STRUCT {
-		b.open += count
-	}
-	if b.open > mostOpen || kind == thrift.MAP || kind == thrift.SET { // Parquet uses neither
-		return errThrift
-	}
-	return nil
 }
