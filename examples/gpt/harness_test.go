@@ -98,6 +98,7 @@ type (
 		Recipe, Optimizer, Status string
 		Seed, Steps, Skipped      int
 		FirstLoss                 float64  `json:"first_loss"`
+		FirstValLoss              *float64 `json:"first_val_loss"`
 		Loss                      *float64 `json:"loss"`
 		ValLoss                   *float64 `json:"val_loss"`
 	}

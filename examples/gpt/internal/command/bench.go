@@ -62,7 +62,7 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 	if err := s.start(s.stepIdentity(settings)); err != nil {
 		return err
 	}
-	s.announce(console)
+	s.announce(console, s.context)
 	m, err := s.source.Build(model.BuildOptions{Device: s.device, Seed: settings.Seed})
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 )
 
-// Eval measures a model's mean loss over all of a text.
+// Eval measures a model's mean loss over all of a text, or over all replies.
 type Eval struct {
 	InferenceFlags
 	DataFlag
@@ -35,27 +35,32 @@ func (c *Eval) Run(ctx context.Context, console *Console) (err error) {
 		return err
 	}
 	defer func() { err = s.close(interrupted(err)) }()
-	corpus, err := s.read(ctx, c.Data, s.dataOptions())
-	if err == nil && corpus.Len() <= 1 {
-		_, err = corpus.Windows(1)
+	corpus, err := s.read(ctx, c.Data, s.dataOptions(c.DataFlag, console))
+	var lists []data.Rows
+	if err == nil {
+		lists, err = corpus.Windows(s.context)
 	}
 	if err != nil {
 		return fmt.Errorf("--data: %w", err)
 	}
+	s.fitBatch(c.Batch, lists[0])
 	m, err := s.forInference(console)
 	if err != nil {
 		return err
 	}
-	result := evalResult{inferenceSubject: s.inferenceSubject(), Data: corpus.Name, Batch: s.settings.Batch, Tokens: corpus.Len() - 1}
+	result, allBatches := evalResult{inferenceSubject: s.inferenceSubject(), Data: corpus.Name, Batch: s.settings.Batch}, 0
 	console.sayf("data:   %s, %d tokens", corpus.Name, corpus.Len())
-	full, rest := data.Windows(corpus, s.context)
-	progress := report.NewProgress(console.Err, "eval", (full.Len()+result.Batch-1)/result.Batch+rest.Len())
+	for _, rows := range lists {
+		allBatches += (rows.Len() + result.Batch - 1) / result.Batch
+	}
+	progress := report.NewProgress(console.Err, "eval", allBatches)
 	evaluator, batches := trainer.NewEvaluator(m, result.Batch), 0
 	evaluator.OnBatch = func(loss float64) {
 		batches++
 		progress.Step(report.Metrics{Step: batches, Loss: report.Number(loss)})
 	}
-	result.Loss, err = evaluator.Loss(ctx, full, rest)
+	sum, targets, err := evaluator.Sum(ctx, lists...)
+	result.Loss, result.Tokens = sum/float64(targets), targets
 	progress.Clear()
 	if err = errors.Join(err, evaluator.Close()); err != nil {
 		return err

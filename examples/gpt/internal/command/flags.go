@@ -32,7 +32,8 @@ type TokenizerFlag struct {
 
 // DataFlag is the text of a command that reads one.
 type DataFlag struct {
-	Data *string `help:"Text or llm.c token files: a file, a folder or a glob. Default: the Go standard library's source." placeholder:"PATH"`
+	Data        *string `help:"Text, JSON Lines, Parquet or token files: a file, a folder or a glob. Default: the Go standard library's source." placeholder:"PATH"`
+	TokenFormat string  `help:"uint16 or uint32, for token files that have no llm.c header." placeholder:"TYPE"`
 }
 
 // StepFlags say what one step computes. A nil flag takes the model's default.
@@ -51,7 +52,7 @@ type StepFlags struct {
 type RunFlags struct {
 	StepFlags
 	DataFlag
-	ValData     *string  `help:"Text or token files to validate on. Default: 2% of --data, held out." placeholder:"PATH"`
+	ValData     *string  `help:"Files to validate on. Default: 2% of --data, held out." placeholder:"PATH"`
 	ValRows     *int     `help:"Most rows to validate on. Default: all on a GPU, 32,768 tokens' worth on a CPU." placeholder:"N"`
 	EvalEvery   int      `help:"Also validate every N steps, not only after the last." placeholder:"N"`
 	Steps       *int     `help:"Steps of training. Default: by model." placeholder:"N"`

@@ -143,9 +143,9 @@ func (s *setup) settingsFor(plan recipe.Plan) (settings trainer.Settings, err er
 }
 
 // announce says what is about to run, where, and which of its products are emulated.
-func (s *setup) announce(console *Console) {
+func (s *setup) announce(console *Console, rowLength int) {
 	c := s.source.Config
-	s.announceModel(console, "a step takes %d x %d tokens", s.settings.Batch*s.settings.Accumulate*s.group.Size(), s.context)
+	s.announceModel(console, "a step takes %d x %d tokens", s.settings.Batch*s.settings.Accumulate*s.group.Size(), rowLength)
 	if s.group.Transport() != "" {
 		console.sayf("ranks:  %d, over %s", s.group.Size(), s.group.Transport())
 	}

@@ -51,7 +51,7 @@ func newStudy(ctx context.Context, console *Console, flags RunFlags, recipes []s
 }
 
 func (s *study) announce() {
-	s.setup.announce(s.console)
+	s.setup.announce(s.console, s.training.Context())
 	s.console.sayf("data:   %s", s.describeData())
 }
 

@@ -15,6 +15,21 @@ import (
 // cpuValidationTokens keeps validation on a CPU to the cost of about ten steps of tiny.
 const cpuValidationTokens = 1 << 15
 
+// dataOptions say how the model and the flags turn files into tokens.
+func (s *setup) dataOptions(flag DataFlag, console *Console) data.Options {
+	return data.Options{
+		Vocabulary: s.source.Config.Vocabulary, Tokenizer: s.tokenizer, Ends: s.source.EndTokens,
+		TokenFormat: flag.TokenFormat, Notify: s.notify, Progress: console.Err,
+	}
+}
+
+// fitBatch gives the default batch to rows that turn out shorter than the context.
+func (s *setup) fitBatch(flag *int, rows data.Rows) {
+	if rows.Masked() {
+		s.settings.Batch = or(flag, defaultsFor(s.source, rows.Context()).Batch)
+	}
+}
+
 // read returns the tokens of a pattern, or else of the default text. They stay open as
 // long as the setup. A folder or a glob never stands for what a run wrote, which would
 // change the text as the run goes.
@@ -62,7 +77,7 @@ func (t *tally) note(path string, counts bool) bool {
 
 // readTexts reads both texts, and cuts them into rows. from is the run that goes on, if any.
 func (s *study) readTexts(ctx context.Context, flags RunFlags, from *resume.Checkpoint) (err error) {
-	length, options := s.source.Config.Context, s.dataOptions()
+	length, options := s.context, s.dataOptions(flags.DataFlag, s.console)
 	options.Version1 = from != nil && from.BeganInVersion1
 	var shared tally
 	if flags.ValData != nil {
@@ -93,6 +108,7 @@ func (s *study) readTexts(ctx context.Context, flags RunFlags, from *resume.Chec
 	case shared.count > 0:
 		s.notify("%s is in --val-data, so it is left out of training (such files: %d)", shared.first, shared.count)
 	}
+	s.fitBatch(flags.Batch, s.training)
 	s.holdOut(flags.ValRows)
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/tiktoken-go/tokenizer/codec"
 
@@ -22,31 +21,6 @@ func byVocabulary(vocabulary int) (*tokenizer.Tokenizer, error) {
 		return tokenizer.Bytes(), nil
 	}
 	return nil, fmt.Errorf("no tokenizer fits a vocabulary of %d: use a model with 256 (bytes) or at least %d (GPT-2), or token files", vocabulary, endOfText+1)
-}
-
-// appendGPT2 gives each byte that is not UTF-8 a token of its own, as stored runs expect.
-// 0x01 stands in for it: that is no letter, digit or space, and is part of no longer token.
-func appendGPT2(tokens []int32, text string) []int32 {
-	const standIn, standInToken = 0x01, 189
-	gpt2 := tokenizer.GPT2()
-	if utf8.ValidString(text) {
-		return gpt2.Append(tokens, text)
-	}
-	var replaced []string
-	changed := []byte(text)
-	for at, r := range text {
-		if r == standIn || r == utf8.RuneError && !strings.HasPrefix(text[at:], "\ufffd") {
-			changed[at], replaced = standIn, append(replaced, text[at:at+1])
-		}
-	}
-	for _, id := range gpt2.Append(nil, string(changed)) {
-		if id == standInToken {
-			tokens, replaced = gpt2.Append(tokens, replaced[0]), replaced[1:]
-		} else {
-			tokens = append(tokens, id)
-		}
-	}
-	return tokens
 }
 
 var version1Codec = sync.OnceValue(codec.NewR50kBase)

@@ -54,7 +54,7 @@ func cacheFolder() string {
 func newCache(sources []*source, e *encoder) *cache {
 	name, stamp := sha256.New(), sha256.New()
 	both := io.MultiWriter(name, stamp)
-	fmt.Fprintln(both, e.tokenizer.Checksum(), e.start, e.end, e.betweenFiles, e.largest(), e.raw(), e.Version1, e.isGPT2)
+	fmt.Fprintln(both, e.tokenizer.Checksum(), e.start, e.end, e.betweenFiles, e.largest(), e.Version1)
 	fmt.Fprintln(stamp, cacheVersion)
 	for _, s := range sources {
 		path := s.path

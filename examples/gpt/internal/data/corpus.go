@@ -33,8 +33,9 @@ type Options struct {
 	// Tokenizer is called only if there is text, so token files need none. Nil means
 	// bytes for a vocabulary of 256, and GPT-2's for one that has room for its tokens.
 	Tokenizer func() (*tokenizer.Tokenizer, error)
-	// End, if set, ends a document in place of the tokenizer's EOS. Bytes have no such token.
-	End *int32
+	// Ends, if set, gives the tokens that end a text, of which the first replaces the
+	// tokenizer's EOS. Bytes have no such token.
+	Ends func() []int32
 	// TokenFormat is "uint16" or "uint32", for token files that have no llm.c header.
 	TokenFormat string
 	// Notify is told of whatever is odd but can be used.
@@ -45,15 +46,11 @@ type Options struct {
 	LeaveOut func(path string) bool
 	// CheckMemory, if set, may refuse the bytes that a text is about to take.
 	CheckMemory func(bytes int64) error
-	// RawText gives the tokens on which a run of checkpoint version 2 began: JSON is
-	// plain text, a README is data, and Tokenizer and End count for nothing.
-	RawText bool
-	// Version1 does so for version 1. It implies RawText, and under GPT-2's vocabulary,
-	// 0x7F is dropped, and a byte that is not UTF-8 becomes U+FFFD.
+	// Version1 gives the tokens on which a run of checkpoint version 1 began. JSON is plain
+	// text, a README is data, and Tokenizer and Ends count for nothing. Under GPT-2's
+	// vocabulary, 0x7F is dropped, and a byte that is not UTF-8 becomes U+FFFD.
 	Version1 bool
 }
-
-func (o Options) raw() bool { return o.RawText || o.Version1 }
 
 // ErrAllLeftOut is in the error of a pattern whose files Options.LeaveOut has all picked.
 var ErrAllLeftOut = errors.New("all its files are left out")

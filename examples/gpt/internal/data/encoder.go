@@ -12,14 +12,13 @@ import (
 type encoder struct {
 	Options
 	tokenizer *tokenizer.Tokenizer
-	isGPT2    bool // the built-in one
 	// start comes before each document, end after a record, and betweenFiles after a text.
 	start, end, betweenFiles []int32
 }
 
 func newEncoder(options Options) (e *encoder, err error) {
-	if options.raw() {
-		options.Tokenizer, options.End = nil, nil
+	if options.Version1 {
+		options.Tokenizer, options.Ends = nil, nil
 	}
 	e = &encoder{Options: options}
 	if options.Tokenizer != nil {
@@ -32,10 +31,11 @@ func newEncoder(options Options) (e *encoder, err error) {
 	}
 	isBytes := e.tokenizer.Size() == 256
 	end, hasEnd := e.tokenizer.EOS()
-	if options.End != nil && !isBytes {
-		end, hasEnd = *options.End, true
+	if options.Ends != nil && !isBytes {
+		if ends := options.Ends(); len(ends) > 0 {
+			end, hasEnd = ends[0], true
+		}
 	}
-	e.isGPT2 = e.tokenizer.Size() == endOfText+1 && e.tokenizer == tokenizer.GPT2()
 	e.start, e.end = leading(e.tokenizer), e.tokenizer.Append(nil, "\n")
 	if hasEnd {
 		if end < 0 || int(end) >= options.Vocabulary {
@@ -150,13 +150,10 @@ func (e *encoder) startDocument(b *batch, separator []int32) {
 }
 
 func (e *encoder) appendText(tokens []int32, text string) ([]int32, error) {
-	switch {
-	case !e.isGPT2:
-		return e.tokenizer.Append(tokens, text), nil
-	case e.Version1:
+	if e.Version1 && e.Vocabulary > endOfText {
 		return appendVersion1(tokens, text)
 	}
-	return appendGPT2(tokens, text), nil
+	return e.tokenizer.Append(tokens, text), nil
 }
 
 // addCompletion encodes the two strings as one, as TRL does. A token that spans both, as

@@ -46,7 +46,7 @@ func llamaOptions(t *testing.T) (*tokenizer.Tokenizer, Options) {
 	require.NoError(t, os.WriteFile(path, content, 0o600))
 	loaded, err := tokenizer.Load(folder)
 	require.NoError(t, err)
-	return loaded, Options{Vocabulary: llamaEnd + 1, End: new(int32(llamaEnd)), Tokenizer: func() (*tokenizer.Tokenizer, error) { return loaded, nil }}
+	return loaded, Options{Vocabulary: llamaEnd + 1, Ends: func() []int32 { return []int32{llamaEnd} }, Tokenizer: func() (*tokenizer.Tokenizer, error) { return loaded, nil }}
 }
 
 func TestEachDocumentStartsWithTheBOS(t *testing.T) {
@@ -74,7 +74,7 @@ func TestATokenizerThatDoesNotFitTheModel(t *testing.T) {
 	options.Vocabulary = 1000
 	_, err := Read(t.Context(), path, options)
 	require.ErrorContains(t, err, "eos_token_id")
-	options.End = nil
+	options.Ends = nil
 	_, err = Read(t.Context(), path, options)
 	assert.ErrorContains(t, err, "gives the token 70000, beyond the model's vocabulary of 1000")
 }

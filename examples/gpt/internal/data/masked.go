@@ -1,9 +1,13 @@
 package data
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/octocoral-ml/octocoral/model"
+)
 
 // Ignored is a target that counts for nothing.
-const Ignored = -1
+const Ignored = model.Ignored
 
 // A masked corpus keeps two flags in each token, above the 24 bits of any id.
 const (

@@ -70,13 +70,14 @@ func TestEveryFormOfJSONReadsAsTheCleanOne(t *testing.T) {
 func TestRecordsAreSeparatedAsFilesAre(t *testing.T) {
 	records := writeFile(t, "a.jsonl", `{"text": "Hello"}`+"\n"+`{"text": " world"}`)
 	files := writeFiles(t, map[string]string{"a": "Hello", "b": " world"})
-	end := int32(7)
+	const end = 7
+	ends := func() []int32 { return []int32{end, 8} }
 	for _, pattern := range []string{records, files} {
 		assert.Equal(t, []int32{15496, endOfText, 995}, all(t, read(t, pattern, 50257)))
-		corpus, _ := readWith(t, pattern, Options{Vocabulary: 50257, End: &end})
+		corpus, _ := readWith(t, pattern, Options{Vocabulary: 50257, Ends: ends})
 		assert.Equal(t, []int32{15496, end, 995}, all(t, corpus))
 	}
-	corpus, _ := readWith(t, files, Options{Vocabulary: 256, End: &end})
+	corpus, _ := readWith(t, files, Options{Vocabulary: 256, Ends: ends})
 	assert.Equal(t, "Hello world", text(t, corpus), "bytes have no end token")
 }
 
@@ -173,11 +174,8 @@ func TestFilesBesideADataset(t *testing.T) {
 func TestAnEarlierRunKeepsItsRawText(t *testing.T) {
 	folder := writeFiles(t, map[string]string{"README.md": "x", "a.jsonl": `{"text": "a"}`, "b.bin": "\xe9\xe9\xe9\xe9"})
 	unused := func() (*tokenizer.Tokenizer, error) { return nil, assert.AnError }
-	for _, options := range []Options{{RawText: true}, {Version1: true}} {
-		options.Vocabulary, options.Tokenizer = 256, unused
-		corpus, _ := readWith(t, folder, options)
-		assert.Equal(t, `x{"text": "a"}`+"\xe9\xe9\xe9\xe9", text(t, corpus))
-	}
+	corpus, _ := readWith(t, folder, Options{Vocabulary: 256, Tokenizer: unused, Version1: true})
+	assert.Equal(t, `x{"text": "a"}`+"\xe9\xe9\xe9\xe9", text(t, corpus))
 }
 
 func FuzzJSON(f *testing.F) {

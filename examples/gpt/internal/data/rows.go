@@ -65,6 +65,9 @@ func (c *Corpus) tooShort(targets int) error {
 // Context returns how many targets a row has.
 func (r Rows) Context() int { return r.context }
 
+// Masked reports whether some targets may be Ignored.
+func (r Rows) Masked() bool { return r.examples != nil }
+
 // Len returns the number of rows.
 func (r Rows) Len() int { return r.count }
 

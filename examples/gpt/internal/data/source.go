@@ -72,13 +72,13 @@ func (s *source) sniff(in *bufio.Reader, options Options) error {
 	}
 	s.headSum = crc32.ChecksumIEEE(head)
 	switch {
-	case isTokenFile(head), isNumPy(head), !options.raw() && s.isBare(head, options.TokenFormat):
+	case isTokenFile(head), isNumPy(head), !options.Version1 && s.isBare(head, options.TokenFormat):
 		if s.kind = tokenIDs; !s.info.Mode().IsRegular() {
 			return errors.New("gives a token file through a pipe or a device, which cannot be mapped: name the file itself")
 		}
 		s.layout, err = findLayout(head, s.info.Size(), options)
 		return err
-	case isParquet(head) || s.hasExtension(".parquet") && !isPointer(head) && !options.raw():
+	case isParquet(head) || s.hasExtension(".parquet") && !isPointer(head) && !options.Version1:
 		if s.kind = parquetRecords; !s.info.Mode().IsRegular() {
 			return errors.New("gives Parquet through a pipe or a device, but Parquet is read from its end: name the file itself")
 		}
@@ -88,7 +88,7 @@ func (s *source) sniff(in *bufio.Reader, options Options) error {
 	if err != nil {
 		return err
 	}
-	if s.pipeText = text; options.raw() {
+	if s.pipeText = text; options.Version1 {
 		return nil
 	}
 	if head, err = peek(text); startsAsJSON.Match(head) || s.hasExtension(".json", ".jsonl", ".ndjson") {

@@ -29,7 +29,7 @@ func (s *source) readText(in io.Reader, e *encoder, emit func(item) error) error
 		pending = append(pending, withUnixLines(passages.Bytes())...)
 		// A passage's end suits GPT-2, but Llama 3 has tokens such as ".\n".
 		end := len(pending)
-		if !e.isGPT2 && !unbroken && end < 2*mostPassageBytes {
+		if !e.Version1 && !unbroken && end < 2*mostPassageBytes {
 			end = e.tokenizer.Cut(pending, max(least, end-leastPassageBytes/4, 1))
 		}
 		if err := give(end); err != nil {

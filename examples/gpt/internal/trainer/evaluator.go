@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -26,27 +27,26 @@ func NewEvaluator(m *model.Model, batch int) *Evaluator {
 	return &Evaluator{model: m, batch: batch, machines: map[[2]int]*machine{}}
 }
 
-// Loss returns the mean loss over all the targets of the lists.
-func (e *Evaluator) Loss(ctx context.Context, lists ...data.Rows) (float64, error) {
-	sum, rows := 0.0, 0.0 // a short row counts as its share of a full one
+// Sum adds up the losses of all the targets of the lists, and counts them.
+func (e *Evaluator) Sum(ctx context.Context, lists ...data.Rows) (sum float64, targets int, err error) {
 	for _, list := range lists {
-		share := float64(list.Context()) / float64(e.model.Config().Context)
 		for first := 0; first < list.Len(); first += e.batch {
-			if err := ctx.Err(); err != nil {
-				return 0, err
-			}
 			batch := min(e.batch, list.Len()-first)
+			count, err := list.Targets(first, batch)
+			if err = cmp.Or(ctx.Err(), err); err != nil {
+				return 0, 0, err
+			}
 			loss, err := e.run(list, first, batch)
 			if err != nil {
-				return 0, err
+				return 0, 0, err
 			}
-			sum, rows = sum+loss*float64(batch)*share, rows+float64(batch)*share
+			sum, targets = sum+loss*float64(count), targets+count
 			if e.OnBatch != nil {
 				e.OnBatch(loss)
 			}
 		}
 	}
-	return sum / rows, nil
+	return sum, targets, nil
 }
 
 func (e *Evaluator) run(rows data.Rows, first, batch int) (float64, error) {
@@ -58,10 +58,10 @@ func (e *Evaluator) run(rows data.Rows, first, batch int) (float64, error) {
 		}
 		e.machines[shape] = m
 	}
-	return e.machines[shape].run(rows, first)
+	return e.machines[shape].run(rows, first, 1)
 }
 
-// Close frees the machines. A later Loss builds new ones.
+// Close frees the machines. A later Sum builds new ones.
 func (e *Evaluator) Close() (err error) {
 	for _, m := range e.machines {
 		err = errors.Join(err, m.Close())

@@ -12,7 +12,7 @@ type machine struct {
 }
 
 func newMachine(m *model.Model, rows data.Rows, options model.MachineOptions) (*machine, error) {
-	options.Context, options.Unmasked = rows.Context(), true
+	options.Context, options.Unmasked = rows.Context(), !rows.Masked()
 	compiled, err := m.NewMachine(options)
 	if err != nil {
 		return nil, err
@@ -21,8 +21,9 @@ func newMachine(m *model.Model, rows data.Rows, options model.MachineOptions) (*
 	return &machine{compiled, model.Batch{IDs: make([]int32, tokens), Targets: make([]int32, tokens)}}, nil
 }
 
-// run returns the mean loss of the batch that starts at a row.
-func (m *machine) run(rows data.Rows, first int) (float64, error) {
+// run returns the mean loss of the batch that starts at a row, times a weight.
+func (m *machine) run(rows data.Rows, first int, weight float64) (float64, error) {
+	m.batch.Weight = float32(weight)
 	if err := rows.Fill(m.batch.IDs, m.batch.Targets, first); err != nil {
 		return 0, err
 	}

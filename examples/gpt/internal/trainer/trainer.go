@@ -143,8 +143,19 @@ func (t *Trainer) Step() (Step, error) {
 	}
 	s, start := t.settings, time.Now()
 	step := Step{Number: t.done + 1}
+	// Each micro-batch weighs as its targets do, so that the step takes their mean however they are dealt.
+	batches := s.Accumulate * t.size
+	allTargets, err := t.samples.Targets(t.done*batches*s.Batch, batches*s.Batch)
+	if err != nil {
+		return Step{}, err
+	}
 	for micro := range s.Accumulate {
-		loss, err := t.training.run(t.samples, ((t.done*s.Accumulate+micro)*t.size+t.rank)*s.Batch)
+		first := (t.done*batches + micro*t.size + t.rank) * s.Batch
+		targets, err := t.samples.Targets(first, s.Batch)
+		if err != nil {
+			return Step{}, err
+		}
+		loss, err := t.training.run(t.samples, first, float64(targets*batches)/float64(allTargets))
 		if err != nil {
 			return Step{Number: step.Number, Loss: math.NaN(), Rate: t.solver.Stats().Rate, GradNorm: math.NaN()}, err
 		}
@@ -162,18 +173,15 @@ func (t *Trainer) Step() (Step, error) {
 	return step, nil
 }
 
-// Evaluate returns the mean loss over the rows, under the latest step's recipes. Ranks
+// Evaluate returns the mean loss of the rows' targets, under the latest step's recipes. Ranks
 // share the batches.
-func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (loss float64, err error) {
+func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (float64, error) {
 	if err := t.training.Gather(); err != nil {
 		return 0, err
 	}
+	sum, targets, err := t.evaluating.Sum(ctx, rows.Deal(t.settings.Batch, t.rank, t.size))
 	if t.size == 1 {
-		return t.evaluating.Loss(ctx, rows)
-	}
-	own := rows.Deal(t.settings.Batch, t.rank, t.size)
-	if own.Len() > 0 {
-		loss, err = t.evaluating.Loss(ctx, own)
+		return sum / float64(targets), err
 	}
 	if t.settings.Level == optim.O3 {
 		err = errors.Join(err, t.evaluating.Close()) // the next step takes away the weights that it reads
@@ -181,9 +189,9 @@ func (t *Trainer) Evaluate(ctx context.Context, rows data.Rows) (loss float64, e
 	if err := t.settings.Group.Check(err); err != nil {
 		return 0, err
 	}
-	shares := []float64{loss * float64(own.Len()) / float64(rows.Len())}
-	err = t.settings.Group.Sum(shares)
-	return shares[0], err
+	totals := []float64{sum, float64(targets)}
+	err = t.settings.Group.Sum(totals)
+	return totals[0] / totals[1], err
 }
 
 // Close frees the device's memory, and brings the model's weights back to the host.
