@@ -138,8 +138,7 @@ func (c Config) checkLlama(name func(string) string) error {
 	return c.Rope.check()
 }
 
-// Linears returns the names of the layers that take a recipe. Their matrices, each named
-// "NAME.weight", are the hidden ones: neither a table nor the head.
+// Linears returns the names of the layers that take a recipe.
 func (c Config) Linears() []string {
 	var names []string
 	for _, w := range c.weights() {
@@ -148,6 +147,24 @@ func (c Config) Linears() []string {
 		}
 	}
 	return names
+}
+
+// HiddenMatrices returns the names of the Linears' weights, which are those for Muon. With
+// each go the rows of the matrices that it stacks, such as q's, k's and v's, or else its own.
+func (c Config) HiddenMatrices() map[string][]int {
+	hidden := map[string][]int{}
+	for _, w := range c.weights() {
+		switch {
+		case w.role != linearMatrix:
+		case strings.HasSuffix(w.name, ".c_attn.weight"): // GPT-2's files keep the three as one
+			hidden[w.name] = []int{c.Width, c.Width, c.Width}
+		default:
+			for _, p := range w.parts {
+				hidden[w.name] = append(hidden[w.name], p.rows)
+			}
+		}
+	}
+	return hidden
 }
 
 // Parameters returns how many numbers the model learns.

@@ -21,10 +21,11 @@ func BenchmarkSolvers(b *testing.B) {
 		onGPU  bool
 		layers int
 		shapes []matrixShape
+		keys   int // k's rows, and v's
 	}{
-		{"cpu/llama-10m", false, 6, []matrixShape{{640, 384}, {384, 384}, {2048, 384}, {384, 1024}}},
-		{"cuda/llama-10m", true, 6, []matrixShape{{640, 384}, {384, 384}, {2048, 384}, {384, 1024}}},
-		{"cuda/llama-1.2b", true, 16, []matrixShape{{3072, 2048}, {2048, 2048}, {16384, 2048}, {2048, 8192}}},
+		{"cpu/llama-10m", false, 6, []matrixShape{{640, 384}, {384, 384}, {2048, 384}, {384, 1024}}, 128},
+		{"cuda/llama-10m", true, 6, []matrixShape{{640, 384}, {384, 384}, {2048, 384}, {384, 1024}}, 128},
+		{"cuda/llama-1.2b", true, 16, []matrixShape{{3072, 2048}, {2048, 2048}, {16384, 2048}, {2048, 8192}}, 512},
 	} {
 		b.Run(m.name, func(b *testing.B) {
 			heap := hostHeap()
@@ -34,7 +35,10 @@ func BenchmarkSolvers(b *testing.B) {
 			params := randomParams(b, heap, m.layers, m.shapes)
 			adamW, err := NewAdamW(AdamWOptions{})
 			require.NoError(b, err)
-			muon, err := NewMuon(MuonOptions{Match: func(string, []int) bool { return true }})
+			muon, err := NewMuon(MuonOptions{Match: func(string, []int) bool { return true }, Split: func(_ string, shape []int) []int {
+				qkv, gateUp := m.shapes[0].rows, m.shapes[2].rows
+				return map[int][]int{qkv: {qkv - 2*m.keys, m.keys, m.keys}, gateUp: {gateUp / 2, gateUp / 2}}[shape[0]]
+			}})
 			require.NoError(b, err)
 			for _, s := range []solver{adamW.solver, muon.solver} {
 				b.Run(s.core.method.name(), func(b *testing.B) { timeStep(b, heap, s.core, params) })

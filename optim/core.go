@@ -55,7 +55,11 @@ func (c *core) Describe() string {
 
 func (c *core) DescribeFor(name string, shape []int) string {
 	rateScale, decay := c.options.settingsOf(name, shape)
-	return fmt.Sprintf("trained at %g times the rate, with decay %g, by %s", rateScale, decay, c.method.ruleFor(name, shape).name())
+	text := fmt.Sprintf("trained at %g times the rate, with decay %g, by %s", rateScale, decay, c.method.ruleFor(name, shape).name())
+	if parts, _ := c.method.partsOf(name, shape); len(parts) > 1 { // record tells of an error
+		text += fmt.Sprintf(" in parts of %v rows", parts)
+	}
+	return text
 }
 
 func (c *core) Prepare(control *backend.Control) error {
@@ -116,6 +120,10 @@ func (c *core) record(heap *backend.Heap, b *program.Builder, step weights.Step)
 		r, stream := c.method.ruleFor(p.Name, shape), weights.Stream(p.Name, named[p.Name])
 		named[p.Name]++
 		used[r] = true
+		parts, err := c.method.partsOf(p.Name, shape)
+		if err != nil {
+			return err
+		}
 		if norm.Grads = append(norm.Grads, p.Grad); p.Remote() {
 			continue
 		}
@@ -123,7 +131,7 @@ func (c *core) record(heap *backend.Heap, b *program.Builder, step weights.Step)
 		if err != nil {
 			return fmt.Errorf("moments of %s: %w", p.Name, err)
 		}
-		m := member{backend.WeightUpdate{Weight: p.Master, Stream: stream}, p.Grad, held.all}
+		m := member{backend.WeightUpdate{Weight: p.Master, Stream: stream}, p.Grad, held.all, parts}
 		m.RateScale, m.Decay = c.options.settingsOf(p.Name, shape)
 		for _, cast := range copies[p] {
 			if !m.fuse(cast) {

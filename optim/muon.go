@@ -20,6 +20,9 @@ type MuonOptions struct {
 	// Match picks the hidden matrices. It should leave out embeddings and the head, which
 	// no shape gives away. It is asked only about parameters with two axes.
 	Match func(name string, shape []int) bool
+	// Split, if set, gives the rows of each matrix that a hidden one stacks, such as q's, k's
+	// and v's. Each is then orthogonalized alone, which learns faster. Nil keeps a matrix whole.
+	Split func(name string, shape []int) []int
 	// Momentum is the decay of a hidden matrix's one moment: 0.95 by default.
 	Momentum float64
 }
@@ -50,6 +53,7 @@ func NewMuon(options MuonOptions) (*Muon, error) {
 	}
 	return &Muon{newSolver(options.AdamWOptions, method{
 		rules: []rule{&muonRule{options}, &adamWRule{options.AdamWOptions}},
+		split: options.Split,
 		match: func(name string, shape []int) bool { return len(shape) == 2 && options.Match(name, shape) },
 	})}, nil
 }
@@ -78,21 +82,38 @@ func (r *muonRule) record(b *program.Builder, members []member) {
 	}
 }
 
-func shapeOfX(m member) matrixShape {
-	return matrixShape{backend.MuonSide(m.Weight.Codes.Rows), backend.MuonSide(m.Weight.Codes.Cols)}
+func shapeOfX(m member) matrixShape { return padded(m.Weight.Codes.Rows, m.Weight.Codes.Cols) }
+
+func padded(rows, cols int) matrixShape {
+	return matrixShape{backend.MuonSide(rows), backend.MuonSide(cols)}
 }
 
 func (r *muonRule) recordGroup(b *program.Builder, members []member) {
-	shapes := make([]matrixShape, len(members))
-	for i, m := range members {
-		shapes[i] = shapeOfX(m)
+	type matrix struct {
+		matrixShape
+		before, after *backend.MuonPart // the products
+	}
+	var matrices []matrix
+	momentum, update := &backend.Momentum{Beta: float32(r.Momentum)}, &backend.Muon{Seed: r.Seed}
+	for _, m := range members {
+		before, after := make([]backend.MuonPart, len(m.parts)), make([]backend.MuonPart, len(m.parts))
+		first, cols := 0, m.Weight.Codes.Cols
+		for i, rows := range m.parts {
+			part := backend.MuonPart{First: first, Rows: rows, Gain: float32(0.2 * math.Sqrt(float64(max(rows, cols))))}
+			before[i], after[i], first = part, part, first+rows
+			matrices = append(matrices, matrix{padded(rows, cols), &before[i], &after[i]})
+		}
+		momentum.Tensors = append(momentum.Tensors, backend.MomentumTensor{Grad: m.grad, M: m.moments[0], Parts: before})
+		update.Tensors = append(update.Tensors, backend.MuonTensor{WeightUpdate: m.WeightUpdate, Parts: after})
+	}
+	slices.SortStableFunc(matrices, func(a, b matrix) int { return a.compare(b.matrixShape) })
+	shapes := make([]matrixShape, len(matrices))
+	for i, m := range matrices {
+		shapes[i] = m.matrixShape
 	}
 	o := orthogonalize(shapes)
-	momentum, update := &backend.Momentum{Beta: float32(r.Momentum)}, &backend.Muon{Seed: r.Seed}
-	for i, m := range members {
-		gain := 0.2 * math.Sqrt(float64(max(m.Weight.Codes.Rows, m.Weight.Codes.Cols)))
-		momentum.Tensors = append(momentum.Tensors, backend.MomentumTensor{Grad: m.grad, M: m.moments[0], X: o.inputs[i]})
-		update.Tensors = append(update.Tensors, backend.MuonTensor{WeightUpdate: m.WeightUpdate, X: o.results[i], Gain: float32(gain)})
+	for i, m := range matrices {
+		m.before.X, m.after.X = o.inputs[i], o.results[i]
 	}
 	b.Emit(momentum)
 	for _, k := range o.kernels {

@@ -1,6 +1,9 @@
 package optim
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/weights"
@@ -30,6 +33,8 @@ type member struct {
 	backend.WeightUpdate
 	grad    backend.Packed
 	moments []backend.Packed
+	// parts are the rows of each matrix that it stacks, if the method matched it.
+	parts []int
 }
 
 // fuse has the update write a copy, if it can and has room for one of that kind.
@@ -53,6 +58,8 @@ type method struct {
 	rules []rule
 	// match, if set, picks the first rule's parameters. The last takes the others.
 	match func(name string, shape []int) bool
+	// split, if set, is MuonOptions.Split.
+	split func(name string, shape []int) []int
 }
 
 func (m method) name() string { return m.rules[0].name() }
@@ -62,4 +69,26 @@ func (m method) ruleFor(name string, shape []int) rule {
 		return m.rules[0]
 	}
 	return m.rules[len(m.rules)-1]
+}
+
+// partsOf returns the rows of each matrix that a matched parameter stacks, and nil for any other.
+func (m method) partsOf(name string, shape []int) ([]int, error) {
+	if m.match == nil || !m.match(name, shape) {
+		return nil, nil
+	}
+	var parts []int
+	if m.split != nil {
+		parts = m.split(name, shape)
+	}
+	if len(parts) == 0 {
+		return []int{shape[0]}, nil
+	}
+	sum := 0
+	for _, rows := range parts {
+		sum += rows
+	}
+	if sum != shape[0] || slices.Min(parts) < 1 || slices.Max(parts) > shape[0] {
+		return nil, fmt.Errorf("MuonOptions.Split cuts %s into %v rows: give numbers above 0 that add up to its %d", name, parts, shape[0])
+	}
+	return parts, nil
 }

@@ -111,6 +111,33 @@ func TestMuonMatchesTorch(t *testing.T) {
 	})
 }
 
+func TestMuonTakesEachPartOfASplitMatrixAlone(t *testing.T) {
+	const cols = 24
+	parts := []int{40, 3, 16}
+	onDevices(t, func(e *env) {
+		train := func(split []int, sizes ...int) []float32 {
+			var params []*autograd.Param
+			for i, rows := range sizes {
+				params = append(params, e.param(strings.Repeat("w", i+1), filled(0, rows*cols), rows, cols))
+			}
+			g, grads := e.fed(params...)
+			g.useVM(autograd.VMOptions{Solver: e.muonWith(optim.MuonOptions{Match: notEmbedding, Split: func(string, []int) []int { return split }})})
+			for step := range 3 {
+				all := normal(uint64(step), 59*cols)
+				for i, rows := range sizes {
+					g.let(grads[i], all[:rows*cols])
+					all = all[rows*cols:]
+				}
+				g.run()
+			}
+			return weightsOf(params)
+		}
+		apart := train(nil, parts...)
+		e.same("the weights", apart, train(parts, 59))
+		assert.Greater(e, relativeError(apart, train(nil, 59)), 0.1, "a whole matrix moves otherwise")
+	})
+}
+
 func TestMuonWorksInBoundedGroups(t *testing.T) {
 	defer func(old int) { program.ChunkElements = old }(program.ChunkElements)
 	program.ChunkElements = 8 * 1024 // groups of 1,024 elements
@@ -185,6 +212,9 @@ func TestMuonRefusesByName(t *testing.T) {
 		}
 		m := e.model(parse("fp8"))
 		e.refused(m.backward().vmError(autograd.VMOptions{Solver: only("norm")}), "Muon's Match picks none of the matrices")
+
+		uneven := e.muonWith(optim.MuonOptions{Match: notEmbedding, Split: func(_ string, shape []int) []int { return []int{shape[0], 1} }})
+		e.refused(m.backward().vmError(autograd.VMOptions{Solver: uneven}), "give numbers above 0 that add up to its")
 
 		saved := func(solver anySolver) string {
 			s := m.trainer(autograd.VMOptions{Solver: solver})

@@ -219,13 +219,20 @@ func (k *AdamW) rebind(b binder) Kernel {
 
 func (k *Momentum) rebind(b binder) Kernel {
 	return copied(k, func(k *Momentum) {
-		each(&k.Tensors, func(t *MomentumTensor) { b.packed(Reads, &t.Grad); b.packed(Updates, &t.M); b.bind(Writes, &t.X) })
+		each(&k.Tensors, func(t *MomentumTensor) {
+			b.packed(Reads, &t.Grad)
+			b.packed(Updates, &t.M)
+			each(&t.Parts, func(part *MuonPart) { b.bind(Writes, &part.X) })
+		})
 	})
 }
 
 func (k *Muon) rebind(b binder) Kernel {
 	return copied(k, func(k *Muon) {
-		each(&k.Tensors, func(t *MuonTensor) { b.update(&t.WeightUpdate); b.bind(Reads, &t.X) })
+		each(&k.Tensors, func(t *MuonTensor) {
+			b.update(&t.WeightUpdate)
+			each(&t.Parts, func(part *MuonPart) { b.bind(Reads, &part.X) })
+		})
 	})
 }
 

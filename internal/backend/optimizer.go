@@ -70,11 +70,20 @@ type AdamW struct {
 	Seed                  uint64
 }
 
+// MuonPart is consecutive rows of a weight, which Muon takes as a matrix of their own. A
+// weight's parts are in order, and cover it.
+//
 // A step of Muon is a Momentum, then products that orthogonalize each X, and then a Muon.
-// X is BF16. It has the weight's shape with each side rounded up by MuonSide, and zeros
-// in that margin, which change no product and spare a GPU from padding each one.
+type MuonPart struct {
+	First, Rows int
+	// X is BF16. It has the part's shape with each side rounded up by MuonSide, and zeros
+	// in that margin, which change no product and spare a GPU from padding each one.
+	X Tensor
+	// Gain is only Muon's.
+	Gain float32
+}
 
-// MuonSide returns the side of an X, given its weight's.
+// MuonSide returns the side of an X, given its part's.
 func MuonSide(side int) int { return RoundUp(side, 8) }
 
 // LeastMuonNorm keeps a zero gradient from being divided by zero.
@@ -82,12 +91,12 @@ const LeastMuonNorm = 1e-7
 
 // MomentumTensor is one matrix of a Momentum.
 type MomentumTensor struct {
-	Grad Packed // FP32 or E4M3; only read
-	M    Packed // FP32 or FP16, stored as WeightUpdate says
-	X    Tensor
+	Grad  Packed // FP32 or E4M3; only read
+	M     Packed // FP32 or FP16, stored as WeightUpdate says
+	Parts []MuonPart
 }
 
-// Momentum updates each M, and writes Nesterov's direction at unit Frobenius norm, unless
+// Momentum updates each M, and writes each part's Nesterov direction at unit Frobenius norm, unless
 // Control.NonFinite is set: then it changes nothing. With each operation rounded by itself,
 //
 //	g = Grad * GradFactor
@@ -102,8 +111,7 @@ type Momentum struct {
 // MuonTensor is one matrix of a Muon step.
 type MuonTensor struct {
 	WeightUpdate
-	X    Tensor
-	Gain float32
+	Parts []MuonPart
 }
 
 // Muon is AdamW's counterpart for a direction that is given:

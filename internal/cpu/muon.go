@@ -10,10 +10,12 @@ import (
 func (p *program) momentum(k *backend.Momentum) {
 	eachUnlessSkipped(p, k.Tensors, func(t backend.MomentumTensor) {
 		b := bandsOf(t.M)
-		squares := p.scratch.temporary(quant.FP32, b.count(), 1)
+		squares := p.scratch.temporary(quant.FP32, len(t.Parts), b.count())
 		gradRoom, directionRoom := p.scratch.local(b.size()), p.scratch.local(b.size())
-		if t.X.Len() > t.M.Codes.Len() {
-			p.serial(func() { clear(backend.Elements[byte](t.X)) })
+		for _, part := range t.Parts {
+			if part.X.Len() > part.Rows*b.cols {
+				p.serial(func() { clear(backend.Elements[byte](part.X)) })
+			}
 		}
 		p.updateStates([]backend.Packed{t.M}, func(w worker, r band, values stateValues) {
 			m := values[0]
@@ -25,11 +27,26 @@ func (p *program) momentum(k *backend.Momentum) {
 			simd.Scale(u, m, k.Beta)
 			simd.Add(u, u, fresh)
 			simd.RoundBF16(u, u)
-			floats(squares)[r.index] = simd.Squares(u, 0)
-			simd.Store(storedAt(t.X, r.first, 0), simd.Matrix{Data: u, Stride: b.cols}, r.rows, b.cols)
+			for i, part := range t.Parts {
+				sum := &floats(squares)[i*b.count()+r.index]
+				*sum = 0
+				if first, rows := overlap(r, part); rows > 0 {
+					own := u[(first-r.first)*b.cols:][:rows*b.cols]
+					*sum = simd.Squares(own, 0)
+					simd.Store(storedAt(part.X, first-part.First, 0), simd.Matrix{Data: own, Stride: b.cols}, rows, b.cols)
+				}
+			}
 		})
-		p.divideByNorm(t.X, squares)
+		for i, part := range t.Parts {
+			p.divideByNorm(part.X, squares.Slice(i, 1))
+		}
 	})
+}
+
+// overlap returns the weight's rows that are in both.
+func overlap(r band, part backend.MuonPart) (first, rows int) {
+	first = max(r.first, part.First)
+	return first, min(r.first+r.rows, part.First+part.Rows) - first
 }
 
 // divideByNorm finishes a Momentum's x, given partial sums of its squares.
@@ -54,9 +71,14 @@ func (p *program) muon(k *backend.Muon) {
 		p.updateWeight(t.WeightUpdate, k.Seed, nil, func(w worker, r band, values stateValues) {
 			weights := values[0]
 			x := w.floats(buffer)[:len(weights)]
-			view{tensor: t.X}.load(simd.Matrix{Data: x, Stride: b.cols}, r.first, 0, r.rows, b.cols)
 			rate, shrink := p.rates(t.WeightUpdate)
-			simd.Scale(x, x, -rate*t.Gain)
+			for _, part := range t.Parts {
+				if first, rows := overlap(r, part); rows > 0 {
+					own := x[(first-r.first)*b.cols:][:rows*b.cols]
+					view{tensor: part.X}.load(simd.Matrix{Data: own, Stride: b.cols}, first-part.First, 0, rows, b.cols)
+					simd.Scale(own, own, -rate*part.Gain)
+				}
+			}
 			simd.Scale(weights, weights, shrink)
 			simd.Add(weights, weights, x)
 		})

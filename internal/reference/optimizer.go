@@ -2,6 +2,7 @@ package reference
 
 import (
 	"math"
+	"slices"
 
 	"github.com/octocoral-ml/octocoral/fp4"
 	"github.com/octocoral-ml/octocoral/internal/backend"
@@ -56,7 +57,7 @@ func adamW(k *backend.AdamW, control *backend.Control) {
 		}
 		keep(t.M, m)
 		keep(t.V, v)
-		updateWeight(t.WeightUpdate, direction, control.Correct1, k.Seed, *control)
+		updateWeight(t.WeightUpdate, direction, slices.Repeat([]float32{control.Correct1}, t.Weight.Codes.Rows), k.Seed, *control)
 	}
 }
 
@@ -65,18 +66,21 @@ func momentum(k *backend.Momentum, control *backend.Control) {
 		return
 	}
 	for _, t := range k.Tensors {
-		m, x, cols := download(t.M).Dequantize(), make([]float32, t.X.Len()), t.M.Codes.Cols
-		for i, g := range download(t.Grad).Dequantize() {
+		m, u, cols := download(t.M).Dequantize(), download(t.Grad).Dequantize(), t.M.Codes.Cols
+		for i, g := range u {
 			fresh := float32((1 - k.Beta) * (g * control.GradFactor))
 			m[i] = float32(k.Beta*m[i]) + fresh
-			x[i/cols*t.X.Cols+i%cols] = quant.BF16.Round(float32(k.Beta*m[i]) + fresh)
+			u[i] = quant.BF16.Round(float32(k.Beta*m[i]) + fresh)
 		}
 		keep(t.M, m)
-		norm := MuonNorm(dot(x, x))
-		for i := range x {
-			x[i] /= norm
+		for _, part := range t.Parts {
+			own, x := u[part.First*cols:][:part.Rows*cols], make([]float32, part.X.Len())
+			norm := MuonNorm(dot(own, own))
+			for i, value := range own {
+				x[i/cols*part.X.Cols+i%cols] = value / norm
+			}
+			store(part.X, x)
 		}
-		store(t.X, x)
 	}
 }
 
@@ -90,19 +94,23 @@ func muon(k *backend.Muon, control *backend.Control) {
 		return
 	}
 	for _, t := range k.Tensors {
-		inside := backend.Columns{Tensor: t.X.Slice(0, t.Weight.Codes.Rows), Count: t.Weight.Codes.Cols}
-		updateWeight(t.WeightUpdate, loadColumns(inside), t.Gain, k.Seed, *control)
+		var direction, gains []float32
+		for _, part := range t.Parts {
+			direction = append(direction, loadColumns(backend.Columns{Tensor: part.X.Slice(0, part.Rows), Count: t.Weight.Codes.Cols})...)
+			gains = append(gains, slices.Repeat([]float32{part.Gain}, part.Rows)...)
+		}
+		updateWeight(t.WeightUpdate, direction, gains, k.Seed, *control)
 	}
 }
 
-// updateWeight moves a weight against gain times direction, and writes its copies. The step
+// updateWeight moves a weight against direction times each row's gain, and writes its copies. The step
 // is already taken, so their cast must not report it as skipped: control is a copy.
-func updateWeight(t backend.WeightUpdate, direction []float32, gain float32, seed uint64, control backend.Control) {
+func updateWeight(t backend.WeightUpdate, direction, gains []float32, seed uint64, control backend.Control) {
 	w, cols := download(t.Weight).Dequantize(), t.Weight.Codes.Cols
 	rate := control.Rate * t.RateScale
-	shrink, step := 1-float32(rate*t.Decay), rate*gain
+	shrink := 1 - float32(rate*t.Decay)
 	for i := range w {
-		w[i] = float32(w[i]*shrink) - float32(step*direction[i])
+		w[i] = float32(w[i]*shrink) - float32(rate*gains[i/cols]*direction[i])
 		if t.Weight.Spec.Format == quant.FP16 {
 			random := numeric.RandomBits(seed, t.Stream, control.Draw, i/cols, i%cols)
 			w[i] = numeric.RoundToFP16Precision(w[i], random[i%cols%8])

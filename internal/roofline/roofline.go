@@ -71,11 +71,11 @@ func Bytes(kernel backend.Kernel) (bytes int) {
 		}
 	case *backend.Muon:
 		for _, t := range k.Tensors {
-			bytes += updateBytes(t.WeightUpdate, 0, t.X.Size())
+			bytes += updateBytes(t.WeightUpdate, 0, directionBytes(t.Parts))
 		}
 	case *backend.Momentum:
 		for _, t := range k.Tensors {
-			if bytes += t.M.Codes.Size() + 2*t.X.Size(); t.M.Scale.Present() {
+			if bytes += t.M.Codes.Size() + 2*directionBytes(t.Parts); t.M.Scale.Present() {
 				bytes += t.M.Codes.Size() + t.Grad.Codes.Size()
 			}
 		}
@@ -96,4 +96,11 @@ func updateBytes(t backend.WeightUpdate, moments, inputs int) int {
 func measures(t backend.Target) bool {
 	whole := t.Spec.Block.Rows == 0 || t.Spec.Block.Cols == 0 || t.Spec.Scale == quant.ScaleTwoLevel
 	return t.Present() && whole && t.Spec.History.Length == 0
+}
+
+func directionBytes(parts []backend.MuonPart) (bytes int) {
+	for _, part := range parts {
+		bytes += part.X.Size()
+	}
+	return bytes
 }

@@ -16,13 +16,22 @@ type momentumArgs struct {
 func (p *plan) momentum(k *backend.Momentum) {
 	var work batches[tiledTensor[momentumArgs]]
 	for _, t := range k.Tensors {
-		first, m := p.rewritten(t.M), t.M.Codes
-		work.add(defines("GRAD", t.Grad.Codes.Format, "FIRST", m.Format, "ALIGNED", aligned(t.Grad.Codes, m, t.X)), tiledTensor[momentumArgs]{
-			shape: t.X, measure: t.M.Scale.Present(),
-			args: func() momentumArgs {
-				return momentumArgs{stored{Packed: t.Grad}.args(), first.args(), address(t.X), uint32(m.Rows), uint32(m.Cols), uint32(t.X.Rows), uint32(t.X.Cols)}
-			},
-		})
+		first, all := p.rewritten(t.M), []backend.Tensor{t.Grad.Codes, t.M.Codes}
+		for _, part := range t.Parts {
+			all = append(all, part.X)
+		}
+		// The parts share the moment's amax, so they must be in one batch.
+		settings := defines("GRAD", t.Grad.Codes.Format, "FIRST", t.M.Codes.Format, "ALIGNED", aligned(all...))
+		for _, part := range t.Parts {
+			grad, m, x := stored{Packed: t.Grad}, first, part.X
+			grad.Codes, m.Codes = grad.Codes.Slice(part.First, part.Rows), m.Codes.Slice(part.First, part.Rows)
+			work.add(settings, tiledTensor[momentumArgs]{
+				shape: x, measure: t.M.Scale.Present(),
+				args: func() momentumArgs {
+					return momentumArgs{grad.args(), m.args(), address(x), uint32(part.Rows), uint32(m.Codes.Cols), uint32(x.Rows), uint32(x.Cols)}
+				},
+			})
+		}
 	}
 	for _, b := range work {
 		entry := func(name string, measure bool) variant {
@@ -37,22 +46,35 @@ func (p *plan) momentum(k *backend.Momentum) {
 	}
 }
 
+type muonPartArgs struct {
+	x                  uint64 `c:"const void*"`
+	first, rows, xCols uint32
+	gain               float32
+}
+
 type muonArgs struct {
-	update updateArgs
-	x      uint64 `c:"const void*"`
-	xCols  uint32
-	gain   float32
+	update              updateArgs
+	firstPart, lastPart uint32 // in the table of all parts
 }
 
 func (p *plan) muon(k *backend.Muon) {
 	var work batches[tiledTensor[muonArgs]]
+	var parts []backend.MuonPart
 	for _, t := range k.Tensors {
-		u := p.newUpdate(t.WeightUpdate)
-		work.add(u.defines(t.X), tiledTensor[muonArgs]{
+		u, first := p.newUpdate(t.WeightUpdate), len(parts)
+		var directions []backend.Tensor
+		for _, part := range t.Parts {
+			parts, directions = append(parts, part), append(directions, part.X)
+		}
+		work.add(u.defines(directions...), tiledTensor[muonArgs]{
 			shape:   t.Weight.Codes,
-			args:    func() muonArgs { return muonArgs{u.args(), address(t.X), uint32(t.X.Cols), t.Gain} },
+			args:    func() muonArgs { return muonArgs{u.args(), uint32(first), uint32(first + len(t.Parts) - 1)} },
 			measure: u.measure(), keepPatch: u.targets.measureBlocks(),
 		})
 	}
-	launchUpdates(p, "muon", work, k.Seed, p.control)
+	table := tableOf(p, len(parts), func(i int) muonPartArgs {
+		part := parts[i]
+		return muonPartArgs{address(part.X), uint32(part.First), uint32(part.Rows), uint32(part.X.Cols), part.Gain}
+	})
+	launchUpdates(p, "muon", work, table, k.Seed, p.control)
 }

@@ -12,7 +12,7 @@ import (
 // block_scales. A field's tag c gives its type there, if that is no plain number.
 var SharedStructs = []any{
 	backend.Control{}, targetArgs{}, historyArgs{}, widenArgs{}, scaleArgs{}, wireArgs{},
-	chunkArgs{}, storedArgs{}, tileArgs{}, updateArgs{}, adamArgs{}, momentumArgs{}, muonArgs{},
+	chunkArgs{}, storedArgs{}, tileArgs{}, updateArgs{}, adamArgs{}, momentumArgs{}, muonPartArgs{}, muonArgs{},
 }
 
 // SharedConstants are the numbers that both sides use, by their names in kernels.

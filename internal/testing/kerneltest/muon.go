@@ -7,6 +7,20 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
+// declareParts cuts every other matrix into three, within a thread's rows and a tile.
+func declareParts(tensor int, size shape, declare func(name string, inside, padded shape) backend.Tensor) (parts []backend.MuonPart) {
+	ends := []int{size.rows}
+	if tensor%2 == 0 && size.rows > 4 {
+		ends = []int{size.rows/2 + 1, size.rows/2 + 2, size.rows}
+	}
+	first := 0
+	for i, end := range ends {
+		x := declare(fmt.Sprint("Tensor", tensor, ".X", i), shape{end - first, size.cols}, shape{backend.MuonSide(end - first), backend.MuonSide(size.cols)})
+		parts, first = append(parts, backend.MuonPart{First: first, Rows: end - first, X: x, Gain: 2.3 + float32(tensor+i)}), end
+	}
+	return parts
+}
+
 func momentumCases() (cases []Case) {
 	for i, formats := range []struct{ grad, m quant.Format }{{}, {grad: quant.E4M3}, {quant.E4M3, quant.FP16}} {
 		for _, c := range []struct {
@@ -26,7 +40,9 @@ func momentumCases() (cases []Case) {
 				for j, size := range c.shapes {
 					k.Tensors = append(k.Tensors, backend.MomentumTensor{
 						Grad: declareState(s, j, "Grad", formats.grad, size, c.data), M: declareState(s, j, "M", formats.m, size, c.data),
-						X: s.Output(fmt.Sprint("Tensor", j, ".X"), quant.BF16, backend.MuonSide(size.rows), backend.MuonSide(size.cols)),
+						Parts: declareParts(j, size, func(name string, _, padded shape) backend.Tensor {
+							return s.Output(name, quant.BF16, padded.rows, padded.cols)
+						}),
 					})
 				}
 				// Engines add the squares in different orders, but the norm has only BF16's bits: none of these is near a tie.
@@ -43,8 +59,10 @@ func muonCases() []Case {
 		for _, size := range shapes {
 			for _, p := range kinds {
 				i := len(k.Tensors)
-				x := s.Input(fmt.Sprint("Tensor", i, ".X"), quant.BF16, backend.MuonSide(size.rows), backend.MuonSide(size.cols), Varied(0.1).within(size))
-				k.Tensors = append(k.Tensors, backend.MuonTensor{WeightUpdate: p.declareUpdate(s, i, size), X: x, Gain: 2.3 + float32(i)})
+				parts := declareParts(i, size, func(name string, inside, padded shape) backend.Tensor {
+					return s.Input(name, quant.BF16, padded.rows, padded.cols, Varied(0.1).within(inside))
+				})
+				k.Tensors = append(k.Tensors, backend.MuonTensor{WeightUpdate: p.declareUpdate(s, i, size), Parts: parts})
 			}
 		}
 		return k

@@ -253,14 +253,26 @@ static_assert(OFFSET_OF(MomentumArgs, cols) == 60);
 static_assert(OFFSET_OF(MomentumArgs, x_rows) == 64);
 static_assert(OFFSET_OF(MomentumArgs, x_cols) == 68);
 
-struct MuonArgs {
-  UpdateArgs update;
+struct MuonPartArgs {
   const void* x;
+  unsigned first;
+  unsigned rows;
   unsigned x_cols;
   float gain;
 };
-static_assert(sizeof(MuonArgs) == 232);
+static_assert(sizeof(MuonPartArgs) == 24);
+static_assert(OFFSET_OF(MuonPartArgs, x) == 0);
+static_assert(OFFSET_OF(MuonPartArgs, first) == 8);
+static_assert(OFFSET_OF(MuonPartArgs, rows) == 12);
+static_assert(OFFSET_OF(MuonPartArgs, x_cols) == 16);
+static_assert(OFFSET_OF(MuonPartArgs, gain) == 20);
+
+struct MuonArgs {
+  UpdateArgs update;
+  unsigned first_part;
+  unsigned last_part;
+};
+static_assert(sizeof(MuonArgs) == 224);
 static_assert(OFFSET_OF(MuonArgs, update) == 0);
-static_assert(OFFSET_OF(MuonArgs, x) == 216);
-static_assert(OFFSET_OF(MuonArgs, x_cols) == 224);
-static_assert(OFFSET_OF(MuonArgs, gain) == 228);
+static_assert(OFFSET_OF(MuonArgs, first_part) == 216);
+static_assert(OFFSET_OF(MuonArgs, last_part) == 220);

@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
   const TileArgs tile = own_tile(tiles);
   const AdamArgs& t = tensors[tile.tensor];
   const Place<false> at = place_in(tile.number, t.update.rows, t.update.cols);
-  Weight weight(t.update, at, step, step.correct1, seed);
+  Weight weight(t.update, at, step, seed);
   State<FIRST, 1> first(t.first, at);
   State<SECOND, 2> second(t.second, at);
   const Gradient<GRAD> grad(t.grad, at, step);
@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 2)
       v[j] = beta2 * v[j] + (1.0f - beta2) * (g[j] * g[j]);
       direction[j] = m[j] / (sqrtf(v[j]) * step.correct2 + epsilon);
     }
-    weight.update(i, old.weight, direction, patch);
+    weight.update(i, old.weight, step.correct1, direction, patch);
     first.keep(at.row + i, at.col, m), second.keep(at.row + i, at.col, v);
   }
   first.finish(at.first()), second.finish(at.first());

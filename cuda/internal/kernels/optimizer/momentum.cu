@@ -1,5 +1,6 @@
-// backend.Momentum, with the gradient in GRAD and the moment in FIRST. One kernel writes each direction as it is, and a
-// sum of squares for each tile. The other divides it by its norm, while a small model's are still in cache.
+// backend.Momentum, with the gradient in GRAD and the moment in FIRST. Each part counts as a tensor. One kernel writes
+// each direction as it is, and a sum of squares for each tile. The other divides it by its norm, while a small model's
+// are still in cache.
 #include "optimizer/state.cuh"
 
 extern "C" __global__ void __launch_bounds__(kTileThreads)

@@ -12,19 +12,18 @@ struct Weight {
   const UpdateArgs& t;
   const Place<false> at;
   State<WEIGHT, 0> state;
-  const float rate, shrink, stride;
+  const float rate, shrink;
   const Seed seed;
   const unsigned stream, draw;
   void* const dense;
   const bool dense_bf16;
 
-  __device__ Weight(const UpdateArgs& t, const Place<false>& at, const Control& step, float gain, Seed seed)
+  __device__ Weight(const UpdateArgs& t, const Place<false>& at, const Control& step, Seed seed)
       : t(t),
         at(at),
         state(t.weight, at),
         rate(step.rate * t.rate_scale),
         shrink(1.0f - rate * t.decay),
-        stride(rate * gain),
         seed(seed),
         stream(t.stream),
         draw(step.draw),
@@ -32,9 +31,10 @@ struct Weight {
         dense_bf16(t.dense_format == kBF16) {}
 
   // Moves row i of the patch against gain times direction.
-  __device__ void update(int i, const Run<WEIGHT>& old, const Values& direction, Patch<kFP32>& patch) {
+  __device__ void update(int i, const Run<WEIGHT>& old, float gain, const Values& direction, Patch<kFP32>& patch) {
     const Size row = at.row + i;
     const RandomBits random(seed, stream, draw, row, at.col);
+    const float stride = rate * gain;
     Values w;
     state.unpack(old, w);
 #pragma unroll

@@ -48,9 +48,10 @@ func newSolver(c model.Config, s Settings) (solver, error) {
 	if s.Solver != Muon {
 		return optim.NewAdamW(options)
 	}
-	hidden := map[string]bool{}
-	for _, layer := range c.Linears() {
-		hidden[layer+".weight"] = true
-	}
-	return optim.NewMuon(optim.MuonOptions{AdamWOptions: options, Match: func(name string, _ []int) bool { return hidden[name] }})
+	hidden := c.HiddenMatrices()
+	return optim.NewMuon(optim.MuonOptions{
+		AdamWOptions: options,
+		Match:        func(name string, _ []int) bool { return hidden[name] != nil },
+		Split:        func(name string, _ []int) []int { return hidden[name] },
+	})
 }
