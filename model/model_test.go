@@ -25,6 +25,16 @@ func TestSizesHaveTheirParameters(t *testing.T) {
 	}
 }
 
+func TestHiddenMatrices(t *testing.T) {
+	gpt2, llama := load(t, "tiny").Config().HiddenMatrices(), load(t, "llama-tiny").Config().HiddenMatrices()
+	assert.Len(t, gpt2, 16)
+	assert.Equal(t, []int{128, 128, 128}, gpt2["h.3.attn.c_attn.weight"])
+	assert.Equal(t, []int{512}, gpt2["h.3.mlp.c_fc.weight"])
+	assert.Len(t, llama, 16)
+	assert.Equal(t, []int{128, 64, 64}, llama["layers.3.self_attn.qkv_proj.weight"])
+	assert.Equal(t, []int{384, 384}, llama["layers.3.mlp.gate_up_proj.weight"])
+}
+
 func TestInitialWeights(t *testing.T) {
 	for _, p := range append(load(t, "tiny").Params(), load(t, "llama-tiny").Params()...) {
 		values, err := p.Read()

@@ -25,8 +25,7 @@ const (
 )
 
 var packedSpecs = map[Format]quant.Spec{
-	// A loader may round the scales to BF16, which leaves powers of two as they are.
-	FP8:   {Format: quant.E4M3, Block: quant.Block{Rows: 1}, Scale: quant.ScalePowerOfTwo, Epsilon: 1e-12},
+	FP8:   {Format: quant.E4M3, Block: quant.Block{Rows: 1}},
 	NVFP4: {Format: quant.E2M1, Block: quant.Block{Rows: 1, Cols: nvfp4Block}, Scale: quant.ScaleTwoLevel, FitScales: true},
 }
 
@@ -86,7 +85,11 @@ func pack(format Format, l layout, w weight, values []float32) (tensors []checkp
 	if !numeric.AllFinite(values) {
 		return nil, fmt.Errorf("%s holds NaN or Inf, which its codes would hide: use an earlier checkpoint", w.name)
 	}
-	q, err := quantize(values, w.cols, packedSpecs[format])
+	quantize := quantizeFP8
+	if format == NVFP4 {
+		quantize = quantizeNVFP4
+	}
+	q, err := quantize(values, w.cols)
 	if err != nil {
 		return nil, err
 	}
@@ -106,14 +109,30 @@ func pack(format Format, l layout, w weight, values []float32) (tensors []checkp
 	return tensors, nil
 }
 
-// quantize gives the reference quantizer's bits, on all the cores.
-func quantize(values []float32, cols int, spec quant.Spec) (*quant.Tensor, error) {
+// quantizeFP8 rounds each row's scale to BF16, since a loader may. A power of two would survive
+// that too, but put one in 16 of a BF16 model's weights on a tie, which the slightest tuning
+// then tips by half a step: that magnifies what was learnt.
+func quantizeFP8(values []float32, cols int) (*quant.Tensor, error) {
+	const largestCode, leastAmax = 448, 1e-12
+	q := &quant.Tensor{Rows: len(values) / cols, Cols: cols, Codes: make([]byte, 0, len(values))}
+	for row := range slices.Chunk(values, cols) {
+		scale := quant.BF16.Round(max(numeric.Amax(row), leastAmax) / largestCode)
+		for _, value := range row {
+			q.Codes = append(q.Codes, byte(quant.E4M3.Encode(value/scale)))
+		}
+		q.BlockScales = append(q.BlockScales, scale)
+	}
+	return q, nil
+}
+
+// quantizeNVFP4 gives the reference quantizer's bits, on all the cores.
+func quantizeNVFP4(values []float32, cols int) (*quant.Tensor, error) {
 	v, err := autograd.Upload(nil, tensor.New(tensor.WithShape(len(values)/cols, cols), tensor.WithBacking(values)), quant.FP32)
 	if err != nil {
 		return nil, err
 	}
 	defer v.Free()
-	q, err := autograd.Quantize(v, spec)
+	q, err := autograd.Quantize(v, packedSpecs[NVFP4])
 	if err != nil {
 		return nil, err
 	}

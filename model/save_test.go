@@ -2,8 +2,10 @@ package model
 
 import (
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -37,6 +39,9 @@ func TestExportsReadBackAsTheReferenceQuantizerRounds(t *testing.T) {
 					spec = packedSpecs[options.Format]
 				}
 				want := numeric.Quantize(original[w.name], w.rows(), max(w.cols, 1), spec, numeric.State{}).Dequantize()
+				if spec.Format == quant.E4M3 {
+					want = roundRows(original[w.name], w.cols)
+				}
 				// NVFP4's files divide by the global scale, where the reference multiplies by its inverse.
 				require.InDeltaSlice(t, want, got[w.name], 2e-7, "%s, %v: %s", fixture, options, w.name)
 			}
@@ -46,6 +51,33 @@ func TestExportsReadBackAsTheReferenceQuantizerRounds(t *testing.T) {
 			assert.NotContains(t, readJSON(t, filepath.Join(plain, configFile)), packingKey)
 		}
 	}
+}
+
+func roundRows(values []float32, cols int) (rounded []float32) {
+	for row := range slices.Chunk(values, cols) {
+		scale := quant.BF16.Round(numeric.Amax(row) / 448)
+		for _, value := range row {
+			rounded = append(rounded, quant.E4M3.Round(value/scale)*scale)
+		}
+	}
+	return rounded
+}
+
+func TestFP8NeitherMagnifiesNorLosesALightTuning(t *testing.T) {
+	const rows, cols, size = 1024, 512, 2e-4 // a fifth of BF16's step at 0.2
+	random := rand.New(rand.NewPCG(1, 2))
+	base, tuned := make([]float32, rows*cols), make([]float32, rows*cols)
+	for i := range base {
+		base[i] = quant.BF16.Round(0.2 * float32(random.NormFloat64()))
+		tuned[i] = base[i] + size*float32(1-2*random.IntN(2))
+	}
+	q, err := quantizeFP8(tuned, cols)
+	require.NoError(t, err)
+	kept := 0.0 // the slope of the stored change over the true one
+	for i, code := range q.Codes {
+		kept += float64((quant.E4M3.Decode(uint32(code))*q.BlockScales[i/cols]-base[i])*(tuned[i]-base[i])) / (size * size * rows * cols)
+	}
+	assert.InDelta(t, 1, kept, 0.2)
 }
 
 func TestPackedTensorsAreCompressedTensors(t *testing.T) {

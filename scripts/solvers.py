@@ -16,7 +16,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-RATES = {"adamw": (5e-4, 1e-3, 2e-3), "muon": (1.5e-3, 3e-3, 6e-3)}
+RATES = {"adamw": (1e-3, 2e-3, 3e-3), "muon": (1.5e-3, 3e-3, 6e-3)}
 OTHER_SEEDS = (2, 3)
 
 
