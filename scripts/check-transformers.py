@@ -99,6 +99,7 @@ def main() -> int:
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on Hugging Face, or a folder")
     parser.add_argument("--tokens", type=int, default=16_000, help="how many tokens to measure the loss on")
     parser.add_argument("--steps", type=int, default=4, help="steps of fine-tuning; 0 for none")
+    parser.add_argument("--no-exports", action="store_true", help="PyTorch is slow on them without AVX-512 BF16")
     args = parser.parse_args()
 
     folder = Path(args.model).resolve()
@@ -117,7 +118,7 @@ def main() -> int:
         write_token_file(scratch / "tokens.bin", every_id)
 
         passed = [checks.loss(args.model, folder), *(checks.greedy(folder, prompt) for prompt in PROMPTS)]
-        if load_model(folder).config.model_type != "gpt2":
+        if not args.no_exports and load_model(folder).config.model_type != "gpt2":
             passed.append(checks.exports(folder, scratch))
         if args.steps > 0:
             checks.fine_tune(folder, scratch / "tokens.bin", tuned, args.steps)

@@ -143,7 +143,7 @@ func TestCutKeepsTheIDs(t *testing.T) {
 				text := randomText(rng, 16)
 				cuts += checkCuts(t, tokenizer, text, rng.IntN(4), len(text)-rng.IntN(4))
 			}
-			if strings.Contains("GPT2 Bytes gpt2 smollm2 llama3 qwen prefix added added-prefix unknown", name) {
+			if slices.Contains(strings.Fields("GPT2 Bytes gpt2 smollm2 llama3 qwen prefix added added-prefix unknown"), name) {
 				assert.Greater(t, cuts, 200)
 				assert.Positive(t, tokenizer.Cut([]byte("no lines, just words"), 5))
 			}

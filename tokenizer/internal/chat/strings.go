@@ -10,7 +10,7 @@ import (
 )
 
 func strip(left, right bool) function {
-	return func(r *run, c call) (jinja.Value, error) {
+	return func(_ *run, c call) (jinja.Value, error) {
 		text, drop := c.text(0, ""), isSpace
 		if set, given := c.arg(1, "chars"); given {
 			dropped := map[rune]bool{}
@@ -62,7 +62,7 @@ func split(r *run, c call) (jinja.Value, error) {
 		if err := r.spend(1, valueCost); err != nil {
 			return jinja.Undefined(), err
 		}
-		at, size := -1, 0
+		var at, size int
 		if given {
 			at, size = strings.Index(text, separator.AsString()), len(separator.AsString())
 		} else if text = strings.TrimLeftFunc(text, isSpace); text == "" {

@@ -73,7 +73,8 @@ func (p *Pattern) Matches(text string, yield func(start, end int)) {
 func (p *Pattern) matchAt(s *search, text string, at int) (end int, ok bool) {
 	s.pending = s.pending[:0]
 	for i := p.start; ; {
-		in, passed := &p.code[i], false
+		var passed bool
+		in := &p.code[i]
 		switch in.operation {
 		case accept:
 			return at, true

@@ -140,7 +140,7 @@ func TestOneOfSeveralRanksTokenizes(t *testing.T) {
 	for rank, corpus := range corpora {
 		require.NoError(t, errs[rank])
 		assert.Equal(t, corpora[0].Summary, corpus.Summary)
-		assert.NoError(t, corpus.Close())
+		require.NoError(t, corpus.Close())
 		workers += strings.Count(progress[rank].String(), " into ")
 	}
 	assert.Equal(t, 1, workers)
