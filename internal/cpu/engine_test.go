@@ -81,13 +81,8 @@ func compile(t *testing.T, e backend.Engine, kernels ...backend.Kernel) (backend
 
 func TestRunsAllocateNoTensorsAndLeaveNothingBehind(t *testing.T) {
 	e, goroutines := newEngine(3), runtime.NumGoroutine()
-	kernels := slices.DeleteFunc(kerneltest.Kernels(e.Info()), func(k backend.Kernel) bool {
-		cast, ok := k.(*backend.Cast)
-		// Without AVX2, the Hadamard transform is the reference's, which allocates.
-		return ok && (cast.Rows.Spec.Hadamard || cast.Cols.Spec.Hadamard)
-	})
 	random := rand.New(rand.NewPCG(1, 1))
-	kernels = slices.DeleteFunc(kernels, func(backend.Kernel) bool { return random.IntN(8) > 0 })
+	kernels := slices.DeleteFunc(kerneltest.Kernels(e.Info()), func(backend.Kernel) bool { return random.IntN(8) > 0 })
 	p, err := compile(t, e, kernels...)
 	require.NoError(t, err)
 	assert.Positive(t, e.Workspace())

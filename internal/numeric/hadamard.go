@@ -15,8 +15,14 @@ func Hadamard(x []float32, rows, cols int) (out []float32, padded int) {
 	for row := range rows {
 		copy(out[row*padded:], x[row*cols:][:cols])
 	}
-	for start := 0; start < len(out); start += HadamardRun {
-		run := (*[HadamardRun]float32)(out[start:])
+	HadamardInPlace(out)
+	return out, padded
+}
+
+// HadamardInPlace is Hadamard on whole runs.
+func HadamardInPlace(x []float32) {
+	for start := 0; start < len(x); start += HadamardRun {
+		run := (*[HadamardRun]float32)(x[start:])
 		// Dividing by 16 first, and multiplying by 4 last, keeps every sum finite.
 		for i := range run {
 			run[i] = float32(run[i] * (0.0625 - 0.125*float32(uint16(hadamardFlips)>>i&1)))
@@ -33,5 +39,4 @@ func Hadamard(x []float32, rows, cols int) (out []float32, padded int) {
 			run[i] = SaturateBF16(4 * value)
 		}
 	}
-	return out, padded
 }

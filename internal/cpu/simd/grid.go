@@ -56,10 +56,7 @@ var hadamardSigns = func() (signs [numeric.HadamardRun]float32) {
 	return signs
 }()
 
-// Hadamard is numeric.Hadamard in place, on whole runs.
+// Hadamard is numeric.HadamardInPlace.
 func Hadamard(x []float32) {
-	if rest := x[hadamardAVX2(x, &hadamardSigns):]; len(rest) > 0 {
-		out, _ := numeric.Hadamard(rest, 1, len(rest))
-		copy(rest, out)
-	}
+	numeric.HadamardInPlace(x[hadamardAVX2(x, &hadamardSigns):])
 }
