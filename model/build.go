@@ -13,6 +13,8 @@ type weight struct {
 	cols int // 0 for a vector
 	// parts are stacked along the first axis, as q, k and v are in the one matrix that makes them.
 	parts []part
+	// stacks has the rows of each matrix in it. Those are the parts', unless a file keeps several as one.
+	stacks []int
 }
 
 type part struct {
@@ -66,7 +68,7 @@ func (b *builder) assemble(c Config) *Model {
 func (b *builder) list(layer, suffix string, r role, cols int, parts ...part) {
 	w := weight{name: layer + suffix, role: r, cols: cols}
 	for _, p := range parts {
-		w.parts = append(w.parts, part{p.name + suffix, p.rows})
+		w.parts, w.stacks = append(w.parts, part{p.name + suffix, p.rows}), append(w.stacks, p.rows)
 	}
 	b.weights = append(b.weights, w)
 }
@@ -99,7 +101,9 @@ type product struct {
 	in, out int
 	// fuses, in place of out, lists the layers of a file that this one computes side by side.
 	fuses []part
-	bias  bool
+	// stacks, if set, has the rows of the matrices that a file keeps as this one layer.
+	stacks []int
+	bias   bool
 	// projects marks the last layer of a branch.
 	projects bool
 }
@@ -113,6 +117,9 @@ func (b *builder) linear(p product) *nn.Linear {
 		fill = b.projections
 	}
 	b.list(p.name, ".weight", linearMatrix, p.in, parts...)
+	if p.stacks != nil {
+		b.weights[len(b.weights)-1].stacks = p.stacks
+	}
 	if p.bias {
 		b.list(p.name, ".bias", vector, 0, parts...)
 	}

@@ -154,14 +154,8 @@ func (c Config) Linears() []string {
 func (c Config) HiddenMatrices() map[string][]int {
 	hidden := map[string][]int{}
 	for _, w := range c.weights() {
-		switch {
-		case w.role != linearMatrix:
-		case strings.HasSuffix(w.name, ".c_attn.weight"): // GPT-2's files keep the three as one
-			hidden[w.name] = []int{c.Width, c.Width, c.Width}
-		default:
-			for _, p := range w.parts {
-				hidden[w.name] = append(hidden[w.name], p.rows)
-			}
+		if w.role == linearMatrix {
+			hidden[w.name] = w.stacks
 		}
 	}
 	return hidden

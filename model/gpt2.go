@@ -18,7 +18,7 @@ func (b *builder) gpt2(c Config) *Model {
 			attention: &nn.CausalSelfAttention{
 				Name:  h + "attn",
 				Heads: c.Heads,
-				QKV:   b.normLinear(h+"ln_1", product{name: h + "attn.c_attn", in: c.Width, out: 3 * c.Width, bias: true}),
+				QKV:   b.normLinear(h+"ln_1", product{name: h + "attn.c_attn", in: c.Width, out: 3 * c.Width, stacks: []int{c.Width, c.Width, c.Width}, bias: true}),
 				Out:   b.linear(product{name: h + "attn.c_proj", in: c.Width, out: c.Width, bias: true, projects: true}),
 			},
 			mlp: &nn.LayerNormMLP{

@@ -113,10 +113,10 @@ func pack(format Format, l layout, w weight, values []float32) (tensors []checkp
 // that too, but put one in 16 of a BF16 model's weights on a tie, which the slightest tuning
 // then tips by half a step: that magnifies what was learnt.
 func quantizeFP8(values []float32, cols int) (*quant.Tensor, error) {
-	const largestCode, leastAmax = 448, 1e-12
+	const leastAmax = 1e-12
 	q := &quant.Tensor{Rows: len(values) / cols, Cols: cols, Codes: make([]byte, 0, len(values))}
 	for row := range slices.Chunk(values, cols) {
-		scale := quant.BF16.Round(max(numeric.Amax(row), leastAmax) / largestCode)
+		scale := quant.BF16.Round(max(numeric.Amax(row), leastAmax) / quant.E4M3.Max())
 		for _, value := range row {
 			q.Codes = append(q.Codes, byte(quant.E4M3.Encode(value/scale)))
 		}

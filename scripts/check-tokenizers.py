@@ -3,7 +3,7 @@
 
     scripts/check-tokenizers.py
 
-It needs Go, and Python's tokenizers, transformers and jinja2. It downloads the tokenizer files of GPT-2 and
+It needs Go, and Python's torch, tokenizers, transformers and jinja2. It downloads the tokenizer files of GPT-2 and
 SmolLM2-135M-Instruct. The exit status is 1 if any check fails.
 """
 
@@ -22,6 +22,7 @@ from typing import Any
 import tokenizer_cases as cases
 from huggingface_hub import hf_hub_download
 from jinja2 import TemplateError
+from judge import run, verdict
 from tokenizer_cases import Json
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -34,7 +35,7 @@ class Checker:
 
     def __init__(self, scratch: Path) -> None:
         self.scratch, self.driver, self.passed = scratch, scratch / "driver.exe", True
-        subprocess.run(["go", "build", "-o", self.driver, "./tokenizer/internal/driver"], cwd=cases.ROOT, check=True)
+        run("go", "build", "-o", self.driver, "./tokenizer/internal/driver")
 
     def folder(self, tokenizer_json: str) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -46,8 +47,7 @@ class Checker:
         return json.loads(subprocess.run([self.driver, source], input=data, stdout=subprocess.PIPE, check=True).stdout)
 
     def verdict(self, passed: bool, text: str) -> None:
-        print("ok  " if passed else "FAIL", text, flush=True)
-        self.passed &= passed
+        self.passed &= verdict(passed, text)
 
     def same(self, what: str, inputs: list[Any], ours: list[Any], theirs: list[Any]) -> None:
         wrong = [row for row in zip(inputs, ours, theirs, strict=True) if row[1] != row[2]]
@@ -89,7 +89,7 @@ def documents(paths: Iterable[Path], size: int) -> list[str]:
 def mixed_text(rng: random.Random) -> list[str]:
     """Return 10 MB: prose, Go, Python, sentences of many scripts, and made-up words of more."""
     python = Path(sysconfig.get_path("stdlib"))
-    go = Path(subprocess.run(["go", "env", "GOROOT"], capture_output=True, text=True, check=True).stdout.strip())
+    go = Path(run("go", "env", "GOROOT").strip())
     prose = [
         *sorted(cases.ROOT.glob("docs/*.md")),
         *python.glob("pydoc_data/topics.py"),

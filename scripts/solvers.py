@@ -8,13 +8,12 @@ chosen on seed 1, and then tried on other seeds. Nothing else may use the GPU me
 """
 
 import argparse
-import json
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from benchmark import run_json
 
 RATES = {"adamw": (1e-3, 2e-3, 3e-3), "muon": (1.5e-3, 3e-3, 6e-3)}
 OTHER_SEEDS = (2, 3)
@@ -33,11 +32,8 @@ def train(command: list[str], solver: str, rate: float, steps: int, seed: int = 
     with tempfile.TemporaryDirectory() as out:
         flags = f"--solver {solver} --lr {rate} --steps {steps} --seed {seed} --json --out".split()
         start = time.perf_counter()
-        done = subprocess.run([*command, *flags, out], capture_output=True, text=True, check=False)
+        (result,) = run_json([*command, *flags, out])
         seconds = time.perf_counter() - start
-    if done.returncode != 0:
-        sys.exit(f"{solver} at {rate} failed:\n{done.stderr}")
-    result = json.loads(done.stdout)
     run = Run(rate, steps, result["val_loss"], steps * result["ms_per_step"] / 1000, seconds)
     times = f"{result['ms_per_step']:.2f} | {run.training_seconds:.2f} | {seconds:.2f}"
     print(f"| {solver} | {rate} | {steps} | {seed} | {run.loss:.4f} | {times} |", flush=True)
