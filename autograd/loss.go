@@ -10,6 +10,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/internal/graph"
 	"github.com/octocoral-ml/octocoral/internal/lower"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // HeadLoss returns the mean cross-entropy between the logits x Wᵀ and targets, as
@@ -30,6 +31,11 @@ type LinearCrossEntropyOptions struct {
 	Name string
 	// Ignore lists the targets whose rows count for nothing, such as -100 or a padding token.
 	Ignore []int
+	// Recipe, unless it is nil, makes the three products as [Linear] would, from the weight in x's
+	// dtype and a chunk of rows at a time. Two things differ, so that small probabilities count. Where
+	// the logits' gradient is FP8 under one scale, that is fixed by its bound, not by an amax. And
+	// the products of that gradient never take fast accumulation.
+	Recipe *quant.Recipe
 }
 
 // LinearCrossEntropy is [HeadLoss] with options. Its mean is over the rows that are not ignored,
@@ -37,6 +43,9 @@ type LinearCrossEntropyOptions struct {
 func LinearCrossEntropy(x, weight, targets *gorgonia.Node, options LinearCrossEntropyOptions) (*gorgonia.Node, error) {
 	err := cmp.Or(checkActivations(x), checkMatrix("weight", weight), checkIDs("target tensor", targets), checkIgnored(options.Ignore))
 	op := lower.HeadLoss{Counts: true, Ignored: slices.Clone(options.Ignore)}
+	if options.Recipe != nil {
+		op.Recipe, op.HasRecipe, err = *options.Recipe, true, cmp.Or(err, options.Recipe.Validate())
+	}
 	return apply(&graph.Application{Name: cmp.Or(options.Name, "head"), Op: op}, err, x, weight, targets)
 }
 

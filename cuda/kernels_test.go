@@ -13,8 +13,10 @@ import (
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/kernels"
 	"github.com/octocoral-ml/octocoral/cuda/internal/plan"
+	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/testing/gputest/gate"
 	"github.com/octocoral-ml/octocoral/internal/testing/kerneltest"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 func TestKernels(t *testing.T) { kerneltest.Run(t, gpuEngine(t)) }
@@ -30,7 +32,7 @@ func suitePlan(t *testing.T, arch int) *plan.Schedule {
 	return planKernels(t, arch, kerneltest.Kernels(infoOf(arch)))
 }
 
-var entryPoint = regexp.MustCompile(`(?s)__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\s*\(`)
+var entryPoint = regexp.MustCompile(`(?s)__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+|PRODUCT_KERNEL\s+)?(\w+)\s*\(`)
 
 func TestSuiteLaunchesEveryEntryPoint(t *testing.T) {
 	files, entries := map[string]bool{}, map[string]bool{}
@@ -96,4 +98,16 @@ func coveringModules(p *plan.Schedule) map[plan.Module]bool {
 			features[m] = slices.DeleteFunc(features[m], func(feature string) bool { return slices.Contains(covered, feature) })
 		}
 	}
+}
+
+// The shared suite's matrices are too small for their scales to go by way of scratch.
+func TestLargeBlockwiseCast(t *testing.T) {
+	const rows, cols = 8200, 4104
+	spec := quant.Spec{Format: quant.E4M3, Scale: quant.ScalePowerOfTwo, Block: quant.Block{Rows: 1, Cols: 128}}
+	kerneltest.RunCases(t, gpuEngine(t), []kerneltest.Case{{Name: "Cast/1x128", Build: func(s *kerneltest.Setup) {
+		s.Run(&backend.Cast{
+			Source: backend.Read(s.Input("X", quant.BF16, rows, cols, kerneltest.Varied(1))),
+			Rows:   s.Target("Rows", spec, rows, cols), Cols: s.Target("Cols", spec, cols, rows),
+		})
+	}}})
 }

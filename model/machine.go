@@ -53,11 +53,11 @@ func (m *Model) NewMachine(options MachineOptions) (*Machine, error) {
 	x, between := m.body(stream{node: input(g, "ids", machine.ids, batch), dropout: options.Dropout, seed: options.Seed})
 	targets := input(g, "targets", machine.targets, batch)
 	x.apply(func(features *gorgonia.Node) (*gorgonia.Node, error) {
-		if options.Unmasked && !m.config.llamaStyle() { // its chunks decide the bits of GPT-2's stored runs
+		if options.Unmasked && !m.config.llamaStyle() && m.headRecipe == nil { // its chunks decide the bits of GPT-2's stored runs
 			return m.head.Loss(features, targets)
 		}
 		return autograd.LinearCrossEntropy(features, m.head.Table.Node(g), targets,
-			autograd.LinearCrossEntropyOptions{Name: m.head.Name + " (as head)", Ignore: []int{Ignored}})
+			autograd.LinearCrossEntropyOptions{Name: m.head.Name + " (as head)", Ignore: []int{Ignored}, Recipe: m.headRecipe})
 	})
 	if !options.Unmasked {
 		machine.weight = gorgonia.NewScalar(g, tensor.Float32, gorgonia.WithName("batch weight"), gorgonia.WithValue(float32(1)))

@@ -19,9 +19,11 @@ type Model struct {
 	blocks []block
 	norm   *nn.Norm
 	// head (V, C) is tokens itself where the two are tied: its gradient then has two sources.
-	head    *nn.Embedding
-	linears []*nn.Linear
-	source  Source
+	head *nn.Embedding
+	// headRecipe is nil for a head in the embedding's dtype.
+	headRecipe *quant.Recipe
+	linears    []*nn.Linear
+	source     Source
 }
 
 // block is one layer of the transformer. Both branches start with their own norm,
@@ -60,7 +62,7 @@ func (m *Model) body(ids stream) (x stream, between []*gorgonia.Node) {
 	return x, between
 }
 
-// Logits returns features (..., C) times the head, with both rounded to the embedding's dtype.
+// Logits returns features (..., C) times the head, under the head's precision.
 func (m *Model) Logits(features *gorgonia.Node) (*gorgonia.Node, error) {
 	if features == nil || features.Graph() == nil {
 		return nil, fmt.Errorf("%s: the input is nil, or in no graph", headLayer)
@@ -69,13 +71,16 @@ func (m *Model) Logits(features *gorgonia.Node) (*gorgonia.Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	if m.headRecipe != nil {
+		precision = *m.headRecipe
+	}
 	return autograd.Linear(features, m.head.Table.Node(features.Graph()), autograd.LinearOptions{Name: headLayer, Recipe: precision})
 }
 
 // SetPrecision gives each linear layer the recipe that recipeOf returns for its
 // name. Graphs that are already built keep the recipes that they were built with.
 //
-// Everything else computes in the embedding's dtype: BF16, except under FP32.
+// The head follows [Model.SetHeadPrecision]. Everything else computes in the embedding's dtype: BF16, except under FP32.
 func (m *Model) SetPrecision(recipeOf func(layer string) quant.Recipe) {
 	m.tokens.Format = quant.BF16
 	if recipeOf(m.tokens.Name).Forward.A.Spec.Format == quant.FP32 {
@@ -83,6 +88,14 @@ func (m *Model) SetPrecision(recipeOf func(layer string) quant.Recipe) {
 	}
 	for _, linear := range m.linears {
 		linear.Recipe = recipeOf(linear.Name)
+	}
+}
+
+// SetHeadPrecision gives the head a recipe, such as [recipe.Plan.Head] returns, in the graphs that are
+// built from now on. With nil, as at first, the head multiplies in the embedding's dtype.
+func (m *Model) SetHeadPrecision(precision *quant.Recipe) {
+	if m.headRecipe = nil; precision != nil {
+		m.headRecipe = new(*precision)
 	}
 }
 

@@ -34,6 +34,16 @@ type design struct {
 	// backward, if set, casts the unquantized X and W again for the backward pass.
 	backward   quant.Spec
 	reduceAmax bool
+	// head gives the output head this recipe too.
+	head bool
+}
+
+// headRecipe returns nil for a head that stays in the activations' dtype.
+func (d *design) headRecipe() *quant.Recipe {
+	if !d.head {
+		return nil
+	}
+	return new(d.recipe())
 }
 
 func (d *design) recipe() quant.Recipe {

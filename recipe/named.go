@@ -22,6 +22,7 @@ var designs = catalog[design]{
 	{"bf16", design{specs: alike(quant.Spec{Format: quant.BF16})}},
 	{"fp8", design{specs: hybrid(quant.History{}), fast: fastForward}},
 	{"fp8-delayed", design{specs: hybrid(quant.History{Length: delayedHistory}), fast: fastForward, reduceAmax: true}},
+	{"fp8-fast", design{specs: hybrid(quant.History{Length: delayedHistory}), fast: [3]bool{true, true, false}, reduceAmax: true, head: true}},
 	{"fp8-rowwise", design{specs: alike(e4m3Row), fast: fastForward}},
 	{"fp8-blockwise", design{specs: [3]quant.Spec{e4m3Strip, e4m3Tile, e4m3Strip}}},
 	{"mxfp8", design{specs: alike(mxfp8), fast: fastForward}},

@@ -1,16 +1,20 @@
 package recipe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 const (
 	optimizerKey = "optimizer"
+	headKey      = "head"
 	layerPrefix  = "layer."
 	switchSuffix = "-from"
 )
@@ -26,6 +30,7 @@ func (s setting) String() string { return s.key + "=" + s.value }
 // each part. Every recipe takes these keys:
 //
 //	optimizer=LEVEL     fp32, o1, o2 or o3
+//	head=NAME           the output head takes recipe NAME
 //	layer.PATTERN=NAME  layers that match, as in path.Match, take recipe NAME; the first match wins
 //	NAME-from=X         every layer takes recipe NAME from step X, or from
 //	                    that share of the run if X has a decimal point
@@ -58,6 +63,9 @@ func (p *Plan) configure(d design, parts []string) error {
 		switch {
 		case s.key == optimizerKey:
 			p.optimizer, err = optimizers.find("level", s.value)
+		case s.key == headKey:
+			p.head = new(quant.Recipe)
+			*p.head, err = Named(s.value)
 		case strings.HasPrefix(s.key, layerPrefix):
 			err = p.addLayerRule(strings.TrimPrefix(s.key, layerPrefix), s.value)
 		case strings.HasSuffix(s.key, switchSuffix):
@@ -72,7 +80,7 @@ func (p *Plan) configure(d design, parts []string) error {
 	if err := d.adjust(adjustments); err != nil {
 		return err
 	}
-	p.base = d.recipe()
+	p.base, p.head = d.recipe(), cmp.Or(p.head, d.headRecipe())
 	return p.base.Validate()
 }
 
@@ -105,11 +113,11 @@ func (p *Plan) addLayerRule(pattern, name string) error {
 }
 
 func (p *Plan) addSwitchRule(name, when string) error {
-	r, err := Named(name)
+	d, err := designs.find("recipe", name)
 	if err != nil {
 		return err
 	}
-	rule := switchRule{recipe: r}
+	rule := switchRule{recipe: d.recipe(), head: d.headRecipe()}
 	if strings.Contains(when, ".") {
 		rule.share, err = strconv.ParseFloat(when, 64)
 	} else {

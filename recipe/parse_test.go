@@ -91,7 +91,7 @@ var refusals = map[string]string{
 	"fp8:pow2=on:POW2=on":                 `key "pow2" is repeated`,
 	"fp8:pow2=may\nbe":                    `key "pow2": unknown value "may\nbe": use on or off`,
 	"fp8:optimizer=o4":                    "use fp32, o1, o2 or o3",
-	"bf16:speed=2":                        `unknown key "speed": use optimizer, layer.PATTERN or NAME-from`,
+	"bf16:speed=2":                        `unknown key "speed": use optimizer, head, layer.PATTERN or NAME-from`,
 	"fp8:k=2":                             `key "k" does not apply here: use [input-|weight-|gradient-]format,`,
 	"fp8:dge=on":                          `key "dge" does not apply`,
 	"fp8:history=8":                       `key "history" does not apply`,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -16,6 +17,7 @@ type Plan struct {
 	text      string
 	optimizer string
 	base      quant.Recipe
+	head      *quant.Recipe
 	layers    []layerRule
 	switches  []switchRule
 	seed      uint64
@@ -32,6 +34,7 @@ type switchRule struct {
 	share  float64
 	step   int
 	recipe quant.Recipe
+	head   *quant.Recipe
 }
 
 func (s switchRule) start(steps int) int { return s.step + int(math.Round(s.share*float64(steps))) }
@@ -53,13 +56,29 @@ func (p Plan) WithSeed(seed uint64) Plan {
 // For returns a layer's recipe at a step, counted from 0, of a run that has
 // that many steps. A switch that has begun overrides the layer patterns.
 func (p Plan) For(layer string, step, steps int) quant.Recipe {
-	r, switched := p.switchedTo(step, steps)
-	if !switched {
-		r = p.base
-		if i := p.match(layer); i >= 0 {
-			r = p.layers[i].recipe
-		}
+	if s, switched := p.switchedTo(step, steps); switched {
+		return p.seeded(s.recipe)
 	}
+	if i := p.match(layer); i >= 0 {
+		return p.seeded(p.layers[i].recipe)
+	}
+	return p.seeded(p.base)
+}
+
+// Head is For for the output head. It returns nil where that stays in the activations' dtype,
+// as it does under every named recipe but fp8-fast. A switch that has begun overrides head=NAME.
+func (p Plan) Head(step, steps int) *quant.Recipe {
+	head := p.head
+	if s, switched := p.switchedTo(step, steps); switched {
+		head = s.head
+	}
+	if head == nil {
+		return nil
+	}
+	return new(p.seeded(*head))
+}
+
+func (p Plan) seeded(r quant.Recipe) quant.Recipe {
 	for _, product := range []*quant.GEMM{&r.Forward, &r.InputGrad, &r.WeightGrad} {
 		for _, spec := range []*quant.Spec{&product.A.Spec, &product.B.Spec} {
 			if spec.Rounding == quant.RoundStochastic {
@@ -111,22 +130,25 @@ func (r layerRule) matches(layer string) bool {
 	return matched && err == nil
 }
 
-// switchedTo returns the recipe of the switch that began last, if one has
+// switchedTo returns the switch that began last, if one has
 // begun. Of two that begin together, the one written later wins.
-func (p Plan) switchedTo(step, steps int) (r quant.Recipe, ok bool) {
+func (p Plan) switchedTo(step, steps int) (last switchRule, ok bool) {
 	latest := -1
 	for _, s := range p.switches {
 		if start := s.start(steps); start <= step && start >= latest {
-			r, latest = s.recipe, start
+			last, latest = s, start
 		}
 	}
-	return r, latest >= 0
+	return last, latest >= 0
 }
 
 func (p Plan) changesAt(step, steps int) bool {
+	if !reflect.DeepEqual(p.Head(step-1, steps), p.Head(step, steps)) {
+		return true
+	}
 	after, _ := p.switchedTo(step, steps)
 	if before, ok := p.switchedTo(step-1, steps); ok {
-		return before != after
+		return before.recipe != after.recipe
 	}
-	return p.base != after || slices.ContainsFunc(p.layers, func(rule layerRule) bool { return rule.recipe != after })
+	return p.base != after.recipe || slices.ContainsFunc(p.layers, func(rule layerRule) bool { return rule.recipe != after.recipe })
 }

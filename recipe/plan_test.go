@@ -67,3 +67,35 @@ func TestWithSeedKeysOnlyStochasticRounding(t *testing.T) {
 func TestZeroPlanIsFP32(t *testing.T) {
 	assert.Equal(t, quant.Recipe{}, recipe.Plan{}.For("any", 0, 1))
 }
+
+func TestHead(t *testing.T) {
+	for text, want := range map[string][2]string{
+		"fp8-delayed":                       {"", ""},
+		"fp8-fast":                          {"fp8-fast", "fp8-fast"},
+		"fp8-fast:head=bf16":                {"bf16", "bf16"},
+		"fp8-fast:layer.*=bf16":             {"fp8-fast", "fp8-fast"},
+		"fp8-fast:bf16-from=5":              {"fp8-fast", ""},
+		"bf16:fp8-fast-from=5":              {"", "fp8-fast"},
+		"bf16:head=fp8-rowwise:bf16-from=5": {"fp8-rowwise", ""},
+	} {
+		plan, err := recipe.Parse(text)
+		require.NoError(t, err)
+		for i, name := range want {
+			if head := plan.Head(4+i, 10); name == "" {
+				assert.Nil(t, head, text)
+			} else {
+				assert.Equal(t, new(named(t, name)), head, text)
+			}
+		}
+		assert.Equal(t, want[0] != want[1], len(plan.Switches(10)) == 1, text)
+	}
+
+	plan, err := recipe.Parse("fp8-fast:margin=2")
+	require.NoError(t, err)
+	assert.Equal(t, 2, plan.Head(0, 1).Forward.A.Spec.History.Margin, "keys adjust the leading recipe's own head")
+	plan, err = recipe.Parse("fp8:head=nvfp4")
+	require.NoError(t, err)
+	assert.EqualValues(t, 7, plan.WithSeed(7).Head(0, 1).InputGrad.A.Spec.Seed)
+	_, err = recipe.Parse("fp8:head=fp9")
+	require.ErrorContains(t, err, `key "head"`)
+}

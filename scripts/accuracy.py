@@ -65,6 +65,8 @@ TUNING = [
 ]
 GROUPS = {
     "headline": Group("Headline recipes", (1, 2, 3), HEADLINE),
+    # With `-- --vocabulary 50304`, in a folder of its own, the head is most of the model.
+    "head": Group("An FP8 head", (1, 2, 3), ["fp8-fast"]),
     "recipes": Group("Other recipes and optimizer levels", (1,), RECIPES),
     "ablation": Group("FP4 ablation", (1,), ABLATION),
     "estimator": Group("The gradient estimator", (1,), ESTIMATOR),

@@ -67,9 +67,9 @@ def main() -> None:
     parser.add_argument("yardsticks", type=Path)
     parser.add_argument("--sizes", default="10m,124m,1.3b")
     parser.add_argument(
-        "--recipes", default="bf16,fp8,fp8-delayed", help="the first is the baseline of the last column"
+        "--recipes", default="bf16,fp8,fp8-delayed,fp8-fast", help="the first is the baseline of the last column"
     )
-    parser.add_argument("--modes", default="compile,fp8-tensorwise", help="the GPU yardstick's; fp8 needs torchao")
+    parser.add_argument("--modes", default="compile,fp8-all", help="the GPU yardstick's; fp8 needs torchao")
     args = parser.parse_args()
     for size in args.sizes.split(","):
         ours = [time_ours(args.gpt.resolve(), size, recipe) for recipe in args.recipes.split(",")]

@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
 # Prints the lines of cuda/internal/cublaslt/tuned.txt for this GPU and cuBLASLt.
-# At 1.3b the first candidates are already near their floors.
 # The lines change the low bits of results, so they are committed, never made at run time.
 #
 #   scripts/tune.sh PROFILE    (a built examples/gpt/internal/profile)
@@ -8,10 +7,11 @@ set -euo pipefail
 
 profile=${1:?usage: scripts/tune.sh PROFILE}
 {
-  "$profile" --tune 10m 64 bf16 fp8
-  "$profile" --tune 124m 32 bf16 fp8
+  "$profile" --tune 10m 64 bf16 fp8 fp8-fast
+  "$profile" --tune 124m 32 bf16 fp8 fp8-fast
+  "$profile" --tune 1.3b 16 fp8-fast
   "$profile" --tune llama-10m 64 bf16 fp8
-  "$profile" --tune llama-135m 32 bf16 fp8
-  "$profile" --tune llama-0.5b 16 bf16 fp8
+  "$profile" --tune llama-135m 32 bf16 fp8 fp8-fast
+  "$profile" --tune llama-0.5b 16 bf16 fp8 fp8-fast
   "$profile" --tune llama-1.2b 16 fp8
 } | grep . | sort -u -t $'\t' -k1,1

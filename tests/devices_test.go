@@ -124,7 +124,7 @@ func (e *env) run(name string, body func(*env)) {
 func (e *env) eachRecipe(body func(*env, quant.Recipe), names ...string) {
 	switch {
 	case names == nil && testing.Short():
-		names = []string{"fp8-delayed", "fp4"}
+		names = []string{"fp8-fast", "fp4"}
 	case names == nil:
 		names = recipe.Names()
 	}
@@ -227,11 +227,13 @@ func (e *env) watch(work func()) (ran []backend.Kernel) {
 	return ran
 }
 
-// only returns the kernels of one type.
+// only returns the kernels of one type, with chains taken apart.
 func only[K backend.Kernel](kernels []backend.Kernel) (found []K) {
 	for _, kernel := range kernels {
-		if k, ok := kernel.(K); ok {
-			found = append(found, k)
+		for _, part := range backend.Unchained(kernel) {
+			if k, ok := part.(K); ok {
+				found = append(found, k)
+			}
 		}
 	}
 	return found

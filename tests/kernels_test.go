@@ -111,7 +111,7 @@ func TestActivationsAreSavedQuantized(t *testing.T) {
 				linear := must(nn.NewLinear(k, n, e.options("layer", parse(name))))
 				l := e.apply(linear, quant.BF16, dense(normal(1, m*k), m, k), normal(2, m*n))
 				l.useVM(autograd.VMOptions{}).run()
-				kernels := e.watch(l.run)
+				kernels := only[backend.Kernel](e.watch(l.run))
 				turn := slices.Index(kernels, backend.Kernel(only[*backend.MatMul](kernels)[0])) + 1
 				forward, got := map[backend.Tensor]bool{}, 0
 				for i, kernel := range kernels {

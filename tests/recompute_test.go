@@ -69,7 +69,7 @@ func TestDeferredCastsChangeNoBit(t *testing.T) {
 	for _, kind := range []string{onHopper, onGPU} {
 		t.Run(kind, func(t *testing.T) {
 			enter(t, kind, openEngine(t, kind), func(e *env) {
-				for _, name := range []string{"fp8", "fp8-delayed", "fp8-blockwise"} {
+				for _, name := range []string{"fp8", "fp8-delayed", "fp8-fast", "fp8-blockwise"} {
 					if !autograd.Native(e.device, parse(name))[2] {
 						continue // such a GPU makes no transposed casts
 					}

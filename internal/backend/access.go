@@ -75,7 +75,11 @@ func (b binder) targets(all ...*Target) {
 func (b binder) source(s *Source) {
 	each(&s.Inputs, func(v *View) { b.bind(Reads, &v.Tensor) })
 	b.bind(Reads, &s.Norm.Gamma, &s.Norm.Beta)
-	b.bind(Writes, &s.Norm.Stats)
+	if s.Norm.Known {
+		b.bind(Updates, &s.Norm.Stats)
+	} else {
+		b.bind(Writes, &s.Norm.Stats)
+	}
 }
 
 // each gives a kernel's copy a slice of its own, and visits its elements.
@@ -140,6 +144,13 @@ func (k *MatMul) rebind(b binder) Kernel {
 	})
 }
 
+func (k *Chain) rebind(b binder) Kernel {
+	return copied(k, func(k *Chain) {
+		k.First = k.First.rebind(b)
+		each(&k.Then, func(f *Follower) { f.Kernel = f.Kernel.rebind(b) })
+	})
+}
+
 func (k *BatchedMatMul) rebind(b binder) Kernel {
 	return copied(k, func(k *BatchedMatMul) {
 		b.packed(Reads, &k.A.Packed, &k.B.Packed)
@@ -185,7 +196,7 @@ func (k *CrossEntropy) rebind(b binder) Kernel {
 	return copied(k, func(k *CrossEntropy) {
 		b.bind(Updates, &k.Logits)
 		b.bind(Reads, &k.Targets, &k.Counted, &k.Factor)
-		b.bind(Writes, &k.Losses)
+		b.bind(Writes, &k.Losses, &k.LogSums)
 	})
 }
 

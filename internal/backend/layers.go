@@ -97,6 +97,8 @@ type CrossEntropy struct {
 	Counted Tensor
 	// Factor, optional, is one FP32 value that multiplies GradScale.
 	Factor Tensor
+	// LogSums, optional, is FP32: each row's logsumexp, or the largest FP32 if it is not counted.
+	LogSums Tensor
 }
 
 // Counts reports, on the CPU, whether a row has a loss.

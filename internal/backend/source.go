@@ -106,6 +106,8 @@ type Norm struct {
 	Epsilon      float32
 	RMS          bool // the mean is taken to be zero
 	ZeroCentered bool // Gamma + 1 stands for Gamma
+	// Known says that Stats holds its values already, so a Cast need not find them again.
+	Known bool
 }
 
 // Present reports whether an optional Norm was given.

@@ -36,9 +36,11 @@ func (e *engine) Workspace() int64 { return e.workspace.Load() }
 func (e *engine) Compile(kernels []backend.Kernel, options backend.Options) (backend.Program, error) {
 	p := &program{engine: e, controlTensor: options.Control}
 	for _, kernel := range kernels {
-		p.scratch.restart()
-		if err := p.plan(kernel); err != nil {
-			return nil, fmt.Errorf("cpu: %w", err)
+		for _, part := range backend.Unchained(kernel) {
+			p.scratch.restart()
+			if err := p.plan(part); err != nil {
+				return nil, fmt.Errorf("cpu: %w", err)
+			}
 		}
 	}
 	if err := p.allocate(); err != nil {

@@ -57,9 +57,15 @@ func (p *program) crossEntropy(k *backend.CrossEntropy) {
 	buffer := p.scratch.local(k.Logits.Cols)
 	p.eachBand(newBands(k.Logits.Rows, k.Logits.Cols, 1), func(w worker, r band) {
 		losses := floats(k.Losses)[r.first:]
+		keep := func(i int, logSum float32) {
+			if k.LogSums.Present() {
+				floats(k.LogSums)[r.first+i] = logSum
+			}
+		}
 		for i, target := range backend.Elements[int32](k.Targets)[r.first:][:r.rows] {
 			row, x := k.Logits.Slice(r.first+i, 1), w.floats(buffer)
 			if !k.Counts(r.first + i) {
+				keep(i, math.MaxFloat32)
 				if losses[i] = 0; k.GradScale != 0 {
 					clear(backend.Elements[byte](row))
 				}
@@ -68,7 +74,9 @@ func (p *program) crossEntropy(k *backend.CrossEntropy) {
 			logits := read(row, x)
 			largest, wanted := simd.Max(logits), logits[target]
 			total := simd.Exp(x, logits, largest)
-			losses[i] = largest - wanted + float32(math.Log(float64(total)))
+			logTotal := float32(math.Log(float64(total)))
+			losses[i] = largest - wanted + logTotal
+			keep(i, largest+logTotal)
 			if k.GradScale != 0 {
 				x[target] -= total
 				simd.Scale(x, x, k.Scale()/total)

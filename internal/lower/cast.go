@@ -3,7 +3,11 @@ package lower
 import (
 	"fmt"
 
+	"gorgonia.org/tensor"
+
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/expr"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/weights"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -31,6 +35,44 @@ type scaling struct {
 	reduce bool
 	// namesakes is the call's.
 	namesakes int
+	// bound, if set, is a scalar that no element's magnitude exceeds.
+	bound *Operand
+}
+
+// scalings notes that a call, whose second input is its weight, uses a recipe. It returns each role's scaling.
+func (r *Recorder) scalings(c *Call, recipe quant.Recipe) (all [3]scaling) {
+	r.Recipes = append(r.Recipes, recipe)
+	for i := range all {
+		role := weights.Role(i)
+		all[i] = scaling{role: role, histories: c.Histories, observe: r.Training, namesakes: c.Namesakes}
+		all[i].reduce = recipe.ReduceAmax && r.Link != nil && role != weights.Weight
+		if param := c.inputs[1].Param; param != nil {
+			all[i].histories = &param.Histories
+		}
+	}
+	return all
+}
+
+// takesFixedScale reports whether a spec is FP8 under one scale, which a bound can decide in place of an amax.
+func takesFixedScale(s quant.Spec) bool {
+	return s.Format.Bits() == 8 && s.Block == quant.Block{} && s.Scale <= quant.ScalePowerOfTwo && !s.Hadamard
+}
+
+// fixedHistory returns a history that no step updates, whose scale takes a bound to a format's largest value.
+func (r *Recorder) fixedHistory(bound *Operand, format quant.Format) backend.Tensor {
+	key := fixedScale{bound, format}
+	if _, made := r.fixedScales[key]; !made {
+		const most = 0x1p126 // for a bound of zero
+		scale := expr.Of(expr.Min, expr.Of(expr.Div, expr.Number(float64(format.Max())), expr.Of(expr.Abs, first)), expr.Number(most))
+		length := len(numeric.NewHistory(quant.Spec{History: quant.History{Length: 1}}))
+		r.fixedScales[key] = r.tensor(r.apply(scale, FP32, r.filled(bound, tensor.Shape{length})))
+	}
+	return r.fixedScales[key]
+}
+
+type fixedScale struct {
+	bound  *Operand
+	format quant.Format
 }
 
 // cast returns the wanted forms of o, and fills sums if it is present. A weight
@@ -44,9 +86,11 @@ func (r *Recorder) cast(o *Operand, want weights.Want, how scaling, sums backend
 	want.Observe = how.observe && want.Delayed()
 	rows, cols := o.matrix()
 	var forms weights.Forms
+	castsHere := r.CastsWeights && want.Delayed() && !want.Dense && !simulated
+	persistent := o.Resident != nil && !castsHere
 	switch {
 	case want == weights.Want{} && !sums.Present():
-	case o.Resident != nil:
+	case persistent:
 		held := o.Resident.Hold(r.Scope, want, func(scope *program.Scope) weights.Forms {
 			return r.layOut(scope, want, how, rows, cols)
 		})
@@ -67,7 +111,7 @@ func (r *Recorder) cast(o *Operand, want weights.Want, how scaling, sums backend
 	for _, target := range forms.Targets() {
 		if how.observe && target.History.Present() && !r.hasHistory[target.History] {
 			r.hasHistory[target.History] = true
-			r.Histories = append(r.Histories, backend.HistoryState{Spec: target.Spec, History: target.History, KeepPending: o.Resident != nil})
+			r.Histories = append(r.Histories, backend.HistoryState{Spec: target.Spec, History: target.History, KeepPending: persistent})
 			if how.reduce {
 				r.ReducedHistories = append(r.ReducedHistories, target.History)
 			}
@@ -92,7 +136,9 @@ func (r *Recorder) layOut(scope *program.Scope, want weights.Want, how scaling, 
 		if s := target.Spec; how.reduce && target.Present() && s.Block == (quant.Block{}) && s.Scale <= quant.ScalePowerOfTwo && s.History.Length == 0 {
 			target.Ranks = r.Link
 		}
-		if target.Spec.History.Length > 0 {
+		if s := target.Spec; how.bound != nil && takesFixedScale(s) {
+			target.Spec.History, target.History = quant.History{Length: 1}, r.fixedHistory(how.bound, s.Format)
+		} else if s.History.Length > 0 {
 			target.History = how.histories.Hold(scope, how.role, target.Spec)
 			target.Observe = want.Observe
 			if !want.Observe && !target.Spec.History.WarmUp {

@@ -57,15 +57,7 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 	format := x.Format()
 	needDW, needDZ := c.Wanted[1], c.Wanted[0] || l.Norm.wanted(c)
 	uses := planUses(l.Recipe, r.info, needDZ, needDW)
-	r.Recipes = append(r.Recipes, l.Recipe)
-	how := func(role weights.Role) scaling {
-		s := scaling{role: role, histories: c.Histories, observe: r.Training, namesakes: c.Namesakes}
-		s.reduce = l.Recipe.ReduceAmax && r.Link != nil && role != weights.Weight
-		if weight.Param != nil {
-			s.histories = &weight.Param.Histories
-		}
-		return s
-	}
+	how := r.scalings(c, l.Recipe)
 
 	z := x
 	var normBackward func(*Recorder, backend.Tensor) *Operand
@@ -76,8 +68,8 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 		}
 	}
 	marks := r.markRows(z, weight, uses)
-	input := r.prepare(z, uses[weights.Input], how(weights.Input), backend.Gradient{})
-	w := r.prepare(weight, uses[weights.Weight], how(weights.Weight), backend.Gradient{})
+	input := r.prepare(z, uses[weights.Input], how[weights.Input], backend.Gradient{})
+	w := r.prepare(weight, uses[weights.Weight], how[weights.Weight], backend.Gradient{})
 	probes := r.probeLayer()
 	probes.measure(r, weights.Input, z, input)
 	probes.measure(r, weights.Weight, weight, w)
@@ -88,7 +80,7 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 	y := r.multiply(fprop, r.marked(input.asIs, marks), w.asIs, l.Recipe.Forward, widened{})
 
 	return y, func(r *Recorder, grad *Operand) []*Operand {
-		g := r.prepare(grad, uses[weights.Gradient], how(weights.Gradient), r.gradient(c, l.Bias))
+		g := r.prepare(grad, uses[weights.Gradient], how[weights.Gradient], r.gradient(c, l.Bias))
 		probes.measure(r, weights.Gradient, grad, g)
 		wide := widened{}
 		if needDW {
@@ -117,13 +109,18 @@ func (l Linear) recordWeightGrad(r *Recorder, c *Call, w prepared, wgrad func(*b
 	}
 	raw := backend.NewTensor(quant.FP32, target.Rows, target.Cols)
 	wgrad(&backend.MatMul{Out: raw})
-	k := &backend.Estimate{Grad: raw, Format: c.inputs[1].Format(), Quantized: w.asIs.Packed, Estimator: l.Recipe.Estimator, Out: target}
+	k := &backend.Estimate{Grad: raw, Format: c.inputs[1].Format(), Estimator: l.Recipe.Estimator, Out: target}
 	if weight := c.inputs[1]; weight.Resident != nil {
 		k.Weight = weight.Resident.Master
 	} else {
 		k.Weight = backend.Plain(r.tensor(weight))
 	}
-	if w.simulated.Present() {
+	r.estimate(k, w)
+}
+
+// estimate completes and emits k, for a weight that was cast to w.
+func (r *Recorder) estimate(k *backend.Estimate, w prepared) {
+	if k.Quantized = w.asIs.Packed; w.simulated.Present() {
 		k.Quantized, k.Format = w.simulated, quant.BF16
 	}
 	r.Emit(k)

@@ -36,7 +36,8 @@ type Recorder struct {
 	// takesAddend has the results of the kernels that can add a tensor to them for free.
 	takesAddend map[*backend.Buffer]bool
 	// streams counts each site's casts of gradients, to give each its own random bits.
-	streams map[string]int
+	streams     map[string]int
+	fixedScales map[fixedScale]backend.Tensor
 }
 
 // Settings are what sets one recording of a graph apart from another.
@@ -50,6 +51,9 @@ type Settings struct {
 	Link   *backend.Link
 	// CountsSteps says that Control.Draw comes from a solver, and so outlasts the graph.
 	CountsSteps bool
+	// CastsWeights has a pass cast its own delayed FP8 weights as it comes to them, and keep no copies.
+	// That saves two bytes a weight, and costs reading the master twice more.
+	CastsWeights bool
 	// Alone is for the tape, where a recorder has one op, and cannot count the others' casts.
 	Alone bool
 	// BuiltRows and Rows, where they differ, are those of the graph's inputs, and of this recording's.
@@ -64,6 +68,7 @@ func NewRecorder(scope *program.Scope, settings Settings) *Recorder {
 		Builder: new(program.Builder), Settings: settings, Scope: scope, Limits: map[*backend.Buffer]Limits{},
 		info: scope.Heap.Info(), streams: map[string]int{}, takesAddend: map[*backend.Buffer]bool{},
 		isTrained: map[*weights.Resident]bool{}, hasCopy: map[*weights.Copy]bool{}, hasHistory: map[backend.Tensor]bool{},
+		fixedScales: map[fixedScale]backend.Tensor{},
 	}
 }
 

@@ -41,15 +41,18 @@ func (b *Builder) temporaries() []*temporary {
 }
 
 // arrange gives each temporary an offset at which it meets no other that is
-// alive with it, and returns the bytes needed. The largest go first, each into
+// alive with it, those that are placed included, and returns the bytes needed. The largest go first, each into
 // the lowest gap that fits, which leaves the small ones to fill the holes.
-func arrange(all []*temporary) (size int) {
+func arrange(all []*temporary, placed ...*temporary) (size int) {
 	slices.SortStableFunc(all, func(a, b *temporary) int { return cmp.Compare(b.size, a.size) })
 	end := 0
-	for _, t := range all {
+	for _, t := range slices.Concat(all, placed) {
 		end = max(end, t.last+1)
 	}
 	taken := &occupancy{end: end}
+	for _, t := range placed {
+		taken.add(t.first, t.last+1, extent{t.offset, t.offset + t.size})
+	}
 	for _, t := range all {
 		t.offset = lowestGap(taken.during(t.first, t.last+1, nil), t.size)
 		taken.add(t.first, t.last+1, extent{t.offset, t.offset + t.size})
@@ -58,10 +61,11 @@ func arrange(all []*temporary) (size int) {
 	return size
 }
 
-func (t *temporary) placeIn(arena *backend.Buffer) {
-	if arena.Host != nil {
-		t.buffer.Host = arena.Host[t.offset:][:t.buffer.Size]
+// placeIn gives t its place in memory, whose first byte has the offset start.
+func (t *temporary) placeIn(memory *backend.Buffer, start int) {
+	if memory.Host != nil {
+		t.buffer.Host = memory.Host[t.offset-start:][:t.buffer.Size]
 	} else {
-		t.buffer.Address = arena.Address + uintptr(t.offset)
+		t.buffer.Address = memory.Address + uintptr(t.offset-start)
 	}
 }

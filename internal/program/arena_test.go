@@ -45,7 +45,7 @@ func TestLiveTemporariesNeverOverlap(t *testing.T) {
 		all := b.temporaries()
 		size := arrange(all)
 		for _, temporary := range all {
-			temporary.placeIn(&backend.Buffer{Address: base})
+			temporary.placeIn(&backend.Buffer{Address: base}, 0)
 		}
 		for i, one := range spans {
 			start := int(one.tensor.Buffer.Address) - base

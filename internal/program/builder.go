@@ -9,10 +9,11 @@ var ChunkElements = 1 << 28
 // Builder is a list of kernels under construction.
 type Builder struct {
 	// Site names the layer that the next kernels belong to.
-	Site    string
-	kernels []backend.Kernel
-	sites   []string
-	pinned  []*backend.Buffer
+	Site     string
+	kernels  []backend.Kernel
+	sites    []string
+	pinned   []*backend.Buffer
+	borrowed *Slab
 }
 
 // Emit appends a kernel, which must not change afterwards.

@@ -125,7 +125,9 @@ func (b *Builder) DeferTransposedCasts(backward int) {
 		cast, to := b.kernels[from].(*backend.Cast), moves[from]
 		before[to] = cmp.Or(before[to], new(Builder))
 		before[to].Site = b.sites[from]
-		before[to].Emit(&backend.Cast{Source: cast.Source, Cols: cast.Cols})
+		again := &backend.Cast{Source: cast.Source, Cols: cast.Cols}
+		again.Source.Norm.Known = true
+		before[to].Emit(again)
 		dropCols(from)
 	}
 	b.splice(before)

@@ -101,29 +101,37 @@ func (s *Scope) Arena(size int) *backend.Buffer {
 // fails the scope.
 func (s *Scope) LinkIn(provide func(size int) *backend.Buffer, capture bool, builders ...*Builder) []*Program {
 	control := s.Control()
-	var all []*temporary
-	size := 0
-	for _, b := range builders {
-		own := b.temporaries()
-		size = max(size, arrange(own))
-		all = append(all, own...)
+	all := make([][]*temporary, len(builders))
+	size, chained, single := 0, slices.Clone(builders), slices.Clone(builders)
+	for i, b := range builders {
+		if s.Heap.Info().FP8 {
+			chained[i], single[i] = b.chained()
+		}
+		all[i] = chained[i].temporaries()
+		size = max(size, arrange(all[i], chained[i].borrowedParts()...)-b.arenaStart())
 	}
 	arena := provide(size)
 	programs := make([]*Program, len(builders))
 	if s.err != nil {
 		return programs
 	}
-	for _, t := range all {
-		t.placeIn(arena)
+	for i, b := range builders {
+		for _, t := range all[i] {
+			if t.offset < b.arenaStart() {
+				t.placeIn(b.borrowed.memory, 0)
+			} else {
+				t.placeIn(arena, b.arenaStart())
+			}
+		}
 	}
 	for i, b := range builders {
-		compiled, err := s.Heap.Compile(b.kernels, backend.Options{Control: control, Capture: capture})
+		compiled, err := s.Heap.Compile(chained[i].kernels, backend.Options{Control: control, Capture: capture})
 		if err != nil {
 			s.err = err
 			break
 		}
 		s.Defer(func() error { compiled.Close(); return nil })
-		programs[i] = &Program{heap: s.Heap, control: control, compiled: compiled, kernels: b.kernels, sites: b.sites}
+		programs[i] = &Program{heap: s.Heap, control: control, compiled: compiled, kernels: single[i].kernels, sites: single[i].sites}
 		for _, k := range b.Exchanges() {
 			programs[i].link = k.Link
 			programs[i].sends += k.Sent()

@@ -87,6 +87,10 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		measure(k)
 	case *backend.MatMul:
 		matMul(k)
+	case *backend.Chain:
+		for _, part := range backend.Unchained(k) {
+			Run(part, control)
+		}
 	case *backend.BatchedMatMul:
 		batchedMatMul(k)
 	case *backend.NormBackward:

@@ -1,6 +1,10 @@
 package reference
 
-import "github.com/octocoral-ml/octocoral/internal/backend"
+import (
+	"math"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
 
 func embed(k *backend.Embed) {
 	cols := k.Out.Cols
@@ -32,21 +36,27 @@ func embedBackward(k *backend.EmbedBackward) {
 func crossEntropy(k *backend.CrossEntropy) {
 	cols := k.Logits.Cols
 	logits, losses := make([]float64, k.Logits.Len()), make([]float64, k.Logits.Rows)
+	logSums := make([]float64, k.Logits.Rows)
 	addTo(logits, k.Logits)
 	for i, target := range backend.Elements[int32](k.Targets) {
 		row := logits[i*cols:][:cols]
 		if !k.Counts(i) {
 			clear(row)
+			logSums[i] = math.MaxFloat32
 			continue
 		}
 		wanted := row[target]
-		losses[i] = softmax(row) - wanted
+		logSums[i] = softmax(row)
+		losses[i] = logSums[i] - wanted
 		row[target]--
 		for c := range row {
 			row[c] *= float64(k.Scale())
 		}
 	}
 	store(k.Losses, losses)
+	if k.LogSums.Present() {
+		store(k.LogSums, logSums)
+	}
 	if k.GradScale != 0 {
 		store(k.Logits, logits)
 	}

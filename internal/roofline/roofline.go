@@ -12,6 +12,8 @@ func Operations(kernel backend.Kernel) float64 {
 	case *backend.MatMul:
 		_, inner := k.A.Shape()
 		return 2 * float64(k.Out.Len()) * float64(inner)
+	case *backend.Chain:
+		return Operations(k.First)
 	case *backend.BatchedMatMul:
 		return float64(k.Batch) * Operations(k.Part(0))
 	case *backend.Attention:
@@ -47,6 +49,13 @@ func otherColumns(parts ...backend.Columns) (bytes int) {
 func Bytes(kernel backend.Kernel) (bytes int) {
 	backend.Visit(kernel, func(t backend.Tensor, _ backend.Access) { bytes += t.Size() })
 	switch k := kernel.(type) {
+	case *backend.Chain:
+		bytes = Bytes(k.First)
+		for _, f := range k.Then {
+			if bytes += Bytes(f.Kernel) - k.Input(f.Kernel).Size(); f.Discard {
+				bytes -= k.Input(f.Kernel).Size()
+			}
+		}
 	case *backend.Cast:
 		seen := map[backend.Tensor]bool{}
 		for _, v := range k.Source.Inputs {
@@ -62,7 +71,9 @@ func Bytes(kernel backend.Kernel) (bytes int) {
 	case *backend.AttentionBackward:
 		bytes -= otherColumns(k.Forward.Q, k.Forward.K, k.Forward.V, k.DQ, k.DK, k.DV)
 	case *backend.CrossEntropy:
-		bytes += k.Logits.Size()
+		if k.GradScale != 0 {
+			bytes += k.Logits.Size()
+		}
 	case *backend.AddFP8:
 		bytes += 2*k.Sum.Codes.Size() + k.Addend.Size()
 	case *backend.AdamW:

@@ -30,6 +30,8 @@ type build struct {
 	full  *Plan
 	short []*Plan
 	arena *backend.Buffer
+	// gradients, unless it is nil, holds the large ones, and lends the passes their place.
+	gradients *program.Slab
 	// refresh casts all the weight copies that the passes read. It is nil if any are sharded.
 	refresh *program.Program
 	// recast has the copies that the end of each step rewrites.
@@ -92,6 +94,7 @@ func (b *build) checkMemory() error {
 }
 
 func (b *build) hold() {
+	var trained []*weights.Resident
 	for _, param := range b.Params {
 		var storage *weights.Storage
 		if b.Solver != nil && param.Trained {
@@ -99,8 +102,30 @@ func (b *build) hold() {
 		}
 		if resident := param.Hold(b.scope, storage); resident != nil {
 			b.residents[param.Node], b.moves[resident] = resident, resident.Moves
+			if param.Trained {
+				trained = append(trained, resident)
+			}
 		}
 	}
+	if b.scope.Err() == nil {
+		var err error
+		b.gradients, err = weights.GatherGrads(trained)
+		b.scope.Fail(err)
+	}
+}
+
+// CopyBudget is the most trained weights whose delayed FP8 copies last between steps. Only tests change it.
+var CopyBudget = 1 << 30
+
+// castsWeights is lower.Settings.CastsWeights. Each micro-batch would cast again, and a rank may lack the master.
+func (b *build) castsWeights() bool {
+	count := 0
+	for _, param := range b.Params {
+		if param.Trained {
+			count += param.Len()
+		}
+	}
+	return count > CopyBudget && b.MicroBatches == 1 && b.Link == nil
 }
 
 // outdated reports whether a parameter has moved since the programs were recorded.

@@ -150,7 +150,7 @@ func (b *build) record(p *Plan, shapes map[int]tensor.Shape) {
 }
 
 func (b *build) recordPass(p *Plan, accumulate bool, probes *lower.Probes) *pass {
-	settings := lower.Settings{Accumulate: accumulate, Sums: b.sums, Probes: probes, Link: b.Link, CountsSteps: b.Solver != nil}
+	settings := lower.Settings{Accumulate: accumulate, Sums: b.sums, Probes: probes, Link: b.Link, CountsSteps: b.Solver != nil, CastsWeights: b.castsWeights()}
 	recorded, err := record(p.scope, b.Graph, p.Inputs, b.residents, settings)
 	p.scope.Fail(err)
 	return &pass{Pass: recorded}
@@ -160,6 +160,7 @@ func (b *build) recordPass(p *Plan, accumulate bool, probes *lower.Probes) *pass
 func (b *build) compile(p *Plan) {
 	var builders []*program.Builder
 	for _, pass := range p.allPasses() {
+		pass.Borrow(b.gradients)
 		builders = append(builders, pass.Builder)
 	}
 	// A sharded master moves, so no persistent program may name it.

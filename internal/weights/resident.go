@@ -39,6 +39,7 @@ type Resident struct {
 
 	scope  *program.Scope
 	copies []*Copy
+	slab   *program.Slab // that holds Grad, if any does
 }
 
 // NewResident puts a rows x cols weight on a device.
@@ -75,28 +76,6 @@ func (r *Resident) Write(values []float32) error {
 		return backend.WriteFloats(r.Heap(), codes, values)
 	}
 	return r.Master.Upload(r.Heap(), ToHalves(values, r.Master.Spec))
-}
-
-// NeedGrad allocates the gradient, if it is not there yet.
-func (r *Resident) NeedGrad() error {
-	if r.Grad.Present() {
-		return nil
-	}
-	scope := program.NewScope(r.Heap())
-	r.scope.Defer(scope.Close)
-	grad := scope.PlacePacked(backend.NewPacked(r.Storage.Grad, r.Master.Codes.Rows, r.Master.Codes.Cols), backend.ForGradients)
-	if scope.Err() == nil {
-		r.Grad = grad
-	}
-	return scope.Err()
-}
-
-// GradSoFar returns the sum over the micro-batches that have run.
-func (r *Resident) GradSoFar() backend.Packed {
-	if r.Unrounded.Present() {
-		return backend.Plain(r.Unrounded)
-	}
-	return r.Grad
 }
 
 // Source reads the master weight as FP32.

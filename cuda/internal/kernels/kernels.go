@@ -5,7 +5,7 @@
 //	common       formats, and the runs, patches and tiles in which memory moves
 //	elementwise  expressions and their reductions
 //	quantizers   casts to and from FP8 and FP4
-//	products     what cuBLASLt cannot do for a matrix product
+//	products     Hopper's FP8 product with its epilogues, and what cuBLASLt cannot do for the others
 //	attention    its forward pass, and the two of its gradient
 //	layers       norms, embeddings and the head's loss
 //	optimizer    AdamW, the gradients' norm and the gradient estimator

@@ -56,7 +56,7 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 		if packed {
 			q = backend.Whole(q.Tensor) // one map serves all three
 		}
-		maps = p.tensorMaps(a.Batch, q, a.K, a.V, backend.Whole(a.Out), backend.Whole(k.DOut))
+		maps = p.tensorMaps(a.Batch, attentionTileRows, q, a.K, a.V, backend.Whole(a.Out), backend.Whole(k.DOut))
 	}
 	var args []any
 	for _, c := range []backend.Columns{a.Q, a.K, a.V, k.DQ, k.DK, k.DV} {
@@ -97,9 +97,9 @@ func areThirds(q, k, v backend.Columns) bool {
 
 func (p *plan) attentionMethod(a *backend.Attention, alignment int) attentionMethod {
 	switch width := a.Shape().Width; {
-	case a.Q.Format != quant.BF16 || alignment < 16 || width != 32 && width != 64 && width != 128:
+	case a.Q.Format != quant.BF16 || alignment < 16 || width%16 != 0 || width > 128:
 		return attentionGeneral
-	case p.arch == 90 && width != 32:
+	case p.arch == 90 && width > 32:
 		return attentionWGMMA
 	default:
 		return attentionMMA

@@ -1,6 +1,10 @@
 package plan
 
-import "github.com/octocoral-ml/octocoral/internal/backend"
+import (
+	"math/bits"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
 
 const (
 	attentionStatsBytes = 2 * 4 * attentionTileRows
@@ -15,7 +19,7 @@ type attentionPass struct {
 	// resident is how many tiles an item keeps, and stats the bytes that travel with
 	// the two tiles of each stage.
 	resident, stats int
-	// wgmma is the fastest layout on an H200, by head width.
+	// wgmma is the fastest layout on an H200, by the width of a tile.
 	wgmma map[int]wgmmaLayout
 }
 
@@ -42,8 +46,8 @@ var (
 // attentionWork gives each method's geometry and defines. The kernels assert that
 // their shared memory fits in SHARED_BYTES.
 type attentionWork struct {
-	heads, items int // in the whole batch, and in each head
-	width        int
+	heads, items int  // in the whole batch, and in each head
+	width        int  // of a tile: 32, 64 or 128
 	shifted      bool // whether a cache moves the causal mask's diagonal
 }
 
@@ -54,7 +58,7 @@ func (pass attentionPass) work(a *backend.Attention) attentionWork {
 		heads, tokens = a.Heads/shape.Group, shape.Keys
 	}
 	return attentionWork{
-		heads: a.Batch * heads, items: blocksFor(tokens, attentionTileRows), width: shape.Width,
+		heads: a.Batch * heads, items: blocksFor(tokens, attentionTileRows), width: max(32, 1<<bits.Len(uint(shape.Width-1))),
 		shifted: a.Causal && shape.Keys != shape.Queries,
 	}
 }
@@ -78,7 +82,7 @@ func (w attentionWork) mma(pass attentionPass) (geometry, []string) {
 		tiles -= min(pass.resident, 2) // they start out in a stage's place
 	}
 	shared := tiles*w.tileBytes() + stages*attentionStatsBytes
-	return w.blockPerItem(shared), defines("SHARED_BYTES", shared, "RESIDENT_IN_REGISTERS", inRegisters)
+	return w.blockPerItem(shared), defines("TILE_WIDTH", w.width, "SHARED_BYTES", shared, "RESIDENT_IN_REGISTERS", inRegisters)
 }
 
 // wgmma fills a multiprocessor's shared memory with stages. Blocks take pairs of
@@ -104,5 +108,6 @@ func (w attentionWork) wgmma(pass attentionPass, multiprocessors int) (geometry,
 		block:  dim3{x: (consumers + 1) * warpgroupThreads},
 		shared: resident + stages*stage,
 	}
-	return g, defines("SHARED_BYTES", g.shared, "RESIDENT_IN_REGISTERS", layout.residentInRegisters, "CONSUMERS", consumers, "STAGES", stages)
+	return g, defines("TILE_WIDTH", w.width, "SHARED_BYTES", g.shared,
+		"RESIDENT_IN_REGISTERS", layout.residentInRegisters, "CONSUMERS", consumers, "STAGES", stages)
 }

@@ -16,10 +16,15 @@ type castPass struct {
 	measure bool
 }
 
-// cast takes as few passes as its outputs allow: a norm's statistics, selection,
-// the amaxes that outgrow a tile, and the cast itself.
 func (p *plan) cast(k *backend.Cast) {
-	t := p.newTargets(k.Rows, k.Cols)
+	if !p.normCast(k) {
+		p.castInPasses(k, p.newTargets(k.Rows, k.Cols))
+	}
+}
+
+// castInPasses takes as few as the outputs allow: a norm's statistics, selection,
+// the amaxes that outgrow a tile, and the cast itself.
+func (p *plan) castInPasses(k *backend.Cast, t *targets) {
 	pass := castPass{source: k.Source, dense: k.Dense, sums: k.ColumnSums, targets: t}
 	selects, s := t.rows.selects() || t.cols.selects(), newSource(k.Source)
 	// Selection reads its input several times. A tile has registers for few inputs, and
@@ -36,13 +41,15 @@ func (p *plan) cast(k *backend.Cast) {
 	switch {
 	case s.Norm.Present() && stores:
 		p.normForward(k.Source, stored, t)
-	case s.Norm.Present():
+	case s.Norm.Present() && !s.Norm.Known:
 		p.normForward(k.Source, pass.dense, t)
 		pass.dense = backend.Tensor{}
 	case stores:
 		p.store(k.Source, stored)
 	}
-	if selects {
+	if selects && !pass.dense.Present() && !pass.sums.Present() && p.selectAndCast(t, stored) {
+		return
+	} else if selects {
 		p.selectFor(&t.rows, stored, false)
 		p.selectFor(&t.cols, stored, true)
 	}
@@ -58,7 +65,25 @@ func (p *plan) cast(k *backend.Cast) {
 	}
 	p.shareAmaxes(t)
 	if t.present() || pass.dense.Present() || pass.sums.Present() {
+		p.scalesByColumn(&t.rows)
+		p.scalesByColumn(&t.cols)
 		p.castPass(pass)
+	}
+	for _, out := range []target{t.rows, t.cols} {
+		if scales := out.BlockScales; out.byColumn.Present() {
+			turned := backend.Read(out.byColumn.Reshape(scales.Rows, scales.Cols))
+			turned.Inputs[0].Layout = backend.NewLayout(0, backend.Axis{Size: scales.Rows, Stride: 1}, backend.Axis{Size: scales.Cols, Stride: scales.Rows})
+			p.store(turned, scales)
+		}
+	}
+}
+
+// scalesByColumn has a large target's tiles write their scales together, if they have one for each row.
+// Each alone in its sector, they would cost more than a further launch that transposes them.
+func (p *plan) scalesByColumn(t *target) {
+	const large = 1 << 25
+	if scales := t.BlockScales; t.Spec.Block == (quant.Block{Rows: 1, Cols: tileSide}) && scales.Format == quant.FP32 && t.Codes.Len() >= large {
+		t.byColumn = p.scratch(quant.FP32, scales.Cols, scales.Rows)
 	}
 }
 
@@ -69,10 +94,10 @@ func (p *plan) castPass(pass castPass) {
 		partials = p.scratch(quant.FP32, blocksFor(s.Rows, tileSide), backend.RoundUp(s.Cols, tileSide))
 		arrivals = p.zeroed(backend.Int32, 1, blocksFor(s.Cols, tileSide))
 	}
-	inRuns := s.aligned(s.Norm.Gamma, s.Norm.Beta, pass.dense, t.rows.Codes, t.cols.Codes)
+	inRuns := s.aligned(s.Norm.Gamma, s.Norm.Beta, pass.dense, t.rows.Codes, t.cols.Codes, t.rows.widen.Out, t.cols.widen.Out)
 	// One packed BF16 patch leaves registers for a third block.
 	blocks := 2
-	if inRuns && s.readsOneBF16Patch() && s.Format == quant.BF16 && !t.rows.Spec.Hadamard && !t.cols.Spec.Hadamard {
+	if inRuns && s.readsOneBF16Patch() && s.Format == quant.BF16 && !t.rows.Spec.Hadamard && !t.cols.Spec.Hadamard && !t.rows.Spec.FitScales {
 		blocks = 3
 	}
 	stored, copies := s.Tensor()
@@ -82,7 +107,6 @@ func (p *plan) castPass(pass castPass) {
 		"DENSE", optionalFormat(pass.dense), "SUMS", pass.sums.Present(), "MEASURE", pass.measure, "ALIGNED", inRuns, "BLOCKS", blocks,
 		"LATE", s.late(), "PARTS", s.parts(),
 	))
-	table := tableOf(p, 1, func(int) [2]targetArgs { return t.args() })
 	p.launchOn(s, variant{"quantizers/cast.cu", "cast", settings}, tiled(backend.Tensor{Rows: s.Rows, Cols: s.Cols / s.parts()}),
-		s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered, pass.dense, table, pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals)
+		s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered, pass.dense, t.table(p), pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals)
 }

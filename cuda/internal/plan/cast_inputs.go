@@ -38,7 +38,7 @@ func (s source) placesRead() (count int) {
 func (s source) large() (inputs []int) {
 	const leastRepeats = 4
 	for i, v := range s.Inputs {
-		if spacing := s.views[i].spacing; (spacing == whole || spacing == adjacent) && places(v)*leastRepeats > s.Len() {
+		if spacing := s.views[i].spacing; (spacing == whole || spacing == adjacent) && v.Origin != backend.Position && places(v)*leastRepeats > s.Len() {
 			inputs = append(inputs, i)
 		}
 	}

@@ -11,6 +11,8 @@ func (p *plan) add(k backend.Kernel) {
 	switch k := k.(type) {
 	case *backend.MatMul:
 		p.matMul(k)
+	case *backend.Chain:
+		p.chain(k)
 	case *backend.BatchedMatMul:
 		p.batchedMatMul(k)
 	case *backend.Attention:

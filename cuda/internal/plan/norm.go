@@ -26,6 +26,35 @@ func (p *plan) normForward(s backend.Source, dense backend.Tensor, t *targets) {
 		x.Rows, x.Cols, x, n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, dense, amax)
 }
 
+// normCast plans a norm and its delayed cast as one pass, if it can.
+func (p *plan) normCast(k *backend.Cast) bool {
+	// These are strip.cuh's. The widest strip fits every GPU's shared memory.
+	const stripRows, stripSkew, widest, warpRows = 32, 96, 3072, 2
+	t, settings, delayed := delayedTargets(k)
+	n := k.Source.Norm
+	if !n.Present() || n.Known || !delayed || !t.present() || k.Dense.Present() || k.ColumnSums.Present() {
+		return false
+	}
+	x := k.Source.First()
+	if x.Cols > widest || x.Format != quant.BF16 || !aligned(x, n.Gamma, n.Beta) {
+		return false
+	}
+	runs, warps, shared, resident := blocksFor(x.Cols, warpLanes*runLength), 4, 0, 32
+	if k.Cols.Present() {
+		warps, shared = stripRows/warpRows, stripRows*x.Cols+stripSkew
+	}
+	if runs > 4 {
+		resident = 16 // warps, each with twice the registers
+	}
+	g := line(blocksFor(x.Rows, warps*warpRows), warps*warpLanes)
+	g.shared = shared
+	settings = append(settings, defines(
+		"X_FORMAT", x.Format, "ROUND", k.Source.Format, "ROWS", warpRows, "RUNS", runs, "WARPS", warps, "BLOCKS", resident/warps, "ALIGNED", true)...)
+	p.launchSized(variant{"layers/norm_cast.cu", "norm_cast", settings}, g,
+		x.Rows, x.Cols, x, n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, k.Rows.Codes, k.Cols.Codes, t.table(p), p.control)
+	return true
+}
+
 func (p *plan) normBackward(k *backend.NormBackward) {
 	// The kernel's registers allow 512 threads on a multiprocessor. One wave of them
 	// keeps the partial sums few.

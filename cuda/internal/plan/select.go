@@ -30,7 +30,7 @@ func (p *plan) selectFor(t *target, x backend.Tensor, transposed bool) {
 	launch := func(entry string, groups, length, depth int, contiguous bool, args ...any) {
 		whole := contiguous && aligned(x.Reshape(groups, length))
 		runs, threads := 0, threadsFor(length, 4, 1024)
-		if p.arch >= 90 && whole && x.Format == quant.BF16 && length <= shortGroup && depth <= shortDepth {
+		if whole && p.isShort(x, length, depth) {
 			runs, threads = blocksFor(length, warpLanes*runLength), warpLanes
 		}
 		p.launchSized(variant{"quantizers/select.cu", entry, defines("FORMAT", x.Format, "ALIGNED", whole, "RUNS", runs)}, line(groups, threads), args...)
@@ -60,6 +60,27 @@ func (p *plan) selectFor(t *target, x backend.Tensor, transposed bool) {
 	}
 	launch("select_outliers", g.Count, g.Length, max(g.Length-g.High, g.Low+1), stride == 1 && inner == g.Length,
 		x, groupStride, g.Length, inner, stride, down, uint32(g.Low), uint32(g.High), t.bounds, amax, g.Slots(), t.OutlierPositions, t.OutlierValues)
+}
+
+// isShort reports whether select_short.cuh can take aligned groups of x.
+func (p *plan) isShort(x backend.Tensor, length, depth int) bool {
+	return p.arch >= 90 && x.Format == quant.BF16 && length <= shortGroup && depth <= shortDepth
+}
+
+// selectAndCast plans the whole cast of x as one pass, if it only clamps and scales short rows.
+func (p *plan) selectAndCast(t *targets, x backend.Tensor) bool {
+	out, spec := t.rows, t.rows.Spec
+	if t.cols.Present() || spec.Block != (quant.Block{Rows: 1}) || spec.Scale > quant.ScalePowerOfTwo || spec.Hadamard || spec.Rounding != quant.RoundNearestEven {
+		return false
+	}
+	g := numeric.OutlierGroups(spec, x.Rows, x.Cols)
+	if !aligned(x, out.Codes) || !p.isShort(x, g.Length, max(g.Length-g.High, g.Low+1)) {
+		return false
+	}
+	settings := defines("FORMAT", x.Format, "ALIGNED", true, "RUNS", blocksFor(x.Cols, warpLanes*runLength), "CODES", spec.Format, "RULE", int(spec.Scale))
+	p.launchSized(variant{"quantizers/select_cast.cu", "select_cast", settings}, line(x.Rows, warpLanes),
+		x, x.Cols, uint32(g.Low), uint32(g.High), g.Slots(), out.OutlierPositions, out.OutlierValues, out.Codes, out.BlockScales, spec.Epsilon, p.control)
+	return true
 }
 
 // selectSpread clamps a group whose element i lies at i%inner*stride + i/inner*outerStride of x.

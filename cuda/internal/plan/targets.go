@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
@@ -13,6 +14,11 @@ type target struct {
 	amax, bounds backend.Tensor
 	// measure says that a pass over the tiles has yet to fill amax.
 	measure bool
+	// widen, if its Out is present, is done as the codes are made. discard then leaves those unwritten.
+	widen   backend.Widen
+	discard bool
+	// byColumn, if present, takes the transpose of the block scales in their place.
+	byColumn backend.Tensor
 }
 
 // targetArgs is what a target leaves to run time; its specType has the rest.
@@ -23,11 +29,12 @@ type targetArgs struct {
 	// amax has one for each block that outgrows a tile, or the tensor's.
 	amax uint64 `c:"float*"`
 	// bounds has the two of each clamped group.
-	bounds                 uint64 `c:"const float2*"`
-	seed                   uint64
-	stream                 uint32
-	epsilon, historyLength float32
-	observe, measure, _    int32
+	bounds                     uint64 `c:"const float2*"`
+	wide                       uint64 `c:"void*"`
+	seed                       uint64
+	stream                     uint32
+	epsilon, historyLength     float32
+	observe, scalesByColumn, _ int32
 }
 
 // targets is targets.cuh's TargetPair.
@@ -74,11 +81,34 @@ func (t *targets) measureBlocks() bool {
 	return t.rows.measure && !t.rows.wantsPlainAmax() || t.cols.measure && !t.cols.wantsPlainAmax()
 }
 
-func (t *targets) defines() []string {
+// mirror is targets.cuh's MIRROR.
+func (t *targets) mirror() bool {
 	rows, cols := t.rows, t.cols
-	mirror := rows.Present() && rows.Spec == cols.Spec && rows.Spec.Format.Bits() == 8 && rows.Spec.Block == quant.Block{} &&
+	return rows.Present() && rows.Spec == cols.Spec && rows.Spec.Format.Bits() == 8 && rows.Spec.Block == quant.Block{} &&
 		!rows.Spec.Hadamard && !rows.selects() && rows.History == cols.History && rows.Observe == cols.Observe
-	return defines("ROWS", rows.specType(), "COLS", cols.specType(), "MIRROR", mirror)
+}
+
+func (t *targets) defines() []string {
+	return defines("ROWS", t.rows.specType(), "COLS", t.cols.specType(), "MIRROR", t.mirror(),
+		"MEASURE_ROWS", t.rows.measure, "MEASURE_COLS", t.cols.measure)
+}
+
+// delayedTargets returns k's targets and the defines of delayed.cuh, if that can write them: it can if there are none.
+func delayedTargets(k *backend.Cast) (t *targets, settings []string, ok bool) {
+	t = &targets{rows: target{Target: k.Rows}, cols: target{Target: k.Cols}}
+	first := t.rows
+	if !first.Present() {
+		first = t.cols
+	}
+	spec := first.Spec
+	delayed := spec.Format.Bits() == 8 && spec.History.Length > 0 && !spec.History.WarmUp &&
+		spec.Block == quant.Block{} && !spec.Hadamard && !first.selects()
+	ok = !t.present() || delayed && (!k.Rows.Present() || !k.Cols.Present() || t.mirror()) && aligned(k.Rows.Codes, k.Cols.Codes)
+	return t, defines("CODES", optionalFormat(first.Codes), "STRAIGHT", k.Rows.Present(), "TRANSPOSED", k.Cols.Present()), ok
+}
+
+func (t *targets) table(p *plan) backend.Tensor {
+	return tableOf(p, 1, func(int) [2]targetArgs { return t.args() })
 }
 
 // specType spells the target's spec as quantizer.cuh's Spec.
@@ -101,16 +131,20 @@ func (t target) specType() string {
 	case spec.History.WarmUp:
 		delay = "kDelayedAfterWarmUp"
 	}
-	return fmt.Sprintf("Spec<%d,%d,%d,%d,%d,%t,%s,%s,%t>",
-		spec.Format, spec.Block.Rows, spec.Block.Cols, spec.Scale, spec.Rounding, spec.Hadamard, clamp, delay, spec.FitScales)
+	widening := "kNotWidened"
+	if t.widen.Out.Present() {
+		widening = map[bool]string{false: "kWidened", true: "kWidenedUnscaled"}[t.widen.Unscaled]
+	}
+	return fmt.Sprintf("Spec<%d,%d,%d,%d,%d,%t,%s,%s,%t,%s,%t>",
+		spec.Format, spec.Block.Rows, spec.Block.Cols, spec.Scale, spec.Rounding, spec.Hadamard, clamp, delay, spec.FitScales, widening, !t.discard)
 }
 
 func (t *targets) args() [2]targetArgs { return [2]targetArgs{t.rows.args(), t.cols.args()} }
 
 func (t target) args() targetArgs {
 	return targetArgs{
-		codes: address(t.Codes), blockScales: address(t.BlockScales), scale: address(t.Scale), history: address(t.History),
-		amax: address(t.amax), bounds: address(t.bounds), seed: t.Spec.Seed, stream: t.Stream,
-		epsilon: t.Spec.Epsilon, historyLength: float32(t.Spec.History.Length), observe: flag(t.Observe), measure: flag(t.measure),
+		codes: address(t.Codes), blockScales: address(cmp.Or(t.byColumn, t.BlockScales)), scale: address(t.Scale), history: address(t.History),
+		amax: address(t.amax), bounds: address(t.bounds), wide: address(t.widen.Out), seed: t.Spec.Seed, stream: t.Stream,
+		epsilon: t.Spec.Epsilon, historyLength: float32(t.Spec.History.Length), observe: flag(t.Observe), scalesByColumn: flag(t.byColumn.Present()),
 	}
 }

@@ -52,5 +52,5 @@ func (p *plan) crossEntropy(k *backend.CrossEntropy) {
 	}
 	settings := defines("FORMAT", logits.Format, "THREADS", threads, "CACHED", cached, "ALIGNED", aligned(logits))
 	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g,
-		logits.Cols, logits, k.Targets, k.Losses, k.GradScale, k.Counted, k.Factor)
+		logits.Cols, logits, k.Targets, k.Losses, k.GradScale, k.Counted, k.Factor, k.LogSums)
 }

@@ -16,6 +16,7 @@ const (
 	adjacent  spacing = "kAdjacent"
 	repeated  spacing = "kRepeated"
 	scattered spacing = "kScattered"
+	staged    spacing = "kStaged"
 )
 
 // view is a backend.View, as a kernel over a rows x cols matrix takes it.
@@ -38,7 +39,10 @@ func newView(v backend.View, rows, cols int) view {
 	})
 	switch v.Origin {
 	case backend.Position:
-		w.content, w.handle = "kPositions", uint64(start)
+		const exact = 1 << 24 // so far, FP32 can count along a run
+		if w.content, w.handle = "kPositions", uint64(start); stepsByRuns && places(v) == inner.Size && start+inner.Size <= exact {
+			w.spacing = adjacent
+		}
 	case backend.Uniform:
 		if w.content, w.handle, w.place = "kUniform", v.Key, fmt.Sprint(start, "+", w.place); stepsByRuns && start%runLength == 0 {
 			w.spacing = adjacent

@@ -40,6 +40,12 @@ func attentionCases() (cases []Case) {
 			add(causalSelf(2, 2, 64, width), 1, false)
 			add(causalSelf(1, 2, 200, width), 1, width == 64)
 		}
+		for _, width := range []int{16, 48, 80, 96, 112} { // each is narrower than a GPU's tile
+			if format == quant.BF16 {
+				add(causalSelf(2, 3, 333, width), 1, false)
+				add(causalSelf(2, 2, 70, width), 1, width == 16 || width == 80)
+			}
+		}
 		add(causalSelf(2, 1, 256, 64), 1, false)
 		add(causalSelf(2, 2, 70, 32), 6, false) // scores whose exponentials overflow
 	}
@@ -54,9 +60,9 @@ func attentionCases() (cases []Case) {
 	return slices.Concat(cases, unaligned.Cases("unaligned", 1, false), wild.Cases("lengths out of range", 1, false))
 }
 
-// cases runs the mode at each width of the tensor cores, and at one that fits no vector.
+// cases runs the mode at the width of each of a GPU's tiles, at one between them, and at one that fits no vector.
 func (m attentionMode) cases() (cases []Case) {
-	for _, width := range []int{17, 32, 64, 128} {
+	for _, width := range []int{17, 32, 64, 80, 128} {
 		a := m.Attention
 		if a.Format, a.Width = quant.BF16, width; width == 17 {
 			a.Format = quant.FP32

@@ -134,8 +134,11 @@ func declareCrossEntropy(s *Setup, format quant.Format, size shape, data Data, g
 	return &backend.CrossEntropy{
 		Logits: s.Input("Logits", format, size.rows, size.cols, data), Targets: s.Indices("Targets", size.rows, size.cols),
 		Losses: s.Output("Losses", quant.FP32, size.rows, 1), GradScale: gradScale,
+		LogSums: s.Output("LogSums", quant.FP32, size.rows, 1),
 	}
 }
+
+var lossBound = Bound{Relative: 0x1p-20, Absolute: 0x1p-15}
 
 func lossCases() (cases []Case) {
 	for _, format := range activations {
@@ -148,7 +151,7 @@ func lossCases() (cases []Case) {
 				short := gradScale != 0 && (x.cols == 3 || x.cols == 50257)
 				cases = append(cases, Case{fmt.Sprintf("CrossEntropy/%v scale=%v/%v", format, gradScale, x), short, func(s *Setup) {
 					k := declareCrossEntropy(s, format, x.shape, x.data, gradScale)
-					stage := s.Run(k).Within(k.Losses, Bound{Relative: 0x1p-20, Absolute: 0x1p-15})
+					stage := s.Run(k).Within(k.Losses, lossBound).Within(k.LogSums, lossBound)
 					if gradScale != 0 {
 						stage.Within(k.Logits, softmaxGradBound(k))
 					}
@@ -160,7 +163,7 @@ func lossCases() (cases []Case) {
 				k := declareCrossEntropy(s, format, size, Normal(3), 1)
 				k.Counted, k.Factor = s.Input("Counted", quant.FP32, size.rows, 1, Cycle(1, 0, 1)), s.Input("Factor", quant.FP32, 1, 1, Cycle(0.3))
 				s.Prepare(func() { backend.Elements[int32](k.Targets)[1] = -1 << 30 })
-				s.Run(k).Within(k.Losses, Bound{Relative: 0x1p-20, Absolute: 0x1p-15}).Within(k.Logits, softmaxGradBound(k))
+				s.Run(k).Within(k.Losses, lossBound).Within(k.LogSums, lossBound).Within(k.Logits, softmaxGradBound(k))
 			}})
 		}
 	}

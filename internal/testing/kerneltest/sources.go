@@ -32,6 +32,7 @@ type fusion struct {
 	norm          backend.Norm // its settings alone
 	outputs       outputs
 	sums          bool // ColumnSums rides along
+	again         bool // the norm's statistics are known
 	dense         bool // a further cast asks for Dense too
 }
 
@@ -46,6 +47,9 @@ var fusions = []fusion{
 	{name: "norm", op: normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
 	{name: "norm", op: normalize, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
 	{name: "norm", op: normalize, input: quant.BF16, result: quant.FP32, outputs: outputs{"delayed", "delayed"}},
+	{name: "rms", op: normalize, input: quant.BF16, result: quant.BF16, norm: backend.Norm{RMS: true}, outputs: outputs{cols: "delayed-margin"}},
+	{name: "norm-again", op: normalize, input: quant.BF16, result: quant.FP32, outputs: outputs{cols: "delayed"}, again: true},
+	{name: "norm-centred", op: normalize, input: quant.BF16, result: quant.FP32, norm: backend.Norm{ZeroCentered: true}, outputs: outputs{rows: "delayed"}},
 	{name: "norm-centred", op: normalize, input: quant.FP32, result: quant.FP32, norm: backend.Norm{ZeroCentered: true}, outputs: outputs{"row", "row"}},
 	{name: "rms", op: normalize, input: quant.BF16, result: quant.BF16, norm: backend.Norm{RMS: true}, outputs: outputs{"mx-up", "mx-up"}},
 }
@@ -53,8 +57,8 @@ var fusions = []fusion{
 func sourceCases() (cases []Case) {
 	for _, f := range fusions {
 		name := fmt.Sprintf("Cast/%s %v to %v %v", f.name, f.input, f.result, f.outputs)
-		for i, size := range append([]shape{{3, 5003}, {40, 768}}, basicShapes...) {
-			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, size), f.dense && size == ragged, func(s *Setup) {
+		for i, size := range append([]shape{{3, 5003}, {40, 768}}, append(basicShapes, shape{72, 2056})...) {
+			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, size), f.dense && size == ragged || f.outputs.cols == "delayed" && size.cols == 768, func(s *Setup) {
 				data := Normal(2).With(40, 0.3).With(-90, 0.6)
 				if f.op == normalize {
 					// A mean far from zero defeats a variance taken in one pass.
@@ -64,7 +68,8 @@ func sourceCases() (cases []Case) {
 			}})
 		}
 		if f.outputs.rows != "" {
-			cases = append(cases, Case{name + "/NaN", false, func(s *Setup) { f.build(s, small, Normal(1).With(nan, 0.5)) }})
+			cases = append(cases, Case{name + "/NaN", false, func(s *Setup) { f.build(s, small, Normal(1).With(nan, 0.5)) }},
+				Case{name + "/NaN in whole runs", false, func(s *Setup) { f.build(s, shape{16, 64}, Normal(1).With(nan, 0.5)) }})
 		}
 	}
 	return cases
@@ -96,6 +101,9 @@ func (f fusion) build(s *Setup, size shape, data Data) {
 		k.Rows, k.Cols = f.outputs.targets(s, "", size)
 		if f.op == normalize {
 			k.Source.Norm.Stats = s.Output("Stats", quant.FP32, size.rows, 2)
+		}
+		if f.again {
+			k.Source.Norm.Stats, k.Source.Norm.Known = source.Norm.Stats, true
 		}
 		if f.sums {
 			k.ColumnSums = s.Gradient("ColumnSums", 1, size.cols, withDense)

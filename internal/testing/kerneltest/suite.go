@@ -31,7 +31,7 @@ func Cases(info backend.Info) []Case {
 		operationCases(), viewCases(), halvesCases(), scatterCases(), reduceCases(),
 		widenCases(), addCases(), historyCases(), measureCases(),
 		estimateCases(), gradNormCases(), adamCases(), momentumCases(), muonCases(), newtonSchulzCases(), wireCases(),
-		matMulCases(), batchedCases(), fp8MatMulCases(info),
+		matMulCases(), batchedCases(), fp8MatMulCases(info), chainCases(info),
 		normBackwardCases(), attentionCases(), embedCases(), lossCases(),
 	)
 }

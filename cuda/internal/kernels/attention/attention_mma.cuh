@@ -38,12 +38,12 @@ ATTENTION_INLINE void start_sum(Sum& sum, const Weights& weights, Tile b, bool a
 }
 
 ATTENTION_INLINE void start_copy(Tile to, Rows from, int first) {
-  constexpr int kChunks = kWidth / 8, kRowsAtOnce = kThreads / kChunks;
+  constexpr int kChunks = kTileWidth / 8, kRowsAtOnce = kThreads / kChunks;
   const int column = threadIdx.x % kChunks * 8;
 #pragma unroll
   for (int r = 0; r < kTileRows; r += kRowsAtOnce) {
     const int row = r + threadIdx.x / kChunks;
-    ptx::copy_async(to.chunk(row, column), from.at(first + row) + column);
+    if (kWidth == kTileWidth || column < kWidth) ptx::copy_async(to.chunk(row, column), from.at(first + row) + column);
   }
 }
 

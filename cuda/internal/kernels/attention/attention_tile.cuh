@@ -3,14 +3,17 @@
 
 namespace attention {
 
-static_assert(sizeof(Element) == 2 && (kWidth == 32 || kWidth % 64 == 0));
+// A tile may be wider than a head. Whatever fills the rest reaches only columns of a Sum that are never stored.
+constexpr int kTileWidth = TILE_WIDTH;
+static_assert(sizeof(Element) == 2 && kWidth % 16 == 0 && kWidth <= kTileWidth);
+static_assert(kTileWidth == 32 || kTileWidth % 64 == 0);
 
-constexpr int kPanelWidth = kWidth < 64 ? kWidth : 64, kRowBytes = 2 * kPanelWidth;
-constexpr int kPanelBytes = kTileRows * kRowBytes, kTileBytes = 2 * kTileRows * kWidth;
+constexpr int kPanelWidth = kTileWidth < 64 ? kTileWidth : 64, kRowBytes = 2 * kPanelWidth;
+constexpr int kPanelBytes = kTileRows * kRowBytes, kTileBytes = 2 * kTileRows * kTileWidth;
 constexpr int kStatsBytes = sizeof(RowStats);
 constexpr bool kResidentInRegisters = RESIDENT_IN_REGISTERS;
 
-using Sum = float[kWidth / 2];
+using Sum = float[kTileWidth / 2];
 
 // Tile is a matrix in shared memory, cut into panels of up to 64 columns. The 16-byte chunks of each row are permuted
 // as by the copy engine's swizzle, so that a column of chunks meets no bank twice.
@@ -111,7 +114,8 @@ ATTENTION_INLINE void store(Rows rows, WorkItem item, const Sum& sum, const floa
         words[j] = ptx::pack_bf16(sum[i] * factors[half], sum[i + 1] * factors[half]);
       }
       transpose_in_row(words);
-      ptx::store_if(token < rows.count, chunks + chunk, words);
+      ptx::store_if(token < rows.count && (kWidth % 32 == 0 || chunk + threadIdx.x % 4 < kWidth / 8), chunks + chunk,
+                    words);
     }
   }
 }

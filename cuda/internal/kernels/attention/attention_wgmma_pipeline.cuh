@@ -108,7 +108,7 @@ ATTENTION_INLINE void acquire_maps(const Problem& problem) {
 
 ATTENTION_INLINE void start_copy(Tile to, const Problem& problem, Source source, Position at, ptx::Barrier landed) {
 #pragma unroll
-  for (int column = 0; column < kWidth; column += kPanelWidth) {
+  for (int column = 0; column < kTileWidth; column += kPanelWidth) {
     ptx::copy_box(to.chunk(0, column), map_of(problem, source), problem.column(source, at) + column, at.first,
                   at.sequence, landed);
   }

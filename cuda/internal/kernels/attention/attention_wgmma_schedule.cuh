@@ -30,7 +30,7 @@ ATTENTION_INLINE void for_each_item(const Problem& problem, Body body) {
   if (threadIdx.x == 0) {
     pipeline.stages.init();
     pipeline.residents.init();
-    ptx::publish_barriers();
+    ptx::publish_shared();
   }
   __syncthreads();
 

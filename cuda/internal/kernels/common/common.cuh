@@ -63,6 +63,16 @@ __device__ inline T block_reduce(T value, T identity, Op op) {
   return warp_reduce(threadIdx.x % 32 < blockDim.x / 32 ? warps[threadIdx.x % 32] : identity, op);
 }
 
+__device__ inline float warp_amax(float magnitude) {
+  return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(magnitude)));
+}
+
+// Folds the warp's largest magnitude into *amax, which will reach found without it. So most warps need no atomic.
+__device__ inline void warp_raise_to(float* amax, float magnitude, float found) {
+  magnitude = warp_amax(magnitude);
+  if (threadIdx.x % 32 == 0 && magnitude > found) raise_to(amax, magnitude);
+}
+
 // Folds the block's largest magnitude into *amax.
 template <int Slot>
 __device__ inline void block_raise_to(float* amax, float magnitude) {

@@ -23,7 +23,7 @@ __device__ inline float lowering() {
   return __uint_as_float(Layout<F>::bias == 0 ? 0x00400000u : Layout<F>::bias << 23);
 }
 
-// FP8 or FP4 without hardware. Adding a number whose last bit weighs one step of the grid at |x| rounds onto that grid.
+// FP8 without hardware. Adding a number whose last bit weighs one step of the grid at |x| rounds onto that grid.
 template <int F>
 __device__ inline unsigned encode_small(float x) {
   typedef Layout<F> L;
@@ -55,6 +55,13 @@ __device__ inline unsigned encode_pair(float first, float second) {
   } else {
     codes = encode_small<F>(first) | encode_small<F>(second) << Layout<F>::bits;
   }
+  return codes;
+}
+
+// encode_pair for BF16, which saturates instead of overflowing.
+__device__ inline unsigned encode_finite_bf16(float first, float second) {
+  unsigned codes;
+  asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(codes) : "f"(second), "f"(first));
   return codes;
 }
 

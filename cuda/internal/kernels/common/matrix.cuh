@@ -3,7 +3,7 @@
 // ALIGNED promises that rows are whole runs and that each run is aligned for one vector access. Otherwise runs move an
 // element at a time.
 #pragma once
-#include "common/formats.cuh"
+#include "common/fp4.cuh"
 
 typedef float Values[kRun];
 
@@ -13,6 +13,7 @@ struct Run {
   unsigned words[kWords];
 
   __device__ static Run of(const Values& values) {
+    if constexpr (kBits == 4) return {{encode_fp4<F>(values)}};
     Run run = {};
 #pragma unroll
     for (int j = 0; j < kRun; j += 2) {

@@ -19,12 +19,12 @@ struct Patch {
   }
 
   // The amaxes below skip NaN.
-  __device__ float row_amax(int i) const { return fold(fold_row(0, i)); }
+  __device__ float row_amax(int i) const { return fold(raise_by_run(0, rows[i])); }
 
   __device__ float amax() const {
     unsigned largest = 0;
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) largest = fold_row(largest, i);
+    for (int i = 0; i < kRun; ++i) largest = raise_by_run(largest, rows[i]);
     return fold(largest);
   }
 
@@ -43,14 +43,34 @@ struct Patch {
   __device__ float probed() const {
     unsigned sum = 0;
 #pragma unroll
-    for (int i = 0; i < kRun * kWords; ++i) {
-      const unsigned word = rows[i / kWords].words[i % kWords];
+    for (int i = 0; i < kRun; ++i) sum = probe_run(sum, rows[i]);
+    return fold_probe(sum);
+  }
+
+  // These four let a kernel keep an amax and a probe across patches, each in a word that starts at zero.
+  __device__ static unsigned raise_by_run(unsigned largest, const Run<F>& run) {
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) largest = raise(largest, run.words[w]);
+    return largest;
+  }
+
+  __device__ static float fold(unsigned word) {
+    return F == kBF16 ? fmaxf(fabsf(decode<kBF16>(word)), fabsf(decode<kBF16>(word >> 16))) : __uint_as_float(word);
+  }
+
+  __device__ static unsigned probe_run(unsigned sum, const Run<F>& run) {
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
       if constexpr (F == kBF16) {
-        asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(word), "r"(0));
+        asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(run.words[w]), "r"(0));
       } else {
-        sum = __float_as_uint(probe(__uint_as_float(sum), __uint_as_float(word)));
+        sum = __float_as_uint(probe(__uint_as_float(sum), __uint_as_float(run.words[w])));
       }
     }
+    return sum;
+  }
+
+  __device__ static float fold_probe(unsigned sum) {
     return F == kBF16 ? decode<kBF16>(sum) + decode<kBF16>(sum >> 16) : __uint_as_float(sum);
   }
 
@@ -82,15 +102,5 @@ struct Patch {
     } else {
       return __float_as_uint(fmaxf(__uint_as_float(largest), fabsf(__uint_as_float(word))));
     }
-  }
-
-  __device__ unsigned fold_row(unsigned largest, int i) const {
-#pragma unroll
-    for (int w = 0; w < kWords; ++w) largest = raise(largest, rows[i].words[w]);
-    return largest;
-  }
-
-  __device__ static float fold(unsigned word) {
-    return F == kBF16 ? fmaxf(fabsf(decode<kBF16>(word)), fabsf(decode<kBF16>(word >> 16))) : __uint_as_float(word);
   }
 };

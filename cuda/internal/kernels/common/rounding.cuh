@@ -30,11 +30,16 @@ __device__ inline float interval_width(float magnitude) {
   return F == kE1M2 || magnitude < 2.0f ? 0.5f : magnitude < 4.0f ? 1.0f : 2.0f;
 }
 
-// y is a product, so a NaN in it has no sign, and takes the code of +6.
-__device__ inline unsigned encode_e2m1_stochastic(float y, unsigned random) {
-  const float raised = fabsf(y) + interval_width<kE2M1>(fabsf(y)) * (float(random >> 8) * (1.0f / 256));
-  const unsigned code = __float_as_uint(__fmul_rz(fminf(raised, 6.0f), lowering<kE2M1>())) >> 22;
-  return code | __float_as_uint(y) >> 31 << 3;
+// Adds a share of its interval to each magnitude, from the upper 8 of its random bits, and truncates.
+__device__ inline unsigned encode_e2m1_stochastic(const Values& y, const RandomBits& random) {
+  return pack_fp4(y, 0, [&](int j) {
+    constexpr float kByteAt = kWholeNumbers / 512;  // where a float's last byte counts 512ths
+    const float half_share =
+        __uint_as_float(__byte_perm(random.words[j / 2], __float_as_uint(kByteAt), j % 2 ? 0x7653 : 0x7651)) - kByteAt;
+    const float magnitude = fminf(fabsf(y[j]), 6.0f),
+                raised = fmaf(twice_interval<kE2M1>(magnitude), half_share, magnitude);
+    return __float_as_uint(__fmul_rz(raised, lowering<kE2M1>())) >> 22;
+  });
 }
 
 // NaN lies beyond every midpoint, and zero has no sign.

@@ -66,28 +66,30 @@ struct TargetArgs {
   struct History* history;
   float* amax;
   const float2* bounds;
+  void* wide;
   unsigned long long seed;
   unsigned stream;
   float epsilon;
   float history_length;
   int observe;
-  int measure;
-  int padding_76;
+  int scales_by_column;
+  int padding_84;
 };
-static_assert(sizeof(TargetArgs) == 80);
+static_assert(sizeof(TargetArgs) == 88);
 static_assert(OFFSET_OF(TargetArgs, codes) == 0);
 static_assert(OFFSET_OF(TargetArgs, block_scales) == 8);
 static_assert(OFFSET_OF(TargetArgs, scale) == 16);
 static_assert(OFFSET_OF(TargetArgs, history) == 24);
 static_assert(OFFSET_OF(TargetArgs, amax) == 32);
 static_assert(OFFSET_OF(TargetArgs, bounds) == 40);
-static_assert(OFFSET_OF(TargetArgs, seed) == 48);
-static_assert(OFFSET_OF(TargetArgs, stream) == 56);
-static_assert(OFFSET_OF(TargetArgs, epsilon) == 60);
-static_assert(OFFSET_OF(TargetArgs, history_length) == 64);
-static_assert(OFFSET_OF(TargetArgs, observe) == 68);
-static_assert(OFFSET_OF(TargetArgs, measure) == 72);
-static_assert(OFFSET_OF(TargetArgs, padding_76) == 76);
+static_assert(OFFSET_OF(TargetArgs, wide) == 48);
+static_assert(OFFSET_OF(TargetArgs, seed) == 56);
+static_assert(OFFSET_OF(TargetArgs, stream) == 64);
+static_assert(OFFSET_OF(TargetArgs, epsilon) == 68);
+static_assert(OFFSET_OF(TargetArgs, history_length) == 72);
+static_assert(OFFSET_OF(TargetArgs, observe) == 76);
+static_assert(OFFSET_OF(TargetArgs, scales_by_column) == 80);
+static_assert(OFFSET_OF(TargetArgs, padding_84) == 84);
 
 struct HistoryArgs {
   struct History* history;
@@ -212,7 +214,7 @@ struct UpdateArgs {
   int dense_format;
   TargetArgs targets[2];
 };
-static_assert(sizeof(UpdateArgs) == 216);
+static_assert(sizeof(UpdateArgs) == 232);
 static_assert(OFFSET_OF(UpdateArgs, weight) == 0);
 static_assert(OFFSET_OF(UpdateArgs, dense) == 24);
 static_assert(OFFSET_OF(UpdateArgs, rows) == 32);
@@ -229,11 +231,11 @@ struct AdamArgs {
   StoredArgs first;
   StoredArgs second;
 };
-static_assert(sizeof(AdamArgs) == 288);
+static_assert(sizeof(AdamArgs) == 304);
 static_assert(OFFSET_OF(AdamArgs, update) == 0);
-static_assert(OFFSET_OF(AdamArgs, grad) == 216);
-static_assert(OFFSET_OF(AdamArgs, first) == 240);
-static_assert(OFFSET_OF(AdamArgs, second) == 264);
+static_assert(OFFSET_OF(AdamArgs, grad) == 232);
+static_assert(OFFSET_OF(AdamArgs, first) == 256);
+static_assert(OFFSET_OF(AdamArgs, second) == 280);
 
 struct MomentumArgs {
   StoredArgs grad;
@@ -272,7 +274,7 @@ struct MuonArgs {
   unsigned first_part;
   unsigned last_part;
 };
-static_assert(sizeof(MuonArgs) == 224);
+static_assert(sizeof(MuonArgs) == 240);
 static_assert(OFFSET_OF(MuonArgs, update) == 0);
-static_assert(OFFSET_OF(MuonArgs, first_part) == 216);
-static_assert(OFFSET_OF(MuonArgs, last_part) == 220);
+static_assert(OFFSET_OF(MuonArgs, first_part) == 232);
+static_assert(OFFSET_OF(MuonArgs, last_part) == 236);

@@ -15,6 +15,8 @@ struct Place {
   static constexpr int kWarpRows = Transposed ? 64 : 32, kWarpCols = Transposed ? 32 : 64;
 
   __device__ Place<!Transposed> transposed() const { return {cols, rows, col, row}; }
+  // The same place in another of equal ranges of columns.
+  __device__ Place in_part(int part, int parts) const { return {rows, cols, row, col + part * (cols / parts)}; }
   __device__ bool first() const { return row == 0 && col == 0; }
   __device__ bool holds(int i, int j) const { return row + i < rows && within(col, j, cols); }
 };

@@ -48,6 +48,17 @@ struct Source {
 #undef INPUT
   }
 
+  // Asks L2 for the line that holds the same inputs' element.
+  template <unsigned Which>
+  __device__ void prefetch(Size row, Size col) const {
+    const Size cols = extent.cols;
+#define INPUT(i, content, spacing, place) \
+  if (Which >> i & 1)                     \
+    prefetch_input<content, spacing>(handles[i], extent, row, col, [=](Size row, Size col) { return Index(place); });
+    INPUTS
+#undef INPUT
+  }
+
   __device__ Loaded load(Size row, Size col) const {
     Loaded loaded;
     load_into<~0u>(loaded, row, col);

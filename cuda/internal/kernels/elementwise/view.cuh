@@ -5,8 +5,9 @@
 // What a view holds, where that is no Format.
 enum Content { kIntegers = 100, kPositions, kUniform };
 
-// Where a run's elements lie: in a matrix of the same shape, side by side and aligned, all at one place, or anywhere.
-enum Spacing { kWhole, kAdjacent, kRepeated, kScattered };
+// Where a run's elements lie: in a matrix of the same shape, side by side and aligned, all at one place, anywhere, or
+// in the tile of a product that is under way (see products/product_cast.cu).
+enum Spacing { kWhole, kAdjacent, kRepeated, kScattered, kStaged };
 
 // A view's handle is the address of its place 0, or the key of its random bits.
 struct Extent {
@@ -17,10 +18,10 @@ struct Extent {
 };
 
 // Loading and unpacking are apart, so that a kernel can start many loads before it waits for one. place(row, col)
-// locates an element. Outside the matrix, a run is zeros.
+// locates an element. Outside the matrix, a run from memory is zeros.
 template <int F, int How>
 struct Input {
-  static constexpr bool kPacked = How == kWhole || (How == kAdjacent && F != kUniform);
+  static constexpr bool kPacked = How == kWhole || (How == kAdjacent && F != kUniform && F != kPositions);
   static constexpr int kHeld = kPacked ? F : int(kFP32);
   Run<kHeld> run;
 
@@ -31,6 +32,10 @@ struct Input {
       run = Matrix<F>{data, in.rows, in.cols}.load(row, col);
     } else if constexpr (kPacked) {
       run = Matrix<F>{data + place(row, col) * (Layout<F>::bits / 8), in.holds(row, col), kRun}.load(0, 0);
+    } else if constexpr (How == kAdjacent && F == kPositions) {
+      const float first = float(unsigned(handle + place(row, col)));
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) run.words[j] = __float_as_uint(first + j);
     } else if constexpr (How == kAdjacent) {
       const RandomBits bits = random_bits(handle, in, place(row, col));
 #pragma unroll
@@ -62,6 +67,13 @@ struct Input {
     }
   }
 };
+
+template <int F, int How, typename Place>
+__device__ inline void prefetch_input(Seed handle, const Extent& in, Size row, Size col, Place place) {
+  if (How > kAdjacent || F >= kIntegers || !in.holds(row, col)) return;
+  const Index at = How == kWhole ? Index(row) * in.cols + col : place(row, col);
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(handle + at * (Layout<F>::bits / 8)));
+}
 
 // Writes a run to a view in FP32 or BF16.
 template <int F, int How, typename Place>

@@ -1,20 +1,12 @@
 // backend.CrossEntropy of logits in FORMAT, a row to a block. Its first CACHED columns wait in shared memory between
 // the softmax's sum and its gradient, so that they cross the memory bus once each way.
-#include "common/matrix.cuh"
+#include "layers/softmax.cuh"
 
 constexpr int kAhead = 4;
 
-// e^(x - largest). BF16 can afford the rounding of largest * log2(e), which saves an instruction.
-__device__ inline float exp_below(float x, float largest) {
-  constexpr float kLog2E = 1.442695041f;
-  float power = FORMAT == kBF16 ? fmaf(x, kLog2E, -largest * kLog2E) : (x - largest) * kLog2E;
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-  return power;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     cross_entropy(Size cols, void* logits, const int* targets, float* losses, float grad_scale, const float* counted,
-                  const float* grad_factor) {
+                  const float* grad_factor, float* log_sums) {
   extern __shared__ uint4 shared[];
   Run<FORMAT>* cache = reinterpret_cast<Run<FORMAT>*>(__builtin_assume_aligned(shared, 16));
   const Size row = gridDim.x - 1 - blockIdx.x;  // the product left its last rows in L2
@@ -22,12 +14,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   const int target = targets[row], width = cols, step = blockDim.x * kRun;
   if (counted && counted[row] == 0.0f) {
     if (threadIdx.x == 0) losses[row] = 0.0f;
+    if (threadIdx.x == 0 && log_sums) log_sums[row] = kFloatMax;
     for (int col = threadIdx.x * kRun; col < width && grad_scale != 0.0f; col += step) matrix.write(row, col, Values{});
     return;
   }
   const float wanted = element<FORMAT>(logits, Index(row) * cols + target);
 
-  float largest = -1e37f, sum = 0.0f;
+  float largest = kBelowLogits, sum = 0.0f;
   for (int first = threadIdx.x * kRun; first < width; first += kAhead * step) {
     Run<FORMAT> runs[kAhead];
 #pragma unroll
@@ -42,14 +35,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
       const float before = largest;
 #pragma unroll
       for (int j = 0; j < kRun; ++j) largest = within(col, j, cols) ? fmaxf(largest, v[j]) : largest;
-      if (largest != before) sum *= exp_below(before, largest);
+      if (largest != before) sum *= exp_below<FORMAT>(before, largest);
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) sum += within(col, j, cols) ? exp_below(v[j], largest) : 0.0f;
+      for (int j = 0; j < kRun; ++j) sum += within(col, j, cols) ? exp_below<FORMAT>(v[j], largest) : 0.0f;
     }
   }
-  const float overall = block_reduce<0>(largest, -1e37f, Max());
-  sum = block_reduce<1>(largest == overall ? sum : sum * exp_below(largest, overall), 0.0f, Sum());
+  const float overall = block_reduce<0>(largest, kBelowLogits, Max());
+  sum = block_reduce<1>(largest == overall ? sum : sum * exp_below<FORMAT>(largest, overall), 0.0f, Sum());
   if (threadIdx.x == 0) losses[row] = logf(sum) + (overall - wanted);
+  if (threadIdx.x == 0 && log_sums) log_sums[row] = logf(sum) + overall;
   if (grad_scale == 0.0f) return;
 
   if (grad_factor) grad_scale *= *grad_factor;
@@ -59,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     run.unpack(v);
 #pragma unroll
     for (int j = 0; j < kRun; ++j)
-      v[j] = fmaf(exp_below(v[j], overall), factor, col + j == target ? -grad_scale : 0.0f);
+      v[j] = fmaf(exp_below<FORMAT>(v[j], overall), factor, col + j == target ? -grad_scale : 0.0f);
     matrix.write(row, col, v);
   };
   // What was not cached goes first, while it is still in L2.

@@ -10,7 +10,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
   const TileArgs tile = own_tile(tiles);
   const MomentumArgs& t = tensors[tile.tensor];
   const Place<false> at = place_in(tile.number, t.rows, t.cols);
-  State<FIRST, 1> first(t.first, at);
+  State<FIRST> first(t.first, at);
   const Gradient<GRAD> grad(t.grad, at, step);
   const Matrix<kBF16> x{t.x, t.x_rows, t.x_cols};
   if constexpr (FIRST != kFP32) prefetch_tile(first.matrix, at), prefetch_tile(grad.matrix, at);

@@ -16,19 +16,20 @@ struct Measured {
   float amax, old_scale;
 };
 
-// One tensor of the state, as a thread reads it and writes it back. Those of one kernel differ in Slot.
-template <int F, int Slot>
+// One tensor of the state, as a thread reads it and writes it back.
+template <int F>
 struct State {
   static constexpr bool kScaled = F != kFP32;
   const Matrix<F> matrix;
   float* const scale;
   Measured* const measured;
   float old_scale = 1.0f, factor = 1.0f, inverse = 1.0f, amax = 0.0f;
+  float found = 0.0f;  // by the blocks that had finished measuring when this one began
 
   __device__ State(const StoredArgs& stored, const Place<false>& at)
       : matrix{stored.codes, at.rows, at.cols}, scale(stored.scale), measured(stored.measured) {
     if constexpr (kScaled && MEASURE) {
-      old_scale = *scale;
+      old_scale = *scale, found = __ldcg(&measured->amax);
     } else if constexpr (kScaled) {
       old_scale = measured->old_scale, amax = measured->amax;
       factor = scale_for(amax, Layout<F>::max, 0.0f, true), inverse = 1.0f / factor;
@@ -59,7 +60,7 @@ struct State {
 
   __device__ void finish(bool first) const {
     if constexpr (kScaled && MEASURE) {
-      block_raise_to<2 + Slot>(&measured->amax, amax);
+      warp_raise_to(&measured->amax, amax, found);
       if (first) measured->old_scale = old_scale;
     } else if constexpr (kScaled) {
       if (first) scale[0] = inverse, scale[1] = amax;

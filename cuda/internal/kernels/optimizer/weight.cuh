@@ -6,12 +6,12 @@
 #include "optimizer/state.cuh"
 #include "quantizers/targets.cuh"
 
-constexpr int kUnroll = KEEP_PATCH ? kRun : 1;
+constexpr int kUnroll = KEEP_PATCH ? kRun : 2;
 
 struct Weight {
   const UpdateArgs& t;
   const Place<false> at;
-  State<WEIGHT, 0> state;
+  State<WEIGHT> state;
   const float rate, shrink;
   const Seed seed;
   const unsigned stream, draw;
@@ -53,10 +53,10 @@ struct Weight {
     state.finish(at.first());
     if constexpr (KEEP_PATCH) {
       Targets{t.targets[0], t.targets[1]}.measure(patch, at);
-    } else if constexpr (MEASURE && Targets::present) {
-      const TargetArgs& target = t.targets[0].measure ? t.targets[0] : t.targets[1];
-      if (target.measure) block_raise_to<0>(target.amax, state.amax);
-    } else if constexpr (Targets::present) {
+    } else if constexpr (MEASURE && (MEASURE_ROWS || MEASURE_COLS)) {
+      float* amax = t.targets[MEASURE_ROWS ? 0 : 1].amax;
+      state.kScaled ? warp_raise_to(amax, state.amax, state.found) : block_raise_to<0>(amax, state.amax);
+    } else if constexpr (!MEASURE && Targets::present) {
       // The thread reads back what it has just written, from cache.
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {

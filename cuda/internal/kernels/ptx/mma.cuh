@@ -55,6 +55,14 @@ __device__ __forceinline__ void load_matrices_transposed(unsigned* m, unsigned r
                : "memory");
 }
 
+// store_matrices undoes load_matrices, on sm_90 and later.
+__device__ __forceinline__ void store_matrices(unsigned row, const unsigned (&m)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(row), "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
+               : "memory");
+}
+
 // mma adds the BF16 product of a (16 x 16, 4 registers) and b (16 x 8, 2 registers) to d (4 registers).
 __device__ __forceinline__ void mma(float* d, const unsigned* a, const unsigned* b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "

@@ -20,6 +20,14 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
+  // arrive_in arrives at the same barrier of a block of the cluster.
+  __device__ __forceinline__ void arrive_in(unsigned block) const {
+    asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [at]; }"
+                 :
+                 : "r"(address), "r"(block)
+                 : "memory");
+  }
+
   __device__ __forceinline__ void arrive_expecting(unsigned bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
@@ -38,8 +46,27 @@ struct Barrier {
   }
 };
 
-// publish_barriers shows the barriers that this thread has initialised to the copy engine.
-__device__ __forceinline__ void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// publish_shared shows the copy engine what this thread has written to shared memory, new barriers included.
+__device__ __forceinline__ void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// sync_cluster is a barrier for every thread of the cluster.
+__device__ __forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// meet_cluster is sync_cluster that orders no memory, and so need not wait for stores to land.
+__device__ __forceinline__ void meet_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// sync_named is a barrier, from 1 to 15, for that many threads of the block. arrive_named counts without waiting.
+__device__ __forceinline__ void sync_named(unsigned barrier, unsigned threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void arrive_named(unsigned barrier, unsigned threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
 
 // elect is true in one thread of a warp. Unlike a test of the lane, it lets the compiler issue copies without a loop.
 __device__ __forceinline__ bool elect() {
@@ -60,6 +87,30 @@ __device__ __forceinline__ void copy_box(unsigned to, const TensorMap* map, int 
       :
       : "r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(landed.address)
       : "memory");
+}
+
+// copy_box_to_pair is copy_box into the same place, and onto the same barrier, of both blocks of a cluster.
+__device__ __forceinline__ void copy_box_to_pair(unsigned to, const TensorMap* map, int x, int y, int z,
+                                                 Barrier landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;"
+      :
+      : "r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(landed.address), "h"(static_cast<unsigned short>(0b11))
+      : "memory");
+}
+
+// store_box starts to copy a box out of shared memory. What lies outside the tensor is dropped.
+__device__ __forceinline__ void store_box(const TensorMap* map, int x, int y, int z, unsigned from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+               :
+               : "l"(map), "r"(x), "r"(y), "r"(z), "r"(from)
+               : "memory");
+}
+
+// await_stores waits until this thread's store_box calls have read their shared memory.
+__device__ __forceinline__ void await_stores() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // copy_bytes starts to copy a multiple of 16 bytes from global memory.

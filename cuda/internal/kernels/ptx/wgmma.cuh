@@ -1,4 +1,4 @@
-// The asynchronous BF16 products of sm_90a, which a warpgroup (4 warps) issues together.
+// The asynchronous BF16 and FP8 products of sm_90a, which a warpgroup (4 warps) issues together.
 #pragma once
 
 namespace ptx {
@@ -12,10 +12,13 @@ struct Descriptor {
     return {(address >> 4) + (panel_bytes >> 4 << 16)};
   }
   __device__ __forceinline__ Descriptor operator+(unsigned bytes) const { return {low + (bytes >> 4)}; }
+
+  // kGroupBytes separates the groups of 8 rows.
+  template <unsigned kGroupBytes = 1024>
   __device__ __forceinline__ unsigned long long bits() const {
-    constexpr unsigned kSwizzle128 = 1 << 30, kEightRows = 1024 >> 4;
+    constexpr unsigned kSwizzle128 = 1 << 30;
     unsigned long long both;
-    asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(low), "n"(kSwizzle128 | kEightRows));
+    asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(low), "n"(kSwizzle128 | kGroupBytes >> 4));
     return both;
   }
 };
@@ -57,6 +60,27 @@ __device__ __forceinline__ void wgmma(float (&d)[kCount], const unsigned* a, Des
 __device__ __forceinline__ void wgmma(float (&d)[32], Descriptor a, Descriptor b, bool add) {
   constexpr bool kRowMajor = false;
   WGMMA(64, 32, "%35, %34, add, 1, 1, 0, %33", "l"(a.bits()));
+}
+
+#define WGMMA_FP8(formats)                                                                              \
+  asm volatile(                                                                                         \
+      "{ .reg .pred add; setp.ne.u32 add, %64, 0;"                                                      \
+      "wgmma.mma_async.sync.aligned.m64n128k32.f32." formats " {" WGMMA_D64 "}, %65, %66, add, 1, 1; }" \
+      : WGMMA_BIND64                                                                                    \
+      : "r"(unsigned{add}), "l"(a), "l"(b))
+
+// wgmma_fp8 starts d = a bᵀ, or d += a bᵀ, given the Descriptor bits of 64 x 32 and 128 x 32 codes. At most one is
+// E5M2.
+template <bool kE5M2InA, bool kE5M2InB>
+__device__ __forceinline__ void wgmma_fp8(float (&d)[64], unsigned long long a, unsigned long long b, bool add) {
+  static_assert(!kE5M2InA || !kE5M2InB);
+  if constexpr (kE5M2InA) {
+    WGMMA_FP8("e5m2.e4m3");
+  } else if constexpr (kE5M2InB) {
+    WGMMA_FP8("e4m3.e5m2");
+  } else {
+    WGMMA_FP8("e4m3.e4m3");
+  }
 }
 
 // pin keeps the compiler from moving the computation or the use of values across this point.

@@ -16,23 +16,35 @@ struct TileBlocks {
   static constexpr int kWarpsAcross = (kCols + At::kWarpCols - 1) / At::kWarpCols;
 
   const At at;
-  float (*table)[kCount];  // a row for each of those warps
+  // Where a block is one row high, those of a column lie together. The padding spreads a row's over the banks.
+  static constexpr int kColumn = kDown + (kAcross > 1 ? 4 : 0), kEntries = S::rows == 1 ? kAcross * kColumn : kCount;
+  float (*table)[kEntries];  // a row for each of those warps, and at least two
 
   __device__ explicit TileBlocks(const At& at) : at(at) {
-    __shared__ __align__(16) float memory[kWarpsDown * kWarpsAcross][kCount];
+    __shared__ __align__(16) float memory[kWarpsDown * kWarpsAcross < 2 ? 2 : kWarpsDown * kWarpsAcross][kEntries];
     table = memory;
   }
 
-  // Finds the amax of each block's part: over the patch, then the warp, and then in the table.
+  // Finds the amax of each block's part: over the patch, then the warp, and then, after a barrier, in the table.
   template <int F>
   __device__ void gather(const Patch<F>& x) const {
+    gather_lines<S::rows == 1, S::cols == 1>(x);
+  }
+
+  template <int F>
+  __device__ void gather_transpose_of(const Patch<F>& x) const {
+    gather_lines<S::cols == 1, S::rows == 1>(x);
+  }
+
+  template <bool ByRow, bool ByColumn, int F>
+  __device__ void gather_lines(const Patch<F>& x) const {
     constexpr int kOwn = S::down * S::across;
     PerBlock amax;
-    if constexpr (S::cols == 1) {
+    if constexpr (ByColumn) {
       x.column_amaxes(amax);
     } else {
 #pragma unroll
-      for (int b = 0; b < kOwn; ++b) amax[b] = S::rows == 1 ? x.row_amax(b) : x.amax();
+      for (int b = 0; b < kOwn; ++b) amax[b] = ByRow ? x.row_amax(b) : x.amax();
     }
     constexpr int kLanesDown = kRows / kWarpsDown / kRun, kLanesAcross = kCols / kWarpsAcross / kRun;
     constexpr unsigned kSharing =
@@ -49,7 +61,6 @@ struct TileBlocks {
     for (int b = 0; b < kOwn; ++b) {
       if ((threadIdx.x & kSharing) == 0) table[warp][own() + b] = amax[b];
     }
-    __syncthreads();
   }
 
   // What gather() found for an entry of the table.
@@ -60,34 +71,36 @@ struct TileBlocks {
     return largest;
   }
 
-  // Calls visit(entry, number, starts) once for each block within the matrix. number is its row-major place among all
-  // the blocks, and starts says that this is the first tile that it crosses.
+  // Calls visit(entry, number, starts) once for each block within the matrix. number is its place among all the
+  // blocks, in rows or else by_column, and starts says that this is the first tile that it crosses.
   template <typename Visit>
-  __device__ void each(Visit visit) const {
+  __device__ void each(bool by_column, Visit visit) const {
     const Size top = at.row / kTile * kTile, left = at.col / kTile * kTile;
     const Size across = S::cols ? (at.cols + kCols - 1) / kCols : 1;
 #pragma unroll
     for (int first = 0; first < kCount; first += kTileThreads) {
-      const int entry = first + threadIdx.x;
-      const Size row = top + (S::rows == 1 ? entry % kDown : entry / kAcross) * kRows;
-      const Size col = left + (S::rows == 1 ? entry / kDown : entry % kAcross) * kCols;
-      if (entry >= kCount || row >= at.rows || col >= at.cols) continue;
-      visit(entry, Index(S::rows ? row / kRows : 0) * across + (S::cols ? col / kCols : 0),
+      const int turn = first + threadIdx.x;  // along rows, as the scales lie in memory
+      const Size row = top + turn / kAcross * kRows, col = left + turn % kAcross * kCols;
+      if (turn >= kCount || row >= at.rows || col >= at.cols) continue;
+      const Size down = S::rows ? row / kRows : 0, along = S::cols ? col / kCols : 0;
+      visit(entry_of(turn / kAcross, turn % kAcross),
+            S::rows == 1 && kAcross == 1 && by_column ? Index(along) * at.rows + down : Index(down) * across + along,
             (S::rows || top == 0) && (S::cols || left == 0));
     }
   }
 
-  // Hands each patch what each() left in the table's first row. A block outside the matrix has no defined value.
-  __device__ void share(PerBlock& values) const {
-    __syncthreads();
+  // Hands each patch, after a barrier, what each() left in a row of the table. A block outside the matrix has no
+  // defined value.
+  __device__ void share(int row, PerBlock& values) const {
 #pragma unroll
-    for (int b = 0; b < S::down * S::across; ++b) values[b] = table[0][own() + b];
+    for (int b = 0; b < S::down * S::across; ++b) values[b] = table[row][own() + b];
   }
 
  private:
   // The entry of the patch's first block. An axis with a block for each element runs fastest, so the rest follow it.
-  __device__ int own() const {
-    const int down = at.row % kTile / kRows, across = at.col % kTile / kCols;
-    return S::rows == 1 ? across * kDown + down : down * kAcross + across;
+  __device__ int own() const { return entry_of(at.row % kTile / kRows, at.col % kTile / kCols); }
+
+  __device__ static int entry_of(int down, int across) {
+    return S::rows == 1 ? across * kColumn + down : down * kAcross + across;
   }
 };

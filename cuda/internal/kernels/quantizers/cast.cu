@@ -16,11 +16,6 @@ struct Norm {
   bool zero_centered;
 };
 
-__device__ inline Place<false> in_part(Place<false> at, int part) {
-  at.col += part * (at.cols / PARTS);
-  return at;
-}
-
 // Gives zeros outside the matrix.
 __device__ inline void read_patches(Patch<ROUND> (&patches)[PARTS], const Source& source, const Norm& norm,
                                     const Place<false>& first) {
@@ -33,7 +28,7 @@ __device__ inline void read_patches(Patch<ROUND> (&patches)[PARTS], const Source
   for (int i = 0; i < kRun; ++i) {
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) {
-      const Place<false> at = in_part(first, part);
+      const Place<false> at = first.in_part(part, PARTS);
       Run<ROUND>& run = patches[part].rows[i];
       source.load_into<LATE>(loaded[i], at.row + i, at.col);
       Values v;
@@ -62,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, BLOCKS)
   for (int part = 0; part < PARTS; ++part) {
     if (part > 0) __syncthreads();  // the parts use the same shared memory
     const Patch<ROUND>& patch = patches[part];
-    const Place<false> at = in_part(first, part);
+    const Place<false> at = first.in_part(part, PARTS);
     Values column_sums = {};
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
@@ -80,6 +75,6 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, BLOCKS)
       own.write(patch, at, control->draw);
       report(probed, control);
     }
-    if constexpr (SUMS) ColumnSums{sums, accumulate != 0, partials, arrivals}.add(column_sums, at);
+    if constexpr (SUMS) ColumnSums{sums, accumulate != 0, partials}.add(column_sums, at, arrivals);
   }
 }

@@ -7,18 +7,22 @@
 #include "quantizers/fit.cuh"
 #include "common/rounding.cuh"
 #include "quantizers/scales.cuh"
+#include "quantizers/widened.cuh"
 
 enum Clamping { kNoClamp, kClampRows, kClampCols, kClampTensor };
 enum Delay { kCurrent, kDelayed, kDelayedAfterWarmUp };
+// A cast may also be the backend.Widen of its codes to BF16.
+enum Widening { kNotWidened, kWidened, kWidenedUnscaled };
 
 // What a quant.Spec fixes at compile time. A block side of 0 is the whole axis.
 template <int F, int Rows = 0, int Cols = 0, int Rule = 0, int Round = 0, bool Hadamard = false, int Clamp = 0,
-          int Timing = 0, bool Fit = false>
+          int Timing = 0, bool Fit = false, int Widen = kNotWidened, bool Codes = true>
 struct Spec {
   static constexpr int format = F, rows = Rows, cols = Cols, rule = Rule, rounding = Round, clamp = Clamp;
-  static constexpr int delay = Timing;
-  static constexpr bool present = F != kAbsent, hadamard = Hadamard, fit = Fit;
+  static constexpr int delay = Timing, widening = Widen;
+  static constexpr bool present = F != kAbsent, hadamard = Hadamard, fit = Fit, writes_codes = Codes;
   static constexpr bool per_tensor = Rows == 0 && Cols == 0, fits_tile = Rows != 0 && Cols != 0;
+  static constexpr bool plain_blocks = present && fits_tile && !Hadamard && Clamp == kNoClamp && !Fit;
   // The blocks that cross a patch.
   static constexpr int down = Rows == 1 ? kRun : 1, across = Cols == 1 ? kRun : 1;
 };
@@ -47,20 +51,44 @@ struct Quantizer {
     } else if constexpr (!S::fits_tile) {
       const TileBlocks<S, Transposed> blocks(at);
       blocks.gather(x);
-      blocks.each([&](int entry, Index number, bool) { raise_to(target.amax + number, blocks.amax(entry)); });
+      __syncthreads();
+      blocks.each(false, [&](int entry, Index number, bool) { raise_to(target.amax + number, blocks.amax(entry)); });
     }
   }
 
-  // Writes the codes and the scales, and returns the codes.
+  // Works out the scales of a tile's blocks, and leaves in their table what values and then codes are multiplied by.
+  __device__ static void settle(const TargetArgs& target, const TileBlocks<S, Transposed>& blocks) {
+    constexpr int kStored = S::rule <= kPowerOfTwo ? kFP32 : S::rule == kTwoLevel ? kE4M3 : kE8M0;
+    const float global = global_scale(target, blocks.at);
+    blocks.each(target.scales_by_column, [&](int entry, Index number, bool starts) {
+      const float amax = S::fits_tile ? blocks.amax(entry) : target.amax[number];
+      unsigned stored;
+      blocks.table[0][entry] = block_scale<S::format, S::rule>(amax, global, target.epsilon, stored);
+      if (S::widening != kNotWidened) blocks.table[1][entry] = decode<kStored>(stored);
+      if (starts) static_cast<typename Unit<Layout<kStored>::bits>::Type*>(target.block_scales)[number] = stored;
+    });
+  }
+
+  // Writes the codes and the scales, and returns the codes. Settled says that settle() has run, and a barrier since.
+  template <bool Settled>
   __device__ Patch<S::format> write(unsigned draw) {
     if constexpr (S::delay != kCurrent) seen = x.amax();
-    PerBlock scales;
+    PerBlock scales, steps = {1.0f};
+    float upper;  // the scale of the whole tensor
     if constexpr (S::per_tensor) {
-      scales[0] = tensor_scale();
+      upper = scales[0] = tensor_scale();
     } else if constexpr (S::fit) {
-      fit_scales<S::format, S::cols>(x, at, global_scale(), static_cast<unsigned char*>(target.block_scales), scales);
+      upper = global_scale(target, at);
+      fit_scales<S::format, S::cols>(x, at, upper, static_cast<unsigned char*>(target.block_scales), scales, steps);
     } else {
-      block_scales(scales);
+      const TileBlocks<S, Transposed> blocks(at);
+      if constexpr (!Settled) {
+        if constexpr (S::fits_tile) blocks.gather(x), __syncthreads();
+        settle(target, blocks), __syncthreads();
+      }
+      upper = S::widening == kWidened ? global_scale(target, at) : 1.0f;
+      blocks.share(0, scales);
+      if (S::widening != kNotWidened) blocks.share(1, steps);
     }
     Patch<S::format> codes;
 #pragma unroll
@@ -72,8 +100,13 @@ struct Quantizer {
         y[j] = S::rule == kQuantile ? y[j] / scales[0] : y[j] * scales[i % S::down + j % S::across];
       }
       codes.rows[i] = encode(y, draw, at.row + i);
+      if constexpr (S::widening != kNotWidened) {
+        const float tensor = S::widening == kWidened ? 1.0f / upper : 1.0f;
+        Matrix<kBF16>{target.wide, at.rows, at.cols}.store(at.row + i, at.col,
+                                                           widened<kBF16>(codes.rows[i], steps[i % S::down], tensor));
+      }
     }
-    store_patch(target.codes, at, codes);
+    if constexpr (S::writes_codes) store_patch(target.codes, at, codes);
     return codes;
   }
 
@@ -88,14 +121,17 @@ struct Quantizer {
   // numeric.Hadamard. A run of 16 is this thread's eight and its neighbour's.
   __device__ void rotate() {
     constexpr unsigned kFlips = 0b1101011111101000;
-    const bool second = at.col & kRun;
+    // Signs are set by bits: given a choice, the compiler would branch, and the two threads would run in turn.
+    const auto signed_by = [](unsigned bit, float x) { return __uint_as_float(bit << 31 | __float_as_uint(x)); };
+    unsigned start = at.col & kRun;
+    asm("" : "+r"(start));
     at.cols = (at.cols + 15) / 16 * 16;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       Values v;
       x.rows[i].unpack(v);
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) v[j] *= kFlips >> (second ? j + kRun : j) & 1 ? -0.0625f : 0.0625f;
+      for (int j = 0; j < kRun; ++j) v[j] *= signed_by(kFlips >> start >> j, 0.0625f);
 #pragma unroll
       for (int stride = 1; stride < kRun; stride *= 2) {
 #pragma unroll
@@ -105,13 +141,18 @@ struct Quantizer {
           v[j] = a + b, v[j + stride] = a - b;
         }
       }
+      Run<kBF16> rounded;
 #pragma unroll
       for (int j = 0; j < kRun; ++j) {
-        const float other = __shfl_xor_sync(kAllLanes, v[j], At::kAcrossLane);
-        v[j] = saturate(4.0f * (second ? other - v[j] : v[j] + other), Layout<kBF16>::max);
+        v[j] = 4.0f * fmaf(v[j], signed_by(start / kRun, 1.0f), __shfl_xor_sync(kAllLanes, v[j], At::kAcrossLane));
+        if (j % 2) rounded.words[j / 2] = encode_finite_bf16(v[j - 1], v[j]);
       }
-      if constexpr (F != kBF16) round_run<kBF16>(v);
-      x.rows[i] = Run<F>::of(v);
+      if constexpr (F == kBF16) {
+        x.rows[i] = rounded;
+      } else {
+        rounded.unpack(v);
+        x.rows[i] = Run<F>::of(v);
+      }
     }
   }
 
@@ -151,7 +192,7 @@ struct Quantizer {
   }
 
   // The upper of two levels, or 1.
-  __device__ float global_scale() const {
+  __device__ static float global_scale(const TargetArgs& target, const At& at) {
     float global = 1.0f;
     if constexpr (S::rule == kTwoLevel) {
       const float amax = *target.amax;
@@ -161,32 +202,15 @@ struct Quantizer {
     return global;
   }
 
-  __device__ void block_scales(PerBlock& scales) const {
-    typedef typename Unit<S::rule <= kPowerOfTwo ? 32 : 8>::Type Stored;
-    const TileBlocks<S, Transposed> blocks(at);
-    if constexpr (S::fits_tile) blocks.gather(x);
-    const float global = global_scale();
-    blocks.each([&](int entry, Index number, bool starts) {
-      const float amax = S::fits_tile ? blocks.amax(entry) : target.amax[number];
-      unsigned stored;
-      blocks.table[0][entry] = block_scale<S::format, S::rule>(amax, global, target.epsilon, stored);
-      if (starts) static_cast<Stored*>(target.block_scales)[number] = stored;
-    });
-    blocks.share(scales);
-  }
-
   __device__ Run<S::format> encode(const Values& y, unsigned draw, Size row) const {
     if constexpr (S::rounding == kNearestEven) {
       return Run<S::format>::of(y);
+    } else if constexpr (S::rounding == kStochastic) {
+      return {{encode_e2m1_stochastic(y, RandomBits(target.seed, target.stream, draw, row, at.col))}};
     } else {
-      const RandomBits random(target.seed, target.stream, draw, row, at.col);
       Run<S::format> run = {};
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) {
-        const unsigned code =
-            S::rounding == kStochastic ? encode_e2m1_stochastic(y[j], random[j]) : encode_e2m1_ties_up(y[j]);
-        run.words[0] |= code << 4 * j;
-      }
+      for (int j = 0; j < kRun; ++j) run.words[0] |= encode_e2m1_ties_up(y[j]) << 4 * j;
       return run;
     }
   }

@@ -137,3 +137,11 @@ __device__ inline Size list_outliers(const Group& group, Part part, float low, f
 
 // The longest group whose positions take 16 bits.
 constexpr Size kNarrowGroup = 65536;
+
+// Lists a group's outliers, and clears the slots that are left.
+template <typename Position>
+__device__ inline void fill_slots(const Group& group, float low, float high, Size slots, Position* positions,
+                                  unsigned short* residuals) {
+  const Size listed = list_outliers(group, {0, group.length}, low, high, 0, positions, residuals);
+  for (Size slot = listed + threadIdx.x; slot < slots; slot += blockDim.x) positions[slot] = 0, residuals[slot] = 0;
+}

@@ -28,14 +28,6 @@ extern "C" __global__ void __launch_bounds__(1024)
   if (threadIdx.x == 0) raise_to(largest, found[0]);
 }
 
-// Lists a group's outliers, and clears the slots that are left.
-template <typename Position>
-__device__ inline void fill_slots(const Group& group, float low, float high, Size slots, Position* positions,
-                                  unsigned short* residuals) {
-  const Size listed = list_outliers(group, {0, group.length}, low, high, 0, positions, residuals);
-  for (Size slot = listed + threadIdx.x; slot < slots; slot += blockDim.x) positions[slot] = 0, residuals[slot] = 0;
-}
-
 // numeric.Clamp's bounds and residual. amax, if given, gets each group's once it is clamped.
 extern "C" __global__ void __launch_bounds__(RUNS > 0 ? 32 : 1024, RUNS > 0 ? 20 : 1)
     select_outliers(const void* x, Size group_stride, Size length, Size inner, Size stride, Size outer_stride,

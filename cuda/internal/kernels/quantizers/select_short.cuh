@@ -16,6 +16,13 @@ __device__ inline unsigned not_beyond(unsigned values, unsigned bound) {
   return mask;
 }
 
+// Each half of values, or of bound where it lies beyond that. NaN and the sign of zero stay.
+template <End E>
+__device__ inline unsigned clamped(unsigned values, unsigned bound) {
+  const unsigned kept = not_beyond<E>(values, bound);
+  return values & kept | bound & ~kept;
+}
+
 // The maximum or the minimum of each half, skipping NaN.
 template <End E>
 __device__ inline unsigned outermost(unsigned a, unsigned b) {

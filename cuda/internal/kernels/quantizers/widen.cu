@@ -1,8 +1,9 @@
 // backend.Widen, from FORMAT to OUT: the codes, and then the few elements that have a residual.
-#include "common/matrix.cuh"
 #include "quantizers/scales.cuh"
+#include "quantizers/widened.cuh"
 
-constexpr int kThreads = 256, kAhead = 4;
+// A span has at most kThreads * kRuns runs.
+constexpr int kThreads = 256, kRuns = 8;
 
 struct Widen : WidenArgs {
   __device__ BlockScales<FACTORS> blocks() const { return {factors, row_shift, col_shift, cols}; }
@@ -13,18 +14,27 @@ struct Widen : WidenArgs {
                           : static_cast<const unsigned short*>(positions)[slot];
   }
 
-  __device__ void add_residual(Index slot, Size row, Size col) const {
+  // An element with its residual. It is nowhere if the slot is spare.
+  struct Outlier {
+    Index at = -1;
+    float value;
+  };
+
+  __device__ Outlier outlier(Index slot, Size row, Size col) const {
     constexpr int kBits = Layout<FORMAT>::bits;
     const float residual = element<kBF16>(residuals, slot);
     const float code =
         decode<FORMAT>(Matrix<FORMAT>{codes, rows, cols}.at(row, 0)[col * kBits / 8] >> (col * kBits % 8));
-    const float value =
-        saturate(saturate(code * blocks().at(row, col) * tensor_scale(), kFloatMax) + residual, Layout<OUT>::max);
-    if (residual == 0.0f) return;
+    return {residual == 0.0f ? -1 : Index(row) * cols + col,
+            saturate(saturate(code * blocks().at(row, col) * tensor_scale(), kFloatMax) + residual, Layout<OUT>::max)};
+  }
+
+  __device__ void put(Outlier o) const {
+    if (o.at < 0) return;
     if constexpr (OUT == kFP32) {
-      static_cast<float*>(out)[Index(row) * cols + col] = value;
+      static_cast<float*>(out)[o.at] = o.value;
     } else {
-      static_cast<unsigned short*>(out)[Index(row) * cols + col] = encode_pair<kBF16>(value, 0.0f);
+      static_cast<unsigned short*>(out)[o.at] = encode_pair<kBF16>(o.value, 0.0f);
     }
   }
 };
@@ -35,38 +45,47 @@ extern "C" __global__ void __launch_bounds__(kThreads, 4)
   const Widen w = *args;
   const unsigned across = (w.cols + kRun - 1) / kRun;
   const Size top = Index(blockIdx.x) * span / across;
-  const unsigned skipped = Index(blockIdx.x) * span - Index(top) * across;
+  const unsigned own = Index(blockIdx.x) * span - Index(top) * across + threadIdx.x;
+  const unsigned outliers = own_residual ? min(span / across, w.rows - top) * w.slots : 0;
+  const auto outlier = [&](unsigned i) {
+    const Index slot = Index(top) * w.slots + i;
+    return i < outliers ? w.outlier(slot, top + i / w.slots, w.position(slot)) : Widen::Outlier{};
+  };
+
+  Run<FORMAT> runs[kRuns];
+  Size rows[kRuns], cols[kRuns];
+  float run_scales[kRuns];
+  Size row = top + own / across, run = own % across;
+#pragma unroll
+  for (int r = 0; r < kRuns; ++r) {
+    rows[r] = threadIdx.x + r * kThreads < span ? row : w.rows, cols[r] = run * kRun;
+    runs[r] = Matrix<FORMAT>{w.codes, w.rows, w.cols}.load(rows[r], cols[r]);
+    run_scales[r] = w.blocks().at(min(rows[r], w.rows - 1), cols[r]);
+    row += kThreads / across, run += kThreads % across;
+    if (run >= across) run -= across, ++row;
+  }
+  const Widen::Outlier early[2] = {outlier(threadIdx.x), outlier(kThreads + threadIdx.x)};
   const float tensor = w.tensor_scale();
-  for (unsigned first = threadIdx.x; first < span; first += kAhead * kThreads) {
-    Run<FORMAT> runs[kAhead];
-    Size rows[kAhead], cols[kAhead];
-    float run_scales[kAhead];
 #pragma unroll
-    for (int a = 0; a < kAhead; ++a) {
-      const unsigned run = first + a * kThreads;
-      rows[a] = run < span ? top + (skipped + run) / across : w.rows, cols[a] = (skipped + run) % across * kRun;
-      runs[a] = Matrix<FORMAT>{w.codes, w.rows, w.cols}.load(rows[a], cols[a]);
-      run_scales[a] = w.blocks().at(min(rows[a], w.rows - 1), cols[a]);
-    }
-#pragma unroll
-    for (int a = 0; a < kAhead; ++a) {
+  for (int r = 0; r < kRuns; ++r) {
+    const Matrix<OUT> out{w.out, w.rows, w.cols};
+    if constexpr (BY_COLUMN) {
       Values v;
-      runs[a].unpack(v);
+      runs[r].unpack(v);
 #pragma unroll
       for (int j = 0; j < kRun; ++j) {
-        const float block =
-            BY_COLUMN ? w.blocks().at(min(rows[a], w.rows - 1), min(cols[a] + j, w.cols - 1)) : run_scales[a];
+        const float block = w.blocks().at(min(rows[r], w.rows - 1), min(cols[r] + j, w.cols - 1));
         v[j] = saturate(v[j] * block * tensor, Layout<OUT>::max);
       }
-      Matrix<OUT>{w.out, w.rows, w.cols}.write(rows[a], cols[a], v);
+      out.write(rows[r], cols[r], v);
+    } else {
+      out.store(rows[r], cols[r], widened<OUT>(runs[r], run_scales[r], tensor));
     }
   }
   if (!own_residual) return;
   __syncthreads();
-  const unsigned slots = w.slots, count = min(span / across, w.rows - top) * slots;
-  for (unsigned i = threadIdx.x; i < count; i += kThreads) {
-    w.add_residual(Index(top) * slots + i, top + i / slots, w.position(Index(top) * slots + i));
-  }
+  w.put(early[0]), w.put(early[1]);
+  for (unsigned i = 2 * kThreads + threadIdx.x; i < outliers; i += kThreads) w.put(outlier(i));
 }
 
 // A slot to a thread, for groups that are not short rows.
@@ -75,5 +94,5 @@ extern "C" __global__ void widen_outliers(const Widen* __restrict__ args, Index 
   const Index slot = Index(blockIdx.x) * blockDim.x + threadIdx.x;
   if (slot >= count) return;
   const Index at = slot / w.slots * w.group_stride + Index(w.position(slot)) * w.stride;
-  w.add_residual(slot, at / w.cols, at % w.cols);
+  w.put(w.outlier(slot, at / w.cols, at % w.cols));
 }

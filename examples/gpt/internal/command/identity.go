@@ -8,6 +8,7 @@ import (
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 	"github.com/octocoral-ml/octocoral/model"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // stepIdentity lists all that decides the bits of a step, but for the device and the text.
@@ -61,10 +62,11 @@ func (s *study) start(settings trainer.Settings, more ...resume.Setting) error {
 
 // keepsOwnHistories reports whether each rank has amax histories of its own at a step.
 func (s *study) keepsOwnHistories(settings trainer.Settings, step int) bool {
-	return s.group.Size() > 1 && slices.ContainsFunc(s.source.Config.Linears(), func(layer string) bool {
-		r := settings.Plan.For(layer, step, settings.Steps)
-		return !r.ReduceAmax && r.Forward.A.Spec.History.Length > 0
-	})
+	own := func(r quant.Recipe) bool { return !r.ReduceAmax && r.Forward.A.Spec.History.Length > 0 }
+	head := settings.Plan.Head(step, settings.Steps)
+	return s.group.Size() > 1 && (head != nil && own(*head) || slices.ContainsFunc(s.source.Config.Linears(), func(layer string) bool {
+		return own(settings.Plan.For(layer, step, settings.Steps))
+	}))
 }
 
 // adoptBatch keeps the rows of each step those of a checkpoint that another number

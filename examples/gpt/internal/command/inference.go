@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -42,18 +41,21 @@ func (s *setup) forInference(console *Console) (*model.Model, error) {
 	recipeOf := func(layer string) quant.Recipe { return plan.For(layer, mostSteps-1, mostSteps) }
 	native := 0
 	for _, layer := range layers {
-		if autograd.Native(s.device, recipeOf(layer))[0] {
-			native++
-		}
+		native += countNative(s.device, recipeOf(layer))[0]
 	}
 	s.announceModel(console, "a context of %d tokens", s.context)
 	if s.source.Packing != "" {
 		console.sayf("weights: %s, as stored", s.source.Packing)
 	}
-	console.sayf("GEMMs:  %s: %s", plan, describeCount(gemmNames[0], native, len(layers)))
+	head, description := plan.Head(mostSteps-1, mostSteps), describeCount(gemmNames[0], native, len(layers))
+	if head != nil {
+		description += "; the head's " + describeCount(gemmNames[0], countNative(s.device, *head)[0], 1)
+	}
+	console.sayf("GEMMs:  %s: %s", plan, description)
 	m, err := s.source.Build(model.BuildOptions{Device: s.device, Seed: s.settings.Seed})
 	if err == nil {
 		m.SetPrecision(recipeOf)
+		m.SetHeadPrecision(head)
 	}
 	return m, err
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
@@ -16,21 +17,32 @@ var gemmNames = [3]string{"forward", "input gradient", "weight gradient"}
 func describeGEMMs(device *autograd.Device, plan recipe.Plan, layers []string, steps int) string {
 	var phases []string
 	for _, step := range append([]int{0}, plan.Switches(steps)...) {
-		var native [3]int
+		var recipes []quant.Recipe
 		for _, layer := range layers {
-			for i, is := range autograd.Native(device, plan.For(layer, step, steps)) {
-				if is {
-					native[i]++
-				}
-			}
+			recipes = append(recipes, plan.For(layer, step, steps))
 		}
-		phase := describeCounts(native, len(layers))
+		phase := describeCounts(countNative(device, recipes...), len(layers))
+		if head := plan.Head(step, steps); head != nil {
+			phase += ", and in the head " + describeCounts(countNative(device, *head), 1)
+		}
 		if step > 0 {
 			phase = fmt.Sprintf("after step %d, %s", step, phase)
 		}
 		phases = append(phases, phase)
 	}
 	return strings.Join(phases, "; ")
+}
+
+// countNative returns how many of the recipes have each product native.
+func countNative(device *autograd.Device, recipes ...quant.Recipe) (native [3]int) {
+	for _, r := range recipes {
+		for i, is := range autograd.Native(device, r) {
+			if is {
+				native[i]++
+			}
+		}
+	}
+	return native
 }
 
 func describeCounts(native [3]int, layers int) string {

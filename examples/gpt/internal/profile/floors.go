@@ -24,7 +24,7 @@ type ceilings struct {
 // floor is the larger of the times that a kernel's arithmetic and its bytes need.
 func (c ceilings) floor(kernel backend.Kernel) time.Duration {
 	rate := c.BF16
-	if k, ok := kernel.(*backend.MatMul); ok && k.A.Codes.Format.Bits() == 8 {
+	if k, ok := backend.Unchained(kernel)[0].(*backend.MatMul); ok && k.A.Codes.Format.Bits() == 8 {
 		rate = c.FP8
 	}
 	return time.Duration(max(roofline.Operations(kernel)/rate/1000, float64(roofline.Bytes(kernel))/c.Bandwidth))
@@ -39,13 +39,18 @@ func describe(kernel backend.Kernel) string {
 		}
 	}
 	switch k := kernel.(type) {
+	case *backend.Chain:
+		name = describe(k.First)
+		for _, f := range k.Then {
+			name += ", then " + describe(f.Kernel)
+		}
 	case *backend.MatMul:
 		_, inner := k.A.Shape()
 		name += fmt.Sprintf(" %v %dx%dx%d", k.A.Codes.Format, k.Out.Rows, k.Out.Cols, inner)
 		mark(k.Bias.Present(), "+bias")
 		mark(k.Addend.Present(), "+addend")
 	case *backend.Cast:
-		name += fmt.Sprintf(" %v %dx%d", k.Source.Expr.Steps(), k.Source.Rows, k.Source.Cols)
+		name += fmt.Sprintf(" %.24s %dx%d", k.Source.Expr.Steps(), k.Source.Rows, k.Source.Cols)
 		mark(k.Source.Norm.Present(), "norm")
 		mark(k.Dense.Present(), k.Dense.Format.String())
 		mark(k.Rows.Present(), k.Rows.Spec.Format.String())

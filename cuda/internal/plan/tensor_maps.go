@@ -27,25 +27,27 @@ var tensorMapEncoder = sync.OnceValues(func() (*tensorMapAPI, error) {
 	return api, library.Bind(api)
 })
 
-// tensorMaps returns a table with a map for Hopper's copy engine in the place of
-// each BF16 part that is present.
-func (p *plan) tensorMaps(sequences int, parts ...backend.Columns) backend.Tensor {
+// tensorMaps returns a table with a map for Hopper's copy engine in the place of each
+// BF16 or FP8 part that is present. A box is boxRows rows of 128 bytes.
+func (p *plan) tensorMaps(sequences, boxRows int, parts ...backend.Columns) backend.Tensor {
 	return p.table(len(parts)*tensorMapBytes, func(dst []byte) {
 		for i, c := range parts {
 			if !c.Present() {
 				continue
 			}
-			if err := encodeTensorMap(dst[i*tensorMapBytes:], c, sequences); err != nil {
+			if err := encodeTensorMap(dst[i*tensorMapBytes:], c, sequences, boxRows); err != nil {
 				p.fail(err)
 			}
 		}
 	})
 }
 
-// encodeTensorMap describes c as sequences x tokens x columns, so that a box of
-// 64 x 64 that runs past its sequence gets zeros, not the next one's tokens.
-func encodeTensorMap(dst []byte, c backend.Columns, sequences int) error {
-	const bf16, plain, swizzle128, fetch128, zeros = 9, 0, 3, 2, 0 // from cuda.h
+// encodeTensorMap describes c as sequences x tokens x columns, so that a box
+// that runs past its sequence gets zeros, not the next one's tokens.
+func encodeTensorMap(dst []byte, c backend.Columns, sequences, boxRows int) error {
+	const plain, swizzle128, fetch128, zeros = 0, 3, 2, 0 // from cuda.h, as are the types
+	bits := c.Format.Bits()
+	dataType := map[int]int32{8: 0, 16: 9}[bits]
 	api, err := tensorMapEncoder()
 	if err != nil {
 		return err
@@ -55,8 +57,8 @@ func encodeTensorMap(dst []byte, c backend.Columns, sequences int) error {
 	tokens := c.Rows / sequences
 	sizes := []uint64{uint64(c.Count), uint64(tokens), uint64(sequences)}
 	strides := []uint64{uint64(c.RowSize()), uint64(tokens * c.RowSize())}
-	box, steps := []uint32{64, attentionTileRows, 1}, []uint32{1, 1, 1}
-	result := api.Encode(aligned, bf16, 3, address(c.Row(0)), sizes, strides, box, steps, plain, swizzle128, fetch128, zeros)
+	box, steps := []uint32{uint32(128 * 8 / bits), uint32(boxRows), 1}, []uint32{1, 1, 1}
+	result := api.Encode(aligned, dataType, 3, address(c.Row(0)), sizes, strides, box, steps, plain, swizzle128, fetch128, zeros)
 	if result != driver.Success {
 		return fmt.Errorf("describing %d x %d x %d values to the copy engine: CUDA error %d", sequences, tokens, c.Count, result)
 	}

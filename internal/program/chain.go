@@ -1,0 +1,81 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/octocoral-ml/octocoral/internal/backend"
+)
+
+// chained returns a copy of b in which each FP8 product is joined to the cast or the loss of its result,
+// and each cast to the widenings of its codes. An engine can then write the next product's operand in
+// the same pass. This comes last before the arena, so no other pass needs to know of chains.
+//
+// single has the same kernels in their new order, one by one, which the arena then suits too.
+func (b *Builder) chained() (joined, single *Builder) {
+	usages, taken := b.usages(), map[int]bool{}
+	joined, single = &Builder{pinned: b.pinned, borrowed: b.borrowed}, new(Builder)
+	for i, k := range b.kernels {
+		if taken[i] {
+			continue
+		}
+		chain := &backend.Chain{First: k}
+		single.Site = b.sites[i]
+		single.Emit(k)
+		for _, at := range b.followers(i, usages) {
+			single.Site = b.sites[at]
+			single.Emit(b.kernels[at])
+			u := usages[chain.Input(b.kernels[at]).Buffer]
+			others := slices.ContainsFunc(u.readers, func(reader int) bool { return reader != at })
+			chain.Then, taken[at] = append(chain.Then, backend.Follower{Kernel: b.kernels[at], Discard: u.private && !others}), true
+		}
+		if chain.Then != nil {
+			k = chain
+		}
+		joined.Emit(k)
+	}
+	return joined, single
+}
+
+// followers returns the indices of the kernels that can join the one at first.
+func (b *Builder) followers(first int, usages map[*backend.Buffer]usage) (all []int) {
+	switch k := b.kernels[first].(type) {
+	case *backend.MatMul:
+		if k.FastAccumulation && !k.Addend.Present() && first+1 < len(b.kernels) && isEpilogue(b.kernels[first+1], k) {
+			all = append(all, first+1)
+		}
+	case *backend.Cast:
+		// A layer widens its gradient twice within its two products. Anything later would hold BF16 for too long.
+		const reach = 4
+		for _, t := range []backend.Target{k.Rows, k.Cols} {
+			at := firstFrom(usages[t.Codes.Buffer].readers, first+1)
+			if at < 0 || at > first+reach {
+				continue
+			}
+			widen, ok := b.kernels[at].(*backend.Widen)
+			if ok && widen.In == t.Packed && len(usages[t.Codes.Buffer].writers) == 1 && isFresh(usages[widen.Out.Buffer], at) {
+				all = append(all, at)
+			}
+		}
+	}
+	return all
+}
+
+// isFresh reports whether no kernel before the one at an index names a temporary.
+func isFresh(u usage, at int) bool {
+	return u.private && !within(u.readers, 0, at) && !within(u.writers, 0, at)
+}
+
+// isEpilogue reports whether k is the loss or a cast of a product's result, and writes nothing that the product names.
+func isEpilogue(k backend.Kernel, product *backend.MatMul) bool {
+	if loss, ok := k.(*backend.CrossEntropy); ok {
+		return loss.Logits == product.Out
+	}
+	named, reads, clashes := map[*backend.Buffer]bool{}, false, false
+	backend.Visit(product, func(t backend.Tensor, _ backend.Access) { named[t.Buffer] = true })
+	backend.Visit(k, func(t backend.Tensor, access backend.Access) {
+		reads = reads || t.Buffer == product.Out.Buffer
+		clashes = clashes || named[t.Buffer] && access&backend.Writes != 0
+	})
+	_, casts := k.(*backend.Cast)
+	return casts && reads && !clashes
+}
