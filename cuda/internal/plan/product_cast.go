@@ -15,7 +15,7 @@ func (p *plan) productCast(k *backend.MatMul, cast *backend.Cast, keep bool) boo
 	if !p.suitsProduct(k) || !delayed || cast.Dense.Present() && cast.Dense.Format != quant.BF16 {
 		return false
 	}
-	e, ok := newEpilogue(k.Out, cast.Source)
+	e, ok := newEpilogue(k.Out, cast)
 	if !ok || !e.aligned(cast.Dense) {
 		return false
 	}
@@ -26,7 +26,7 @@ func (p *plan) productCast(k *backend.MatMul, cast *backend.Cast, keep bool) boo
 	}
 	call := p.productCall(k, e.panelStep, keep)
 	settings = slices.Concat(settings, call.settings, e.defines(
-		"PARTS", e.parts, "STAGED", e.staged, "EARLY", e.early, "BATCH", e.batch(), "DENSE", cast.Dense.Present(), "SUMS", sums.Present()))
+		"PARTS", e.parts, "STAGED", e.staged, "EARLY", e.early, "BATCH", e.batch(), "DENSE", cast.Dense.Present(), "SUMS", e.sums))
 	p.launchOn(e.source, variant{file, "product_cast", settings}, call.geometry, slices.Concat(call.args, []any{cast.Dense, t.rows.Codes, t.cols.Codes, t.table(p), partials})...)
 	if sums.Present() {
 		p.launchSized(variant{file, "product_column_sums", settings}, line(blocksFor(e.Cols, tileSide), tileThreads),
@@ -40,11 +40,13 @@ type epilogue struct {
 	source
 	panelStep, parts int
 	staged, early    int // a bit for each input
+	sums             bool
 }
 
-// newEpilogue reports whether each tile of from reads, of a product's result, no more than one block has at hand.
-func newEpilogue(result backend.Tensor, from backend.Source) (e epilogue, ok bool) {
-	e = epilogue{source: newSource(from), panelStep: panelCols, parts: 1}
+// newEpilogue reports whether each tile of a cast reads, of a product's result, no more than one worker has at hand.
+func newEpilogue(result backend.Tensor, cast *backend.Cast) (e epilogue, ok bool) {
+	from := cast.Source
+	e = epilogue{source: newSource(from), panelStep: panelCols, parts: 1, sums: cast.ColumnSums.Present()}
 	switch {
 	case from.Rows != result.Rows || from.Format != quant.BF16 || from.Norm.Present() || e.count(scattered) > 0:
 		return e, false
@@ -82,7 +84,7 @@ func (e epilogue) readsOwnTile(l backend.Layout, cols int) bool {
 		return false
 	}
 	span := tileSide
-	if e.panelStep != panelCols {
+	if e.panelStep != panelCols || e.sums { // a panel's sums overwrite it before the next is cast
 		span = panelCols
 	}
 	for col := 0; col < e.Cols/e.parts; col += runLength {
@@ -106,8 +108,9 @@ func (e epilogue) earlyWords() (words int) {
 
 // batch returns the most rows whose loads fit in a thread's registers.
 func (e epilogue) batch() int {
+	const room = 64
 	rows := runLength
-	for rows*(e.earlyWords()+4*bits.OnesCount(uint(e.staged))) > 64 && rows > 1 {
+	for rows*(e.earlyWords()+4*bits.OnesCount(uint(e.staged))) > room && rows > 1 {
 		rows /= 2
 	}
 	return rows

@@ -55,7 +55,10 @@ var followers = []follower{
 		return bf16Source(y.Rows, y.Cols, expr.Of(expr.MulAdd, expr.In(0), expr.In(1), expr.In(2)),
 			strided(y, 32, y.Len()/64, 64, 2, -32, 32, 1), table, backend.ViewOf(y))
 	}, outputs{}, false},
-	// A GPU cannot make these two in the product's pass.
+	// A GPU cannot make these in the product's pass.
+	{"panels swapped", 128, func(_ *Setup, y backend.Tensor) backend.Source {
+		return bf16Source(y.Rows, y.Cols, expr.In(0), strided(y, 64, y.Len()/128, 128, 2, -64, 64, 1))
+	}, outputs{"delayed-margin", "delayed-margin"}, true},
 	{"halves swapped", 16, func(_ *Setup, y backend.Tensor) backend.Source {
 		return bf16Source(y.Rows, y.Cols, expr.In(0), strided(y, y.Cols/2, y.Rows, y.Cols, 2, -y.Cols/2, y.Cols/2, 1))
 	}, outputs{rows: "delayed"}, false},

@@ -41,9 +41,15 @@ func Cases(info backend.Info) []Case {
 func Kernels(info backend.Info) []backend.Kernel {
 	var kernels []backend.Kernel
 	for _, c := range Cases(info) {
-		for _, stage := range c.declare().stages {
-			kernels = append(kernels, stage.kernels...)
-		}
+		kernels = append(kernels, c.Kernels()...)
+	}
+	return kernels
+}
+
+// Kernels returns the case's own, in the same way.
+func (c Case) Kernels() (kernels []backend.Kernel) {
+	for _, stage := range c.declare().stages {
+		kernels = append(kernels, stage.kernels...)
 	}
 	return kernels
 }
