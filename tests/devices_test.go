@@ -66,12 +66,17 @@ func on(t *testing.T, body func(*env), kinds ...string) {
 	}
 }
 
+// inTurn is on, for one kind at a time, while no other test runs.
+func inTurn(t *testing.T, body func(*env), kinds ...string) {
+	for _, kind := range kinds {
+		t.Run(kind, func(t *testing.T) { enter(t, kind, openEngine(t, kind), body) })
+	}
+}
+
 // alone runs body on the CPU and then the GPU, while no other test runs.
 func alone(t *testing.T, body func(*env)) {
 	skipIfShort(t)
-	for _, kind := range []string{onCPU, onGPU} {
-		t.Run(kind, func(t *testing.T) { enter(t, kind, openEngine(t, kind), body) })
-	}
+	inTurn(t, body, onCPU, onGPU)
 }
 
 func openEngine(t *testing.T, kind string) backend.Engine {

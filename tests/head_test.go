@@ -165,19 +165,15 @@ func TestFP8HeadHidesNoNaN(t *testing.T) {
 func TestFP8HeadInChunks(t *testing.T) {
 	usual := program.ChunkElements
 	t.Cleanup(func() { program.ChunkElements = usual })
-	for _, kind := range []string{onCPU, onHopper, onGPU} {
-		t.Run(kind, func(t *testing.T) {
-			enter(t, kind, openEngine(t, kind), func(e *env) {
-				loss := fusedHead(new(parse("fp8-fast")))
-				program.ChunkElements = usual
-				whole := e.head(48, loss).results(onVM)
-				program.ChunkElements = 4 * 48
-				h := e.head(48, loss)
-				e.closeHeads(whole, h.results(onVM), 1e-6, 1e-3)
-				assert.Len(e, only[*backend.CrossEntropy](e.watch(h.run)), 3)
-			})
-		})
-	}
+	inTurn(t, func(e *env) {
+		loss := fusedHead(new(parse("fp8-fast")))
+		program.ChunkElements = usual
+		whole := e.head(48, loss).results(onVM)
+		program.ChunkElements = 4 * 48
+		h := e.head(48, loss)
+		e.closeHeads(whole, h.results(onVM), 1e-6, 1e-3)
+		assert.Len(e, only[*backend.CrossEntropy](e.watch(h.run)), 3)
+	}, onCPU, onHopper, onGPU)
 }
 
 func TestHeadRefusesABadRecipe(t *testing.T) {

@@ -43,14 +43,6 @@ func (e *env) sameTraining(want, got trained) {
 	e.same("gradients", want.gradients, got.gradients)
 }
 
-// inTurn runs body on each device, while no other test runs.
-func inTurn(t *testing.T, body func(*env)) {
-	skipIfShort(t)
-	for _, kind := range []string{onCPU, onHopper, onGPU} {
-		t.Run(kind, func(t *testing.T) { enter(t, kind, openEngine(t, kind), body) })
-	}
-}
-
 func TestChainsChangeNoBit(t *testing.T) {
 	t.Parallel()
 	on(t, func(e *env) {
@@ -73,6 +65,7 @@ func TestChainsChangeNoBit(t *testing.T) {
 }
 
 func TestLentGradientsChangeNoBit(t *testing.T) {
+	skipIfShort(t)
 	usual := weights.LeastLent
 	t.Cleanup(func() { weights.LeastLent = usual })
 	inTurn(t, func(e *env) {
@@ -88,10 +81,11 @@ func TestLentGradientsChangeNoBit(t *testing.T) {
 				}
 			}
 		}
-	})
+	}, onCPU, onHopper, onGPU)
 }
 
 func TestWeightsCastInThePassChangeNoBit(t *testing.T) {
+	skipIfShort(t)
 	usual := step.CopyBudget
 	t.Cleanup(func() { step.CopyBudget = usual })
 	inTurn(t, func(e *env) {
@@ -104,5 +98,5 @@ func TestWeightsCastInThePassChangeNoBit(t *testing.T) {
 			assert.Less(e, cast.memory.Copies, kept.memory.Copies)
 			assert.False(e, slices.ContainsFunc(only[*backend.AdamW](cast.last)[0].Tensors, func(t backend.AdamTensor) bool { return t.Rows.Present() }))
 		}
-	})
+	}, onCPU, onHopper, onGPU)
 }

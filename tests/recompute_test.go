@@ -66,22 +66,18 @@ func TestDeferredCastsChangeNoBit(t *testing.T) {
 	transposedOnly := func(o outcome) int {
 		return len(slices.DeleteFunc(only[*backend.Cast](o.last), func(k *backend.Cast) bool { return k.Rows.Present() || !k.Cols.Present() }))
 	}
-	for _, kind := range []string{onHopper, onGPU} {
-		t.Run(kind, func(t *testing.T) {
-			enter(t, kind, openEngine(t, kind), func(e *env) {
-				for _, name := range []string{"fp8", "fp8-delayed", "fp8-fast", "fp8-blockwise"} {
-					if !autograd.Native(e.device, parse(name))[2] {
-						continue // such a GPU makes no transposed casts
-					}
-					program.CastBudget = usual
-					saved := e.trainBriefly(parse(name), nowhere)
-					program.CastBudget = 0
-					deferred := e.trainBriefly(parse(name), nowhere)
-					assert.Equal(e, []int{0, 4}, []int{transposedOnly(saved), transposedOnly(deferred)}, name)
-					assert.Equal(e, saved.losses, deferred.losses, name)
-					e.sameState(name, saved.state, deferred.state)
-				}
-			})
-		})
-	}
+	inTurn(t, func(e *env) {
+		for _, name := range []string{"fp8", "fp8-delayed", "fp8-fast", "fp8-blockwise"} {
+			if !autograd.Native(e.device, parse(name))[2] {
+				continue // such a GPU makes no transposed casts
+			}
+			program.CastBudget = usual
+			saved := e.trainBriefly(parse(name), nowhere)
+			program.CastBudget = 0
+			deferred := e.trainBriefly(parse(name), nowhere)
+			assert.Equal(e, []int{0, 4}, []int{transposedOnly(saved), transposedOnly(deferred)}, name)
+			assert.Equal(e, saved.losses, deferred.losses, name)
+			e.sameState(name, saved.state, deferred.state)
+		}
+	}, onHopper, onGPU)
 }

@@ -53,9 +53,14 @@ func (r *Recorder) scalings(c *Call, recipe quant.Recipe) (all [3]scaling) {
 	return all
 }
 
+// scalesByOneAmax reports whether a spec has one scale, which follows from the whole tensor's amax.
+func scalesByOneAmax(s quant.Spec) bool {
+	return s.Block == quant.Block{} && s.Scale <= quant.ScalePowerOfTwo
+}
+
 // takesFixedScale reports whether a spec is FP8 under one scale, which a bound can decide in place of an amax.
 func takesFixedScale(s quant.Spec) bool {
-	return s.Format.Bits() == 8 && s.Block == quant.Block{} && s.Scale <= quant.ScalePowerOfTwo && !s.Hadamard
+	return s.Format.Bits() == 8 && scalesByOneAmax(s) && !s.Hadamard
 }
 
 // fixedHistory returns a history that no step updates, whose scale takes a bound to a format's largest value.
@@ -133,7 +138,7 @@ func (r *Recorder) layOut(scope *program.Scope, want weights.Want, how scaling, 
 				target.Stream += uint32(r.Link.Rank) << 16 // so that the ranks' rounding errors average out
 			}
 		}
-		if s := target.Spec; how.reduce && target.Present() && s.Block == (quant.Block{}) && s.Scale <= quant.ScalePowerOfTwo && s.History.Length == 0 {
+		if s := target.Spec; how.reduce && target.Present() && scalesByOneAmax(s) && s.History.Length == 0 {
 			target.Ranks = r.Link
 		}
 		if s := target.Spec; how.bound != nil && takesFixedScale(s) {

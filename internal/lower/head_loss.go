@@ -132,11 +132,11 @@ func (h HeadLoss) scale(r *Recorder, c *Call, k *backend.CrossEntropy) (count *O
 func (h HeadLoss) chunkRows(r *Recorder, x backend.Tensor, classes int) int {
 	const manyClasses, narrow = 1 << 16, 1024
 	tile := 128
-	if h.HasRecipe && classes <= manyClasses && x.Cols <= narrow {
-		classes = (classes + 1) / 2 // or the product of dx would have too few tiles to fill a GPU evenly
-	}
 	if h.HasRecipe {
 		tile = 256
+		if classes <= manyClasses && x.Cols <= narrow {
+			classes = (classes + 1) / 2 // or the product of dx would have too few tiles to fill a GPU evenly
+		}
 	}
 	if h.HasRecipe || h.Counts && r.info.BF16 && x.Format == quant.BF16 {
 		// Each chunk reads and writes all of dW, which tensor cores outrun below 4096 rows.

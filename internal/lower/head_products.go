@@ -70,7 +70,8 @@ func newCastHead(r *Recorder, c *Call, recipe quant.Recipe, weight backend.Tenso
 func (h *castHead) record(r *Recorder, c headChunk) {
 	input := r.prepare(written(c.x), h.uses[weights.Input], h.how[weights.Input], backend.Gradient{})
 	r.multiply(c.logits, input.asIs, h.weight.asIs, h.recipe.Forward, h.wide)
-	if c.loss.GradScale, c.loss.Factor = 0, (backend.Tensor{}); h.share == nil {
+	c.loss.GradScale, c.loss.Factor = 0, backend.Tensor{} // the gradient's cast computes it
+	if h.share == nil {
 		r.Emit(c.loss)
 		return
 	}

@@ -62,12 +62,14 @@ func (s *Scope) Place(t backend.Tensor, use backend.Use) backend.Tensor {
 	return t
 }
 
-// PlacePacked is Place for each part of p. All but its codes count as scales.
+// PlacePacked is Place for each part of p that has no place yet. All but its codes count as scales.
 func (s *Scope) PlacePacked(p backend.Packed, use backend.Use) backend.Packed {
 	for _, t := range p.Tensors() {
-		if t == p.Codes || use == backend.ForActivations {
+		switch {
+		case !Temporary(t):
+		case t == p.Codes || use == backend.ForActivations:
 			s.Place(t, use)
-		} else {
+		default:
 			s.Place(t, backend.ForScales)
 		}
 	}

@@ -59,12 +59,7 @@ func (r *Resident) newGrad() backend.Packed {
 func (r *Resident) placeGrad(grad backend.Packed) error {
 	scope := program.NewScope(r.Heap())
 	r.scope.Defer(scope.Close)
-	if program.Temporary(grad.Codes) {
-		scope.Place(grad.Codes, backend.ForGradients)
-	}
-	if grad.Scale.Present() {
-		scope.Place(grad.Scale, backend.ForScales)
-	}
+	scope.PlacePacked(grad, backend.ForGradients)
 	if scope.Err() == nil {
 		r.Grad = grad
 	}

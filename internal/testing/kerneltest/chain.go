@@ -18,12 +18,8 @@ type follower struct {
 	sums    bool
 }
 
-func strided(t backend.Tensor, start int, axes ...int) backend.View {
-	var all []backend.Axis
-	for i := 0; i < len(axes); i += 2 {
-		all = append(all, backend.Axis{Size: axes[i], Stride: axes[i+1]})
-	}
-	return backend.View{Tensor: t, Layout: backend.NewLayout(start, all...)}
+func strided(t backend.Tensor, layout ...int) backend.View {
+	return backend.View{Tensor: t, Layout: layoutOf(layout)}
 }
 
 func bf16Source(rows, cols int, formula *expr.Expr, inputs ...backend.View) backend.Source {
