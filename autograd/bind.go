@@ -131,7 +131,10 @@ func (vm *VM) valueOf(at int, result lower.Result, outcome *step.Outcome) (value
 		// A node keeps its one Value, though each pass leaves the elements somewhere else.
 		v := cmp.Or(vm.results[at], new(Value))
 		*v = *newValue(vm.device, outcome.Scope, backend.Plain(result.Data), result.Shape)
-		if v.poisoned, vm.results[at], value = outcome.Poisoned, v, v; v.IsScalar() || truths {
+		v.poisoned, vm.results[at], value = outcome.Poisoned, v, v
+		if scalar := outcome.Scalars[at]; scalar != nil && !v.poisoned {
+			value = gorgonia.NewF32(*scalar)
+		} else if v.IsScalar() || truths {
 			value, err = v.onHost()
 		}
 	}

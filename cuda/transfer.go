@@ -116,6 +116,37 @@ func (e *engine) Read(dst []byte, src backend.Tensor) error {
 	})
 }
 
+// ReadAll is Read for tensors that together fit in a chunk of the ring.
+func (e *engine) ReadAll(reads []backend.Readback) error {
+	size := 0
+	for _, r := range reads {
+		if size += r.Src.Size(); !placed(r.Src) {
+			return errNoPlace
+		}
+	}
+	if size > stagingChunk {
+		return errors.New("too many bytes to read at once")
+	}
+	return e.do(func() error {
+		pinned, err := e.staging.reserve(size)
+		if err != nil {
+			return err
+		}
+		result, at := driver.Success, 0
+		for _, r := range reads {
+			result = cmp.Or(result, e.driver.Download(unsafe.Add(pinned, at), plan.Address(r.Src), r.Src.Size(), e.stream))
+			at += r.Src.Size()
+		}
+		err = cmp.Or(e.await(), e.driver.Check(result, "copying from the GPU"))
+		rest := unsafe.Slice((*byte)(pinned), size)
+		for _, r := range reads {
+			copy(r.Dst, rest[:r.Src.Size()])
+			rest = rest[r.Src.Size():]
+		}
+		return err
+	})
+}
+
 func (e *engine) download(dst unsafe.Pointer, src backend.Tensor, size int) error {
 	result := e.driver.Download(dst, plan.Address(src), size, e.stream)
 	return cmp.Or(e.await(), e.driver.Check(result, "copying from the GPU"))

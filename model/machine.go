@@ -56,8 +56,11 @@ func (m *Model) NewMachine(options MachineOptions) (*Machine, error) {
 		if options.Unmasked && !m.config.llamaStyle() && m.headRecipe == nil { // its chunks decide the bits of GPT-2's stored runs
 			return m.head.Loss(features, targets)
 		}
-		return autograd.LinearCrossEntropy(features, m.head.Table.Node(g), targets,
-			autograd.LinearCrossEntropyOptions{Name: m.head.Name + " (as head)", Ignore: []int{Ignored}, Recipe: m.headRecipe})
+		head := autograd.LinearCrossEntropyOptions{Name: m.head.Name + " (as head)", Recipe: m.headRecipe}
+		if !options.Unmasked {
+			head.Ignore = []int{Ignored}
+		}
+		return autograd.LinearCrossEntropy(features, m.head.Table.Node(g), targets, head)
 	})
 	if !options.Unmasked {
 		machine.weight = gorgonia.NewScalar(g, tensor.Float32, gorgonia.WithName("batch weight"), gorgonia.WithValue(float32(1)))

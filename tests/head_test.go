@@ -123,20 +123,41 @@ func TestFP8HeadKeepsSmallProbabilities(t *testing.T) {
 	})
 }
 
+// headGradient returns each class's mean of softmax - onehot under fp8-fast. Each row's features are 1 and then x.
+func (e *env) headGradient(x, weights []float32, targets []int) (means []float32) {
+	rows, classes := len(targets), len(weights)/headWidth
+	for row := range rows {
+		x[row*headWidth] = 1
+	}
+	g, weight := e.graph(), e.param("head", weights, classes, headWidth)
+	features := must(autograd.ToDevice(g.input("x", dense(x, rows, headWidth)), e.device, quant.BF16))
+	options := autograd.LinearCrossEntropyOptions{Recipe: new(parse("fp8-fast"))}
+	loss := must(autograd.LinearCrossEntropy(features, weight.Node(g.ExprGraph), g.input("targets", dense(targets, rows)), options))
+	must(gorgonia.Grad(loss, weight.Node(g.ExprGraph)))
+	onVM(g).run()
+	for row := range slices.Chunk(gradOf(weight.Node(g.ExprGraph)), headWidth) {
+		means = append(means, row[0])
+	}
+	return means
+}
+
 // Every row has the same probabilities, so rounding to the nearest would give each the same error.
+func TestFP8HeadDithersItsTargets(t *testing.T) {
+	onLowerings(t, func(e *env) {
+		const rows, classes, kept = 1024, 16, 0.9967
+		means := e.headGradient(filled(0, rows*headWidth), filled(0, classes*headWidth), make([]int, rows))
+		assert.InDelta(e, -kept*15/16, means[0], 0.001, "the nearest value to 15/16 is 1/16 away")
+	})
+}
+
 func TestFP8HeadsGradientSumsToZero(t *testing.T) {
 	onLowerings(t, func(e *env) {
-		const rows, classes = 1024, 16
-		g, weight := e.graph(), e.param("head", filled(0, classes*headWidth), classes, headWidth)
-		x := must(autograd.ToDevice(g.input("x", dense(filled(1, rows*headWidth), rows, headWidth)), e.device, quant.BF16))
-		loss := must(fusedHead(new(parse("fp8-fast")))(x, weight.Node(g.ExprGraph), g.input("targets", dense(make([]int, rows), rows))))
-		must(gorgonia.Grad(loss, weight.Node(g.ExprGraph)))
-		onVM(g).run()
+		const rows, classes = 4096, 64
 		var sum float32
-		for _, value := range gradOf(weight.Node(g.ExprGraph)) {
-			sum += value / headWidth
+		for _, mean := range e.headGradient(normal(1, rows*headWidth), times(0.2, normal(2, classes*headWidth)), make([]int, rows)) {
+			sum += mean
 		}
-		assert.InDelta(e, 0, sum, 0.002, "the nearest value to 15/16 is 1/16 away")
+		assert.InDelta(e, 0, sum, 0.001, "rounding the probabilities loses 0.003")
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/program"
 	"github.com/octocoral-ml/octocoral/internal/step"
 	"github.com/octocoral-ml/octocoral/internal/weights"
 	"github.com/octocoral-ml/octocoral/optim"
@@ -43,6 +44,12 @@ func (e *env) sameTraining(want, got trained) {
 	e.same("gradients", want.gradients, got.gradients)
 }
 
+func hasSecondCast(k backend.Kernel) bool {
+	all := backend.Unchained(k)
+	_, product := all[0].(*backend.MatMul)
+	return product && len(all) == 3
+}
+
 func TestChainsChangeNoBit(t *testing.T) {
 	t.Parallel()
 	on(t, func(e *env) {
@@ -58,7 +65,7 @@ func TestChainsChangeNoBit(t *testing.T) {
 						discards = append(discards, chain.Then[0].Discard)
 					}
 				}
-				assert.Equal(e, []bool{false, true}, discards, "GELU keeps its input for backward, and its gradient's does not")
+				assert.Equal(e, []bool{false, false, true, true}, discards, "attention and GELU keep a result for backward, and their gradients do not")
 			}
 		}
 	}, onHopper, onGPU)
@@ -86,15 +93,16 @@ func TestLentGradientsChangeNoBit(t *testing.T) {
 
 func TestWeightsCastInThePassChangeNoBit(t *testing.T) {
 	skipIfShort(t)
-	usual := step.CopyBudget
-	t.Cleanup(func() { step.CopyBudget = usual })
+	usual, usualCasts := step.CopyBudget, program.CastBudget
+	t.Cleanup(func() { step.CopyBudget, program.CastBudget = usual, usualCasts })
 	inTurn(t, func(e *env) {
 		for _, level := range []optim.Level{optim.FP32, optim.O2} {
-			step.CopyBudget = usual
+			step.CopyBudget, program.CastBudget = usual, usualCasts
 			kept := e.train("fp8-fast", 1, level)
-			step.CopyBudget = 0
+			step.CopyBudget, program.CastBudget = 0, 0 // a model so large defers its transposes too
 			cast := e.train("fp8-fast", 1, level)
 			e.sameTraining(kept, cast)
+			assert.Equal(e, level == optim.FP32 && autograd.Native(e.device, parse("fp8-fast"))[2], slices.ContainsFunc(cast.last, hasSecondCast))
 			assert.Less(e, cast.memory.Copies, kept.memory.Copies)
 			assert.False(e, slices.ContainsFunc(only[*backend.AdamW](cast.last)[0].Tensors, func(t backend.AdamTensor) bool { return t.Rows.Present() }))
 		}

@@ -76,6 +76,7 @@ func TestDeferredCastsChangeNoBit(t *testing.T) {
 			program.CastBudget = 0
 			deferred := e.trainBriefly(parse(name), nowhere)
 			assert.Equal(e, []int{0, 4}, []int{transposedOnly(saved), transposedOnly(deferred)}, name)
+			assert.Equal(e, name == "fp8-fast", slices.ContainsFunc(deferred.last, hasSecondCast), "GELU's transpose under %s", name)
 			assert.Equal(e, saved.losses, deferred.losses, name)
 			e.sameState(name, saved.state, deferred.state)
 		}

@@ -1,9 +1,11 @@
 package backend
 
-// Chain is kernels in turn, of which each follower reads a result of the first and is otherwise
-// independent of it. An engine may then do them all in one pass. They are
+// Chain is kernels in turn, of which each follower is independent of those before it, but for
+// reading a result of the first. An engine may then do them all in one pass. They are
 //
-//	a MatMul, then a Cast or a CrossEntropy
+//	a MatMul, then a CrossEntropy
+//	a MatMul, then a Cast, and perhaps a second Cast that reads only inputs of that one
+//	an Attention or an AttentionBackward, then a Cast
 //	a Cast, then a Widen of one target or of each
 type Chain struct {
 	First Kernel
@@ -17,12 +19,18 @@ type Follower struct {
 	Discard bool
 }
 
-// Input returns the result of the first kernel that a follower reads.
+// Input returns the result of the first kernel that a follower may read.
 func (k *Chain) Input(follower Kernel) Tensor {
-	if widen, ok := follower.(*Widen); ok {
-		return widen.In.Codes
+	switch first := k.First.(type) {
+	case *MatMul:
+		return first.Out
+	case *Attention:
+		return first.Out
+	case *AttentionBackward:
+		return first.DQ.Tensor
+	default:
+		return follower.(*Widen).In.Codes
 	}
-	return k.First.(*MatMul).Out
 }
 
 // Unchained returns a Chain's kernels, or any other alone.

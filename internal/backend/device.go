@@ -180,6 +180,18 @@ func (h *Heap) Read(dst []byte, src Tensor) error {
 	return h.engine.Read(dst, src)
 }
 
+// ReadAll is Read for several small tensors.
+func (h *Heap) ReadAll(reads []Readback) error {
+	err := h.Err()
+	if batch, ok := h.engine.(BatchReader); ok && err == nil {
+		return batch.ReadAll(reads)
+	}
+	for i := 0; i < len(reads) && err == nil; i++ {
+		err = h.engine.Read(reads[i].Dst, reads[i].Src)
+	}
+	return err
+}
+
 // Err returns ErrClosed once the device is closed.
 func (h *Heap) Err() error {
 	h.mutex.Lock()

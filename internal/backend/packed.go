@@ -63,6 +63,17 @@ type Memory interface {
 	Read(dst []byte, src Tensor) error
 }
 
+// Readback is a tensor, and where on the host its bytes go.
+type Readback struct {
+	Dst []byte
+	Src Tensor
+}
+
+// BatchReader is a Memory that can make several small reads with one wait.
+type BatchReader interface {
+	ReadAll(reads []Readback) error
+}
+
 // ReadFloats returns the values of an unscaled tensor of any number format.
 func ReadFloats(m Memory, t Tensor) ([]float32, error) {
 	if t.Format == quant.FP32 {

@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"slices"
+
 	"github.com/octocoral-ml/octocoral/internal/expr"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -93,6 +95,30 @@ func (s Source) Tensor() (Tensor, bool) {
 	}
 	t := s.First()
 	return t, t.Format == s.Format || t.Format == quant.BF16
+}
+
+// Copies reports whether the source is t as it stands.
+func (s Source) Copies(t Tensor) bool {
+	own, ok := s.Tensor()
+	return ok && own == t
+}
+
+// Within returns s's formula in terms of other's inputs, if those include all of its own.
+func (s Source) Within(other Source) (*expr.Expr, bool) {
+	if s.Rows != other.Rows || s.Cols != other.Cols || s.Norm.Present() || other.Norm.Present() {
+		return nil, false
+	}
+	var inputs []*expr.Expr
+	for _, v := range s.Inputs {
+		at := slices.IndexFunc(other.Inputs, func(w View) bool {
+			return v.Origin == w.Origin && v.Tensor == w.Tensor && v.Key == w.Key && v.Layout.Equal(w.Layout)
+		})
+		if at < 0 {
+			return nil, false
+		}
+		inputs = append(inputs, expr.In(at))
+	}
+	return s.Expr.With(inputs...), true
 }
 
 // Norm is LayerNorm or RMSNorm along rows:

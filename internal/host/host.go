@@ -83,11 +83,9 @@ func sendIDs[T int | int32](heap *backend.Heap, dst backend.Tensor, value gorgon
 		return err
 	}
 	low, high := limits.Range()
-	for i, id := range ids {
-		if int(id) < low || int(id) > high {
-			if err := limits.Check(int(id), i); err != nil {
-				return err
-			}
+	for i := firstOutside(ids, 0, low, high); i < len(ids); i = firstOutside(ids, i+1, low, high) {
+		if err := limits.Check(int(ids[i]), i); err != nil {
+			return err
 		}
 	}
 	narrow, ok := any(ids).([]int32)
@@ -98,6 +96,22 @@ func sendIDs[T int | int32](heap *backend.Heap, dst backend.Tensor, value gorgon
 		}
 	}
 	return heap.Write(dst, backend.Bytes(narrow))
+}
+
+// firstOutside returns the first index, from one on, of an id that is not within bounds, or else their count.
+// A GPU idles meanwhile, so it takes four at a time.
+func firstOutside[T int | int32](ids []T, from, low, high int) int {
+	if high < low {
+		return from
+	}
+	rest, span := ids[from:], uint(high-low)
+	for len(rest) >= 4 && max(uint(int(rest[0])-low), uint(int(rest[1])-low), uint(int(rest[2])-low), uint(int(rest[3])-low)) <= span {
+		rest = rest[4:]
+	}
+	for len(rest) > 0 && uint(int(rest[0])-low) <= span {
+		rest = rest[1:]
+	}
+	return len(ids) - len(rest)
 }
 
 // Fetch copies a matrix to the host as float32, or gives NaN if it is poisoned.

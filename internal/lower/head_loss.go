@@ -115,7 +115,7 @@ func (h HeadLoss) padded(r *Recorder, weight backend.Tensor) (padded, bias backe
 // divisor, and whether that scale has the seed in it.
 func (h HeadLoss) scale(r *Recorder, c *Call, k *backend.CrossEntropy) (count *Operand, seeded bool) {
 	rows := k.Targets.Rows
-	if !h.Counts {
+	if !h.Counts || h.HasRecipe && len(h.Ignored) == 0 && c.UnitSeed {
 		if c.Training() {
 			k.GradScale = 1 / float32(rows)
 		}

@@ -93,6 +93,7 @@ func (h *castHead) gradient(r *Recorder, c headChunk) *Operand {
 	byRow := func(t backend.Tensor) *Operand { return Leaf(backend.Plain(t), tensor.Shape{rows}) }
 	missed := expr.Of(expr.Neg, expr.Of(expr.Expm1, expr.Of(expr.Neg, first))) // 1 - the target's probability
 	if spec := h.uses[weights.Gradient].asIs.Spec; takesFixedScale(spec) {
+		missed = expr.Of(expr.Mul, missed, expr.Number(keptShare(spec, c.loss.Logits.Format)))
 		missed = dithered(missed, expr.Of(expr.Add, second, expr.Number(float64(c.first))), spec.Format)
 	}
 	atTarget := r.apply(expr.Of(expr.Neg, missed), FP32, byRow(c.loss.Losses), generated(backend.Position, 0, tensor.Shape{rows}))
@@ -102,6 +103,22 @@ func (h *castHead) gradient(r *Recorder, c headChunk) *Operand {
 	return r.apply(formula, PrecisionOf(c.loss.Logits.Format), written(c.loss.Logits), r.spread(byRow(c.loss.LogSums), 1, classes),
 		r.spread(generated(backend.Position, 0, tensor.Shape{classes}), 0, rows), r.spread(byRow(c.loss.Targets), 1, classes),
 		r.spread(atTarget, 1, classes), r.filled(h.share, tensor.Shape{rows, classes}))
+}
+
+// keptShare is what is left of the sum of many probabilities, once each is rounded to one format and cast. They
+// spread evenly over exponents, so each interval has more below its middle than above, and rounding to the nearest
+// loses 0.3% in E5M2. The target's entry must lose as much, for the reason that dithered gives.
+func keptShare(spec quant.Spec, from quant.Format) float64 {
+	if spec.Rounding == quant.RoundStochastic {
+		return 1
+	}
+	const samples = 1 << 12
+	var sum float64
+	for i := range samples {
+		p := float32(math.Exp2((float64(i) + 0.5) / samples))
+		sum += float64(spec.Format.Round(from.Round(p)) / p)
+	}
+	return sum / samples
 }
 
 // dithered rounds x, in [0, 1], up or down to the values of an FP8 format whose largest stands for 1,

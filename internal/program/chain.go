@@ -7,8 +7,8 @@ import (
 )
 
 // chained returns a copy of b in which each FP8 product is joined to the cast or the loss of its result,
-// and each cast to the widenings of its codes. An engine can then write the next product's operand in
-// the same pass. This comes last before the arena, so no other pass needs to know of chains.
+// attention to the cast of its result, and each cast to the widenings of its codes. An engine can then write
+// the next product's operand in the same pass. This comes last before the arena, so no other pass needs to know of chains.
 //
 // single has the same kernels in their new order, one by one, which the arena then suits too.
 func (b *Builder) chained() (joined, single *Builder) {
@@ -40,7 +40,18 @@ func (b *Builder) chained() (joined, single *Builder) {
 func (b *Builder) followers(first int, usages map[*backend.Buffer]usage) (all []int) {
 	switch k := b.kernels[first].(type) {
 	case *backend.MatMul:
-		if k.FastAccumulation && !k.Addend.Present() && first+1 < len(b.kernels) && isEpilogue(b.kernels[first+1], k) {
+		if !b.hasEpilogue(first) {
+			break
+		}
+		if all = append(all, first+1); first+2 < len(b.kernels) && isSecondCast(b.kernels[first+2], b.kernels[first+1], k) {
+			all = append(all, first+2)
+		}
+	case *backend.Attention, *backend.AttentionBackward:
+		if first+1 == len(b.kernels) {
+			break
+		}
+		cast, ok := b.kernels[first+1].(*backend.Cast)
+		if ok && cast.Source.Copies((&backend.Chain{First: k}).Input(cast)) && leavesAlone(cast, k) && b.followers(first+1, usages) == nil {
 			all = append(all, first+1)
 		}
 	case *backend.Cast:
@@ -65,17 +76,40 @@ func isFresh(u usage, at int) bool {
 	return u.private && !within(u.readers, 0, at) && !within(u.writers, 0, at)
 }
 
-// isEpilogue reports whether k is the loss or a cast of a product's result, and writes nothing that the product names.
-func isEpilogue(k backend.Kernel, product *backend.MatMul) bool {
-	if loss, ok := k.(*backend.CrossEntropy); ok {
-		return loss.Logits == product.Out
+// hasEpilogue reports whether the kernel at an index is an FP8 product that the loss or a cast of its result can join.
+func (b *Builder) hasEpilogue(at int) bool {
+	product, ok := b.kernels[at].(*backend.MatMul)
+	if !ok || !product.FastAccumulation || product.Addend.Present() || at+1 == len(b.kernels) {
+		return false
 	}
-	named, reads, clashes := map[*backend.Buffer]bool{}, false, false
-	backend.Visit(product, func(t backend.Tensor, _ backend.Access) { named[t.Buffer] = true })
+	switch k := b.kernels[at+1].(type) {
+	case *backend.CrossEntropy:
+		return k.Logits == product.Out
+	case *backend.Cast:
+		reads := slices.ContainsFunc(k.Source.Inputs, func(v backend.View) bool { return v.Tensor.Buffer == product.Out.Buffer })
+		return reads && leavesAlone(k, product)
+	default:
+		return false
+	}
+}
+
+// isSecondCast reports whether k is a cast that needs no more than a product's epilogue has at hand.
+func isSecondCast(k, epilogue, product backend.Kernel) bool {
+	second, ok := k.(*backend.Cast)
+	first, casts := epilogue.(*backend.Cast)
+	if !ok || !casts || second.Rows.Present() || !second.Cols.Present() {
+		return false
+	}
+	_, shared := second.Source.Within(first.Source)
+	return shared && leavesAlone(second, product) && leavesAlone(second, first) && leavesAlone(first, second)
+}
+
+// leavesAlone reports whether k writes nothing that other names.
+func leavesAlone(k, other backend.Kernel) bool {
+	named, alone := map[*backend.Buffer]bool{}, true
+	backend.Visit(other, func(t backend.Tensor, _ backend.Access) { named[t.Buffer] = true })
 	backend.Visit(k, func(t backend.Tensor, access backend.Access) {
-		reads = reads || t.Buffer == product.Out.Buffer
-		clashes = clashes || named[t.Buffer] && access&backend.Writes != 0
+		alone = alone && (!named[t.Buffer] || access&backend.Writes == 0)
 	})
-	_, casts := k.(*backend.Cast)
-	return casts && reads && !clashes
+	return alone
 }

@@ -21,16 +21,16 @@ type Program struct {
 }
 
 // Run sends control to the device, runs the kernels, waits for them, and reads
-// control back.
-func (p *Program) Run(control *backend.Control) error {
+// control back, and with it any small results.
+func (p *Program) Run(control *backend.Control, results ...backend.Readback) error {
 	if p.link == nil {
-		return p.run(control)
+		return p.run(control, results)
 	}
 	p.link.Sent.Add(p.sends)
-	return p.link.Guard(func() error { return p.run(control) })
+	return p.link.Guard(func() error { return p.run(control, results) })
 }
 
-func (p *Program) run(control *backend.Control) error {
+func (p *Program) run(control *backend.Control, results []backend.Readback) error {
 	bytes := backend.Bytes(unsafe.Slice(control, 1))
 	if err := p.heap.Write(p.control, bytes); err != nil {
 		return err
@@ -38,7 +38,7 @@ func (p *Program) run(control *backend.Control) error {
 	if err := p.compiled.Run(); err != nil {
 		return err
 	}
-	return p.heap.Read(bytes, p.control)
+	return p.heap.ReadAll(append([]backend.Readback{{Dst: bytes, Src: p.control}}, results...))
 }
 
 // RunOnce links, runs and releases b, whose outputs must have persistent places.

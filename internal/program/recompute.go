@@ -123,12 +123,33 @@ func (b *Builder) DeferTransposedCasts(backward int) {
 	before := map[int]*Builder{}
 	for _, from := range slices.Sorted(maps.Keys(moves)) {
 		cast, to := b.kernels[from].(*backend.Cast), moves[from]
-		before[to] = cmp.Or(before[to], new(Builder))
-		before[to].Site = b.sites[from]
 		again := &backend.Cast{Source: cast.Source, Cols: cast.Cols}
 		again.Source.Norm.Known = true
+		before[to] = cmp.Or(before[to], new(Builder))
+		before[to].Site = b.sites[from]
 		before[to].Emit(again)
 		dropCols(from)
+	}
+	b.splice(before)
+	b.awaitEpilogues(backward)
+}
+
+// awaitEpilogues moves each transposed cast and its reader, a layer's wgrad, behind that layer's dgrad and its
+// epilogue, if the cast can join those. An activation's gradient reads what the activation did.
+func (b *Builder) awaitEpilogues(backward int) {
+	const reach = 4 // dgrad may have to cast its weight first
+	usages, before := b.usages(), map[int]*Builder{}
+	for i := backward; i < len(b.kernels); i++ {
+		for dgrad := i + 2; dgrad < min(i+reach, len(b.kernels)); dgrad++ {
+			end := dgrad + 2
+			if !b.hasEpilogue(dgrad) || !isSecondCast(b.kernels[i], b.kernels[dgrad+1], b.kernels[dgrad]) ||
+				!canWait(b.kernels[i], usages, i+1, end) || !canWait(b.kernels[i+1], usages, i+1, end) {
+				continue
+			}
+			before[end] = &Builder{kernels: slices.Clone(b.kernels[i : i+2]), sites: b.sites[i : i+2]}
+			b.kernels[i], b.kernels[i+1], i = nil, nil, end-1
+			break
+		}
 	}
 	b.splice(before)
 }

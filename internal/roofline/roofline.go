@@ -51,8 +51,10 @@ func Bytes(kernel backend.Kernel) (bytes int) {
 	switch k := kernel.(type) {
 	case *backend.Chain:
 		bytes = Bytes(k.First)
-		for _, f := range k.Then {
-			if bytes += Bytes(f.Kernel) - k.Input(f.Kernel).Size(); f.Discard {
+		for i, f := range k.Then {
+			if second, ok := f.Kernel.(*backend.Cast); ok && i > 0 {
+				bytes += second.Cols.Codes.Size() // its inputs are at hand
+			} else if bytes += Bytes(f.Kernel) - k.Input(f.Kernel).Size(); f.Discard {
 				bytes -= k.Input(f.Kernel).Size()
 			}
 		}

@@ -69,6 +69,8 @@ type Outcome struct {
 	Results  map[int]lower.Result
 	Scope    *program.Scope
 	Poisoned bool
+	// Scalars has some of the results, which have reached the host already.
+	Scalars map[int]*float32
 	// Sampled says that this was the last micro-batch of a Step for which telemetry has Probes.
 	Sampled bool
 	Probes  []lower.Probe
@@ -92,12 +94,12 @@ func (m *Machine) Run(plan *Plan, poisoned bool) (*Outcome, error) {
 	if every := m.setup.SampleEvery; last && every > 0 && (step == 1 || step%every == 0) {
 		pass = plan.sampling
 	}
-	if err := m.execute(pass.program); err != nil {
+	if err := m.execute(pass.program, pass.readbacks...); err != nil {
 		return nil, err
 	}
 	m.runs++
 	m.micro = (m.micro + 1) % m.setup.MicroBatches
-	outcome := &Outcome{Results: pass.Results, Scope: plan.scope, Poisoned: m.control.NonFinite != 0, Step: step}
+	outcome := &Outcome{Results: pass.Results, Scalars: pass.scalars, Scope: plan.scope, Poisoned: m.control.NonFinite != 0, Step: step}
 	if m.built.noteGradients(last, outcome.Poisoned); !last {
 		return outcome, nil
 	}
@@ -223,12 +225,14 @@ func (m *Machine) Gather() error {
 
 // execute runs a program. The step that would stop training is traced instead,
 // to find the layer to blame, so that ordinary steps pay nothing for it.
-func (m *Machine) execute(p *program.Program) (err error) {
+func (m *Machine) execute(p *program.Program, results ...backend.Readback) (err error) {
 	if m.setup.Solver == nil || !m.setup.Solver.LastChance() || m.firstAffected != "" {
-		return p.Run(&m.control)
+		return p.Run(&m.control, results...)
 	}
-	m.firstAffected, err = p.Trace(&m.control)
-	return err
+	if m.firstAffected, err = p.Trace(&m.control); err != nil {
+		return err
+	}
+	return m.built.scope.Heap.ReadAll(results)
 }
 
 // Close frees the machine's memory, and lets go of its parameters.

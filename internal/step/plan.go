@@ -59,6 +59,21 @@ func record(scope *program.Scope, g *lower.Graph, inputs map[int]*Input, residen
 type pass struct {
 	*lower.Pass
 	program *program.Program
+	// readbacks fill scalars, by node, at the end of a run.
+	readbacks []backend.Readback
+	scalars   map[int]*float32
+}
+
+// readScalars has results such as the loss come back with the control block, which saves a wait for each.
+func (p *pass) readScalars() {
+	const most = 256
+	p.scalars = map[int]*float32{}
+	for node, r := range p.Results {
+		if len(r.Shape) == 0 && r.Data.Present() && r.Data.Format == quant.FP32 && len(p.scalars) < most {
+			value := make([]float32, 1)
+			p.scalars[node], p.readbacks = &value[0], append(p.readbacks, backend.Readback{Dst: backend.Bytes(value), Src: r.Data})
+		}
+	}
 }
 
 func (p *Plan) allPasses() []*pass {
@@ -178,6 +193,9 @@ func (b *build) compile(p *Plan) {
 	}, b.Capture, builders...)
 	for i, pass := range p.allPasses() {
 		pass.program = programs[i]
+		if p.scope.Err() == nil {
+			pass.readScalars()
+		}
 	}
 	if refreshes {
 		b.refresh = programs[len(programs)-1]

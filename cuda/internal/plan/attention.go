@@ -23,18 +23,18 @@ const (
 	attentionWGMMA   attentionMethod = "ATTENTION_WGMMA"
 )
 
-func (p *plan) attention(k *backend.Attention) {
-	p.attentionPasses(&backend.AttentionBackward{Forward: *k}, attentionForward)
+func (p *plan) attention(k *backend.Attention, cast attentionCast) {
+	p.attentionPasses(&backend.AttentionBackward{Forward: *k}, cast, attentionForward)
 }
 
 // attentionBackward takes one pass over queries and one over keys. Both compute
 // the scores, but in return no two threads add to the same gradient.
-func (p *plan) attentionBackward(k *backend.AttentionBackward) {
-	p.attentionPasses(k, attentionDQ, attentionDKV)
+func (p *plan) attentionBackward(k *backend.AttentionBackward, cast attentionCast) {
+	p.attentionPasses(k, cast, attentionDQ, attentionDKV)
 }
 
 // attentionPasses launches passes over k, whose gradients are absent going forward.
-func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attentionPass) {
+func (p *plan) attentionPasses(k *backend.AttentionBackward, cast attentionCast, passes ...attentionPass) {
 	a := &k.Forward
 	if err := checkAttention(a); err != nil {
 		p.fail(err)
@@ -42,10 +42,12 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 	}
 	shape, alignment := a.Shape(), headAlignment(k)
 	method := p.attentionMethod(a, alignment)
-	packed := areThirds(a.Q, a.K, a.V) && (!k.DOut.Present() || areThirds(k.DQ, k.DK, k.DV))
+	packed := isPacked(k)
 	mode := defines(
 		"METHOD", method, "ELEMENT", map[quant.Format]string{quant.FP32: "float", quant.BF16: "BF16"}[a.Q.Format], "WIDTH", shape.Width,
-		"CAUSAL", a.Causal, "LENGTHS", a.Lengths.Present(), "SQUARE", shape.Queries == shape.Keys, "PACKED", packed, "HEAD_GROUP", shape.Group)
+		"CAUSAL", a.Causal, "LENGTHS", a.Lengths.Present(), "SQUARE", shape.Queries == shape.Keys, "PACKED", packed, "HEAD_GROUP", shape.Group,
+		"CAST", cast.present())
+	mode = append(mode, cast.settings...)
 
 	var stats, maps backend.Tensor
 	if k.DOut.Present() {
@@ -63,7 +65,7 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 		args = append(args, c.Row(0), c.Cols)
 	}
 	args = append(args, a.Out, k.DOut, a.LogSumExp, stats, a.Lengths, maps,
-		int32(a.Batch), int32(a.Heads), int32(shape.Queries), int32(shape.Keys))
+		int32(a.Batch), int32(a.Heads), int32(shape.Queries), int32(shape.Keys), cast.codes, cast.transposed, cast.targets, cast.partials, p.control)
 
 	for _, pass := range passes {
 		var g geometry
@@ -74,7 +76,7 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, passes ...attention
 		case attentionMMA:
 			g, layout = work.mma(pass)
 		case attentionWGMMA:
-			g, layout = work.wgmma(pass, p.multiprocessors)
+			g, layout = work.wgmma(pass, p.multiprocessors, cast.present())
 		}
 		p.launch(variant{"attention/" + pass.entry + ".cu", pass.entry, append(layout, mode...)}, g, args...)
 	}
@@ -88,6 +90,12 @@ func headAlignment(k *backend.AttentionBackward) int {
 		offsets |= address(c.Row(0)) | uint64(c.RowSize())
 	}
 	return int(min(offsets&-offsets, 16))
+}
+
+// isPacked is attention_problem.cuh's kPacked.
+func isPacked(k *backend.AttentionBackward) bool {
+	a := &k.Forward
+	return areThirds(a.Q, a.K, a.V) && (!k.DOut.Present() || areThirds(k.DQ, k.DK, k.DV))
 }
 
 func areThirds(q, k, v backend.Columns) bool {

@@ -19,6 +19,7 @@ type attentionPass struct {
 	// resident is how many tiles an item keeps, and stats the bytes that travel with
 	// the two tiles of each stage.
 	resident, stats int
+	results         int // the tiles that an item writes
 	// wgmma is the fastest layout on an H200, by the width of a tile.
 	wgmma map[int]wgmmaLayout
 }
@@ -30,15 +31,15 @@ type wgmmaLayout struct {
 
 var (
 	attentionForward = attentionPass{
-		entry: "attention_forward", resident: 1,
+		entry: "attention_forward", resident: 1, results: 1,
 		wgmma: map[int]wgmmaLayout{64: {consumers: 4}, 128: {consumers: 3}},
 	}
 	attentionDQ = attentionPass{
-		entry: "attention_dq", resident: 3,
+		entry: "attention_dq", resident: 3, results: 1,
 		wgmma: map[int]wgmmaLayout{64: {consumers: 3, residentInRegisters: true}, 128: {consumers: 2, residentInRegisters: true}},
 	}
 	attentionDKV = attentionPass{
-		entry: "attention_dkv", byKeys: true, resident: 2, stats: attentionStatsBytes,
+		entry: "attention_dkv", byKeys: true, resident: 2, results: 2, stats: attentionStatsBytes,
 		wgmma: map[int]wgmmaLayout{64: {consumers: 2, residentInRegisters: true}, 128: {consumers: 2}},
 	}
 )
@@ -87,7 +88,7 @@ func (w attentionWork) mma(pass attentionPass) (geometry, []string) {
 
 // wgmma fills a multiprocessor's shared memory with stages. Blocks take pairs of
 // tile groups, each a work item for every consumer.
-func (w attentionWork) wgmma(pass attentionPass, multiprocessors int) (geometry, []string) {
+func (w attentionWork) wgmma(pass attentionPass, multiprocessors int, casts bool) (geometry, []string) {
 	const barrierBytes = 16 // for each slot
 	layout := pass.wgmma[w.width]
 	consumers := layout.consumers
@@ -100,6 +101,8 @@ func (w attentionWork) wgmma(pass attentionPass, multiprocessors int) (geometry,
 	resident := consumers*pass.resident*w.tileBytes() + barrierBytes
 	if !layout.residentInRegisters {
 		resident *= 2
+	} else if casts {
+		resident += consumers * pass.results * w.tileBytes()
 	}
 	stage := 2*w.tileBytes() + pass.stats + barrierBytes
 	stages := (hopperSharedBytes - resident) / stage

@@ -89,11 +89,7 @@ func (p *plan) scalesByColumn(t *target) {
 
 func (p *plan) castPass(pass castPass) {
 	s, t := newSource(pass.source), pass.targets
-	var partials, arrivals backend.Tensor
-	if pass.sums.Present() {
-		partials = p.scratch(quant.FP32, blocksFor(s.Rows, tileSide), backend.RoundUp(s.Cols, tileSide))
-		arrivals = p.zeroed(backend.Int32, 1, blocksFor(s.Cols, tileSide))
-	}
+	partials := p.columnPartials(pass.sums, s.Rows, tileSide)
 	inRuns := s.aligned(s.Norm.Gamma, s.Norm.Beta, pass.dense, t.rows.Codes, t.cols.Codes, t.rows.widen.Out, t.cols.widen.Out)
 	// One packed BF16 patch leaves registers for a third block.
 	blocks := 2
@@ -108,5 +104,5 @@ func (p *plan) castPass(pass castPass) {
 		"LATE", s.late(), "PARTS", s.parts(),
 	))
 	p.launchOn(s, variant{"quantizers/cast.cu", "cast", settings}, tiled(backend.Tensor{Rows: s.Rows, Cols: s.Cols / s.parts()}),
-		s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered, pass.dense, t.table(p), pass.sums.Tensor, pass.sums.Accumulate, partials, arrivals)
+		s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered, pass.dense, t.table(p), partials)
 }

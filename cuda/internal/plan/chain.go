@@ -10,8 +10,14 @@ func (p *plan) chain(k *backend.Chain) {
 	rest := backend.Unchained(k)
 	switch first := k.First.(type) {
 	case *backend.MatMul:
-		if p.productThen(first, k.Then[0]) {
-			rest = rest[2:]
+		rest = rest[p.productThen(first, k.Then):]
+	case *backend.Attention:
+		if p.attentionThen(&backend.AttentionBackward{Forward: *first}, first.Out, k.Then[0]) {
+			rest = nil
+		}
+	case *backend.AttentionBackward:
+		if p.attentionThen(first, first.DQ.Tensor, k.Then[0]) {
+			rest = nil
 		}
 	case *backend.Cast:
 		rest = p.castThen(first, k.Then)
@@ -22,15 +28,14 @@ func (p *plan) chain(k *backend.Chain) {
 	}
 }
 
-func (p *plan) productThen(k *backend.MatMul, f backend.Follower) bool {
-	switch then := f.Kernel.(type) {
-	case *backend.CrossEntropy:
-		return p.productLoss(k, then)
-	case *backend.Cast:
-		return p.productCast(k, then, !f.Discard)
-	default:
-		return false
+// productThen returns how many kernels it has planned, from k on: none, if it cannot join a follower to k.
+func (p *plan) productThen(k *backend.MatMul, followers []backend.Follower) int {
+	if loss, ok := followers[0].Kernel.(*backend.CrossEntropy); !ok {
+		return p.productCast(k, followers)
+	} else if p.productLoss(k, loss) {
+		return 2
 	}
+	return 0
 }
 
 // castThen plans k with the widenings that it can write itself, and returns the others.

@@ -8,6 +8,9 @@ import (
 
 // add plans one kernel.
 func (p *plan) add(k backend.Kernel) {
+	if p.awaitsSums(k) {
+		p.addUpSums(p.kernels)
+	}
 	switch k := k.(type) {
 	case *backend.MatMul:
 		p.matMul(k)
@@ -16,9 +19,9 @@ func (p *plan) add(k backend.Kernel) {
 	case *backend.BatchedMatMul:
 		p.batchedMatMul(k)
 	case *backend.Attention:
-		p.attention(k)
+		p.attention(k, attentionCast{})
 	case *backend.AttentionBackward:
-		p.attentionBackward(k)
+		p.attentionBackward(k, attentionCast{})
 	case *backend.Cast:
 		p.cast(k)
 	case *backend.Widen:

@@ -27,8 +27,8 @@ func (p *plan) shareAmaxes(t *targets) {
 }
 
 func (p *plan) aside(k *backend.Aside) {
-	first := len(p.steps)
-	if p.add(k.Kernel); p.scratches.next > 0 {
+	first, waiting := len(p.steps), p.waitingMemory.next
+	if p.add(k.Kernel); p.scratches.next > 0 || p.waitingMemory.next != waiting {
 		p.fail(errors.New("it needs scratch memory, so it cannot run beside other kernels"))
 	}
 	for i, step := range p.steps[first:] {

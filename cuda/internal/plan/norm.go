@@ -29,7 +29,7 @@ func (p *plan) normForward(s backend.Source, dense backend.Tensor, t *targets) {
 // normCast plans a norm and its delayed cast as one pass, if it can.
 func (p *plan) normCast(k *backend.Cast) bool {
 	// These are strip.cuh's. The widest strip fits every GPU's shared memory.
-	const stripRows, stripSkew, widest, warpRows = 32, 96, 3072, 2
+	const stripRows, stripSkew, widest = 32, 96, 3072
 	t, settings, delayed := delayedTargets(k)
 	n := k.Source.Norm
 	if !n.Present() || n.Known || !delayed || !t.present() || k.Dense.Present() || k.ColumnSums.Present() {
@@ -40,6 +40,10 @@ func (p *plan) normCast(k *backend.Cast) bool {
 		return false
 	}
 	runs, warps, shared, resident := blocksFor(x.Cols, warpLanes*runLength), 4, 0, 32
+	warpRows := 2
+	if runs <= 2 && k.Cols.Present() {
+		warpRows = 4 // which puts twice the rows under way
+	}
 	if k.Cols.Present() {
 		warps, shared = stripRows/warpRows, stripRows*x.Cols+stripSkew
 	}
@@ -58,19 +62,19 @@ func (p *plan) normCast(k *backend.Cast) bool {
 func (p *plan) normBackward(k *backend.NormBackward) {
 	// The kernel's registers allow 512 threads on a multiprocessor. One wave of them
 	// keeps the partial sums few.
-	const resident, leastRows, finishColumns = 512, 4, 8
+	const resident, leastRows = 512, 4
 	rows, cols := k.X.Rows, k.X.Cols
 	threads := threadsFor(cols, 1, resident)
 	blocks := min(p.multiprocessors*(resident/threads), blocksFor(rows, leastRows))
-	partials := p.scratch(quant.FP32, 2*blocks, cols)
+	partials := p.partials(2*blocks, cols)
 	settings := defines(
 		"FORMAT", k.X.Format, "RUNS", blocksFor(cols, threads*runLength), "ALIGNED", aligned(k.X, k.DZ, k.DX, k.Addend, k.Norm.Gamma),
 	)
 	p.launchSized(variant{"layers/norm_backward.cu", "norm_backward", settings}, line(blocks, threads),
 		rows, cols, k.X, k.DZ, k.Addend, k.DX, k.Norm.Gamma, k.Norm.Stats, k.Norm.RMS, k.Norm.ZeroCentered, partials)
-	if k.DGamma.Present() || k.DBeta.Present() {
-		p.launchSized(variant{"layers/norm_backward.cu", "norm_backward_finish", settings},
-			geometry{grid: dim3{x: blocksFor(cols, finishColumns), y: 2}, block: dim3{x: 1024}},
-			blocks, cols, partials, k.DGamma.Tensor, k.DGamma.Accumulate, k.DBeta.Tensor, k.DBeta.Accumulate)
+	for i, out := range []backend.Gradient{k.DGamma, k.DBeta} {
+		if out.Present() {
+			p.waiting = append(p.waiting, waitingSum{partials: partials.Slice(i*blocks, blocks), out: out, rows: blocks, step: 1, ofNorm: true})
+		}
 	}
 }

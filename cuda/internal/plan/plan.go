@@ -127,6 +127,8 @@ type plan struct {
 	steps                         []Step
 	kernels                       int // how many have been planned
 	scratches, zeros, tableMemory region
+	waiting                       []waitingSum
+	waitingMemory                 region // their partials
 	asides                        region // the workspace of the second stream's products
 	forked                        bool   // whether the second stream has work that nothing waits for
 	err                           error
@@ -141,8 +143,9 @@ func (p *plan) addAll(kernels []backend.Kernel) error {
 		}
 		p.kernels++
 	}
+	p.addUpSums(p.kernels - 1)
 	p.join(p.kernels - 1)
-	return nil
+	return p.err
 }
 
 // launch adds a call of v, with arguments that NewArgument takes.
@@ -186,7 +189,7 @@ func (p *plan) fail(err error) {
 
 // size returns the bytes that the program needs for itself.
 func (p *plan) size() int {
-	return p.zeros.size + p.tableMemory.size + p.scratches.size + p.asides.size
+	return p.zeros.size + p.tableMemory.size + p.scratches.size + p.waitingMemory.size + p.asides.size
 }
 
 // place puts the zeroed tensors, the tables and the scratch at base, in that
@@ -195,6 +198,7 @@ func (p *plan) place(base uintptr) []byte {
 	p.zeros.place(base)
 	p.tableMemory.place(base + uintptr(p.zeros.size))
 	p.scratches.place(base + uintptr(p.zeros.size+p.tableMemory.size))
+	p.waitingMemory.place(base + uintptr(p.size()-p.asides.size-p.waitingMemory.size))
 	p.asides.place(base + uintptr(p.size()-p.asides.size))
 	contents := backend.Bytes(make([]uint64, p.tableMemory.size/8))
 	for _, part := range p.tableMemory.parts {

@@ -5,34 +5,45 @@ import (
 	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/expr"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// productCast plans a cast as the epilogue of the product whose result it reads, if it can.
-func (p *plan) productCast(k *backend.MatMul, cast *backend.Cast, keep bool) bool {
-	const file = "products/product_cast.cu"
+// productCast is productThen for casts.
+func (p *plan) productCast(k *backend.MatMul, followers []backend.Follower) (planned int) {
+	cast := followers[0].Kernel.(*backend.Cast)
 	t, settings, delayed := delayedTargets(cast)
 	if !p.suitsProduct(k) || !delayed || cast.Dense.Present() && cast.Dense.Format != quant.BF16 {
-		return false
+		return 0
 	}
 	e, ok := newEpilogue(k.Out, cast)
 	if !ok || !e.aligned(cast.Dense) {
-		return false
+		return 0
 	}
-	var partials backend.Tensor
-	sums := cast.ColumnSums
-	if sums.Present() {
-		partials = p.scratch(quant.FP32, blocksFor(e.Rows, tileSide), backend.RoundUp(e.Cols, tileSide))
+	planned = 2
+	var second, secondTable backend.Tensor
+	formula := expr.Number(0)
+	if len(followers) > 1 {
+		other := followers[1].Kernel.(*backend.Cast)
+		if t, same, ok := e.secondCast(other); ok {
+			planned, second, secondTable, formula = 3, other.Cols.Codes, t.table(p), same
+		}
 	}
-	call := p.productCall(k, e.panelStep, keep)
+	call, partials := p.productCall(k, e.panelStep, !followers[0].Discard), p.columnPartials(cast.ColumnSums, e.Rows, tileSide)
 	settings = slices.Concat(settings, call.settings, e.defines(
-		"PARTS", e.parts, "STAGED", e.staged, "EARLY", e.early, "BATCH", e.batch(), "DENSE", cast.Dense.Present(), "SUMS", e.sums))
-	p.launchOn(e.source, variant{file, "product_cast", settings}, call.geometry, slices.Concat(call.args, []any{cast.Dense, t.rows.Codes, t.cols.Codes, t.table(p), partials})...)
-	if sums.Present() {
-		p.launchSized(variant{file, "product_column_sums", settings}, line(blocksFor(e.Cols, tileSide), tileThreads),
-			e.Rows, e.Cols, partials, sums.Tensor, sums.Accumulate)
-	}
-	return true
+		"PARTS", e.parts, "STAGED", e.staged, "EARLY", e.early, "BATCH", e.batch(), "DENSE", cast.Dense.Present(), "SUMS", e.sums,
+		"SECOND_CODES", optionalFormat(second), "SECOND_FORMULA", formula.Steps().CUDA()))
+	p.launchOn(e.source, variant{"products/product_cast.cu", "product_cast", settings}, call.geometry,
+		slices.Concat(call.args, []any{cast.Dense, t.rows.Codes, t.cols.Codes, t.table(p), partials, second, secondTable})...)
+	return planned
+}
+
+// secondCast returns k's targets, and its formula in terms of e's inputs, if the epilogue can make it too.
+func (e epilogue) secondCast(k *backend.Cast) (t *targets, formula *expr.Expr, ok bool) {
+	t, _, delayed := delayedTargets(k)
+	formula, shared := k.Source.Within(e.Source)
+	transposedOnly := k.Cols.Present() && !k.Rows.Present() && !k.Dense.Present() && !k.ColumnSums.Present()
+	return t, formula, delayed && shared && transposedOnly && e.parts == 1 && k.Source.Format == quant.BF16
 }
 
 // epilogue is a source as product_cast.cu takes it, by the names of its defines.

@@ -11,7 +11,7 @@ import (
 // that it holds. A kernel knows targetArgs as TargetArgs, and its blockScales as
 // block_scales. A field's tag c gives its type there, if that is no plain number.
 var SharedStructs = []any{
-	backend.Control{}, targetArgs{}, historyArgs{}, widenArgs{}, scaleArgs{}, wireArgs{},
+	backend.Control{}, targetArgs{}, historyArgs{}, widenArgs{}, scaleArgs{}, wireArgs{}, sumsArgs{},
 	chunkArgs{}, storedArgs{}, tileArgs{}, updateArgs{}, adamArgs{}, momentumArgs{}, muonPartArgs{}, muonArgs{},
 }
 

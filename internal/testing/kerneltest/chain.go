@@ -16,6 +16,8 @@ type follower struct {
 	source  func(s *Setup, y backend.Tensor) backend.Source
 	outputs outputs
 	sums    bool
+	// second, if set, is another formula of the source's first input, which is cast transposed.
+	second *expr.Expr
 }
 
 func strided(t backend.Tensor, layout ...int) backend.View {
@@ -28,37 +30,40 @@ func bf16Source(rows, cols int, formula *expr.Expr, inputs ...backend.View) back
 
 var swiGLU = expr.Of(expr.Mul, expr.SiLU(expr.In(0)), expr.In(1))
 
+func geluGradOf(s *Setup, y backend.Tensor) backend.Source {
+	return bf16Source(y.Rows, y.Cols, formulas[geluGrad], backend.ViewOf(s.Input("X", quant.BF16, y.Rows, y.Cols, Normal(2))), backend.ViewOf(y))
+}
+
 var followers = []follower{
 	{"gelu", 8, func(_ *Setup, y backend.Tensor) backend.Source {
 		return bf16Source(y.Rows, y.Cols, formulas[gelu], backend.ViewOf(y))
-	}, outputs{"delayed", "delayed"}, false},
-	{"gelu-grad", 8, func(s *Setup, y backend.Tensor) backend.Source {
-		return bf16Source(y.Rows, y.Cols, formulas[geluGrad], backend.ViewOf(s.Input("X", quant.BF16, y.Rows, y.Cols, Normal(2))), backend.ViewOf(y))
-	}, outputs{"delayed-margin", "delayed-margin"}, true},
+	}, outputs{"delayed", "delayed"}, false, nil},
+	{"gelu-grad", 8, geluGradOf, outputs{"delayed-margin", "delayed-margin"}, true, nil},
+	{"gelu-grad and gelu", 8, geluGradOf, outputs{"delayed-margin", "delayed-margin"}, true, formulas[gelu]},
 	{"gate", 128, func(_ *Setup, y backend.Tensor) backend.Source {
 		half := y.Cols / 2
 		return bf16Source(y.Rows, half, swiGLU, strided(y, 0, y.Rows, y.Cols, half, 1), strided(y, half, y.Rows, y.Cols, half, 1))
-	}, outputs{rows: "delayed"}, false},
+	}, outputs{rows: "delayed"}, false, nil},
 	{"gate-grad", 64, func(s *Setup, y backend.Tensor) backend.Source {
 		x, slope := s.Input("X", quant.BF16, y.Rows, 2*y.Cols, Normal(2)), expr.Of(expr.Select, expr.In(3), swiGLU.Derivative(1), swiGLU.Derivative(0))
 		part := strided(backend.Tensor{}, 0, y.Rows, 0, 2, 1, y.Cols, 0)
 		part.Origin = backend.Position
 		return bf16Source(y.Rows, 2*y.Cols, expr.Of(expr.Mul, slope, expr.In(2)), strided(x, 0, y.Rows, x.Cols, 2, 0, y.Cols, 1),
 			strided(x, y.Cols, y.Rows, x.Cols, 2, 0, y.Cols, 1), strided(y, 0, y.Rows, y.Cols, 2, 0, y.Cols, 1), part)
-	}, outputs{"delayed-margin", "delayed-margin"}, true},
+	}, outputs{"delayed-margin", "delayed-margin"}, true, nil},
 	{"rotation", 64, func(s *Setup, y backend.Tensor) backend.Source {
 		table := strided(s.Input("Table", quant.FP32, y.Rows, 32, Normal(1)), 0, y.Rows, 32, y.Cols/32, 0, 32, 1)
 		return bf16Source(y.Rows, y.Cols, expr.Of(expr.MulAdd, expr.In(0), expr.In(1), expr.In(2)),
 			strided(y, 32, y.Len()/64, 64, 2, -32, 32, 1), table, backend.ViewOf(y))
-	}, outputs{}, false},
+	}, outputs{}, false, nil},
 	// A GPU cannot make these in the product's pass.
 	{"panels swapped", 128, func(_ *Setup, y backend.Tensor) backend.Source {
 		return bf16Source(y.Rows, y.Cols, expr.In(0), strided(y, 64, y.Len()/128, 128, 2, -64, 64, 1))
-	}, outputs{"delayed-margin", "delayed-margin"}, true},
+	}, outputs{"delayed-margin", "delayed-margin"}, true, nil},
 	{"halves swapped", 16, func(_ *Setup, y backend.Tensor) backend.Source {
 		return bf16Source(y.Rows, y.Cols, expr.In(0), strided(y, y.Cols/2, y.Rows, y.Cols, 2, -y.Cols/2, y.Cols/2, 1))
-	}, outputs{rows: "delayed"}, false},
-	{"current", 8, func(_ *Setup, y backend.Tensor) backend.Source { return backend.Read(y) }, outputs{"e4m3", "e4m3"}, false},
+	}, outputs{rows: "delayed"}, false, nil},
+	{"current", 8, func(_ *Setup, y backend.Tensor) backend.Source { return backend.Read(y) }, outputs{"e4m3", "e4m3"}, false, nil},
 }
 
 // The last has more tiles than a GPU has multiprocessors, so that blocks take several.
@@ -83,6 +88,7 @@ func chainCases(info backend.Info) (cases []Case) {
 			cases = append(cases, Case{fmt.Sprintf("Chain/%v widened/%v", o, x), i < 2 && j < 2, func(s *Setup) { o.buildWidened(s, x, (i+j)%2 == 1) }})
 		}
 	}
+	cases = append(cases, attentionChainCases()...)
 	spoilt := Normal(1).With(nan, 0.5)
 	return append(cases,
 		Case{"Chain/gelu/NaN", false, func(s *Setup) { followers[0].build(s, chainedProducts[1], spoilt, false) }},
@@ -110,9 +116,7 @@ func (f follower) build(s *Setup, p product, data Data, accumulate bool) {
 	k := p.declareFast(s, map[bool]string{false: "e4m3", true: "e5m2"}[f.sums], data, !f.sums)
 	source := f.source(s, k.Out)
 	s.Run(k).Within(k.Out, p.fastBound(k))
-	dense := s.Output("Dense", quant.BF16, source.Rows, source.Cols)
-	// The cases of Cast judge the formulas more closely.
-	s.Run(&backend.Cast{Source: source, Dense: dense}).Within(dense, Bound{Relative: 0x1p-7, Absolute: 0x1p-9})
+	dense := evaluated(s, source)
 	for _, discard := range []bool{false, true} {
 		chained, cast := *k, backend.Cast{Source: source}
 		chained.Out = s.Output("Chained", quant.BF16, p.m, p.n)
@@ -122,9 +126,8 @@ func (f follower) build(s *Setup, p product, data Data, accumulate bool) {
 		}
 		if !cast.Rows.Present() {
 			cast.Dense = s.Output("Dense", quant.BF16, source.Rows, source.Cols)
-		} else if history := cast.Rows.History; history.Present() {
-			s.Prepare(func() { backend.Elements[float32](history)[0] = 37.5 })
 		}
+		scaleOddly(s, cast.Rows)
 		then := backend.Rebind(&cast, func(t backend.Tensor, _ backend.Access) backend.Tensor {
 			if t == k.Out {
 				return chained.Out
@@ -135,9 +138,30 @@ func (f follower) build(s *Setup, p product, data Data, accumulate bool) {
 		if discard { // so that it holds the same, whether or not it is written
 			s.Given(&backend.Cast{Source: backend.Read(k.Out), Dense: chained.Out})
 		}
-		s.Run(&backend.Chain{First: &chained, Then: []backend.Follower{{Kernel: then, Discard: discard}}}).
-			Like(&backend.Cast{Source: backend.Read(k.Out), Dense: chained.Out}, &cast).
-			Within(cast.ColumnSums.Tensor, columnSumBound(cast.ColumnSums, dense))
+		chain := &backend.Chain{First: &chained, Then: []backend.Follower{{Kernel: then, Discard: discard}}}
+		inTurn := []backend.Kernel{&backend.Cast{Source: backend.Read(k.Out), Dense: chained.Out}, &cast}
+		if f.second != nil {
+			second := &backend.Cast{Source: bf16Source(source.Rows, source.Cols, f.second, source.Inputs[0])}
+			_, second.Cols = outputs{cols: "delayed"}.targets(s, "Second", shape{source.Rows, source.Cols})
+			scaleOddly(s, second.Cols)
+			chain.Then = append(chain.Then, backend.Follower{Kernel: second})
+			inTurn = append(inTurn, &backend.Cast{Source: backend.Read(evaluated(s, second.Source)), Cols: second.Cols})
+		}
+		s.Run(chain).Like(inTurn...).Within(cast.ColumnSums.Tensor, columnSumBound(cast.ColumnSums, dense))
+	}
+}
+
+// evaluated returns the engine's own values of a source. The cases of Cast judge the formulas more closely.
+func evaluated(s *Setup, source backend.Source) backend.Tensor {
+	dense := s.Output("Dense", quant.BF16, source.Rows, source.Cols)
+	s.Run(&backend.Cast{Source: source, Dense: dense}).Within(dense, Bound{Relative: 0x1p-7, Absolute: 0x1p-9})
+	return dense
+}
+
+// scaleOddly gives a delayed target a scale other than 1.
+func scaleOddly(s *Setup, t backend.Target) {
+	if t.History.Present() {
+		s.Prepare(func() { backend.Elements[float32](t.History)[0] = 37.5 })
 	}
 }
 

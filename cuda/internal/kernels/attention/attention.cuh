@@ -49,3 +49,26 @@ ATTENTION_INLINE void keep_until_here(const Operands&...) {}
 #include "attention/attention_wgmma.cuh"
 #include "attention/attention_wgmma_schedule.cuh"
 #endif
+
+namespace attention {
+
+// Result is an item's part of Problem::result, with a factor for each row.
+struct Result {
+  Source source;
+  const Sum& sum;
+  float factors[2];
+};
+
+// write ends an item. With CAST, the results go through attention_cast.cuh.
+template <class Pass, class... More>
+ATTENTION_INLINE void write(const Problem& problem, WorkItem item, Pipeline<Pass>& pipeline, const Result& first,
+                            const More&... more) {
+#if CAST
+  pipeline.epilogue.run(problem, item, pipeline.spare(), first.source, first, more...);
+#else
+  const auto one = [&](const Result& r) { store(problem.result(r.source, item), item, r.sum, r.factors); };
+  (one(more), ..., one(first));
+#endif
+}
+
+}  // namespace attention

@@ -30,8 +30,7 @@ ATTENTION_INLINE void key_gradients(const Problem& problem, WorkItem item, Pipel
   pipeline.release_resident();
   if (Pass::hidden(item)) {
     const Sum zeros = {};
-    store(problem.gradient(kValues, item), item, zeros, {1, 1});
-    store(problem.gradient(kKeys, item), item, zeros, {1, 1});
+    write(problem, item, pipeline, {kKeys, zeros, {1, 1}}, Result{kValues, zeros, {1, 1}});
     return;
   }
 
@@ -66,8 +65,7 @@ ATTENTION_INLINE void key_gradients(const Problem& problem, WorkItem item, Pipel
   keep_until_here(keys, values);
 
   if (kLengths) zero_hidden_keys(item, d_keys), zero_hidden_keys(item, d_values);
-  store(problem.gradient(kValues, item), item, d_values, {1, 1});
-  store(problem.gradient(kKeys, item), item, d_keys, {score_scale(), score_scale()});
+  write(problem, item, pipeline, {kKeys, d_keys, {score_scale(), score_scale()}}, Result{kValues, d_values, {1, 1}});
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) attention_dkv(ATTENTION_PARAMETERS) {

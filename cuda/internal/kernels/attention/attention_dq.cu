@@ -54,7 +54,7 @@ ATTENTION_INLINE void query_gradient(const Problem& problem, WorkItem item, Pipe
   finish<0>(d_queries);
   pipeline.release();
   keep_until_here(queries, d_out);
-  store(problem.gradient(kQueries, item), item, d_queries, {score_scale(), score_scale()});
+  write(problem, item, pipeline, {kQueries, d_queries, {score_scale(), score_scale()}});
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) attention_dq(ATTENTION_PARAMETERS) {

@@ -98,7 +98,7 @@ ATTENTION_INLINE void forward(const Problem& problem, WorkItem item, Pipeline<Pa
   finish<0>(weighted);
   pipeline.release();
   keep_until_here(queries);
-  store(problem.rows(kOut, item), item, weighted, factors);
+  write(problem, item, pipeline, {kOut, weighted, {factors[0], factors[1]}});
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) attention_forward(ATTENTION_PARAMETERS) {

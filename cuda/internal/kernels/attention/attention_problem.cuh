@@ -3,6 +3,9 @@
 
 #include "attention/attention_fragment.cuh"
 
+struct Control;
+struct TargetArgs;
+
 namespace attention {
 
 // Modes are known at compile time, so that none pays for another.
@@ -59,6 +62,14 @@ struct QKV {
   }
 };
 
+// CastArgs is for attention_cast.cuh.
+struct CastArgs {
+  void *codes, *transposed_codes;
+  const TargetArgs* targets;
+  float* partials;
+  Control* control;
+};
+
 ATTENTION_INLINE int tiles_of(int tokens) { return (tokens + kTileRows - 1) / kTileRows; }
 
 // Problem is the arguments of every pass, which ATTENTION_PARAMETERS lists again because launches take no structs.
@@ -70,6 +81,7 @@ struct Problem {
   const int* lengths;
   const void* maps;  // by Source, for Hopper's copy engine
   int batch, heads, queries, unequal_keys;
+  CastArgs cast;
 
   ATTENTION_INLINE int keys() const { return kSquare ? queries : unequal_keys; }
   ATTENTION_INLINE int length(int sequence) const {
@@ -91,8 +103,9 @@ struct Problem {
   ATTENTION_INLINE Rows rows(Source source, Position at) const {
     return rows_in(source == kOut ? out : source == kDOut ? d_out : inputs.of(source).start, inputs, source, at);
   }
-  ATTENTION_INLINE Rows gradient(Source source, Position at) const {
-    return rows_in(gradients.of(source).start, gradients, source, at);
+  // result is Out, or the gradient of any other source.
+  ATTENTION_INLINE Rows result(Source source, Position at) const {
+    return rows_in(source == kOut ? out : gradients.of(source).start, gradients, source, at);
   }
   ATTENTION_INLINE Rows rows_in(Element* start, const QKV& qkv, Source source, Position at) const {
     const long long stride =
@@ -102,13 +115,14 @@ struct Problem {
   }
 };
 
-#define ATTENTION_PARAMETERS                                                                                   \
-  Element *q, long long q_stride, Element *k, long long k_stride, Element *v, long long v_stride, Element *dq, \
-      long long dq_stride, Element *dk, long long dk_stride, Element *dv, long long dv_stride, Element *out,   \
-      Element *d_out, float *log_sums, RowStats *row_stats, const int *lengths, const void *maps, int batch,   \
-      int heads, int queries, int keys
+#define ATTENTION_PARAMETERS                                                                                         \
+  Element *q, long long q_stride, Element *k, long long k_stride, Element *v, long long v_stride, Element *dq,       \
+      long long dq_stride, Element *dk, long long dk_stride, Element *dv, long long dv_stride, Element *out,         \
+      Element *d_out, float *log_sums, RowStats *row_stats, const int *lengths, const void *maps, int batch,         \
+      int heads, int queries, int keys, void *codes, void *transposed_codes, const TargetArgs *__restrict__ targets, \
+      float *partials, Control *control
 #define ATTENTION_ARGUMENTS                                                                                            \
   q, q_stride, k, k_stride, v, v_stride, dq, dq_stride, dk, dk_stride, dv, dv_stride, out, d_out, log_sums, row_stats, \
-      lengths, maps, batch, heads, queries, keys
+      lengths, maps, batch, heads, queries, keys, codes, transposed_codes, targets, partials, control
 
 }  // namespace attention

@@ -18,7 +18,7 @@ struct Step {
 template <bool kKeysResident, int kResidentTiles>
 struct Schedule {
   static constexpr bool kByKeys = kKeysResident;
-  static constexpr int kResident = kResidentTiles;
+  static constexpr int kResident = kResidentTiles, kResults = kByKeys ? 2 : 1;
   static constexpr int kStepsPerTile = kByKeys ? kHeadGroup : 1;
   // A cache shifts the diagonal, which then crosses two tiles.
   static constexpr bool kShifted = kCausal && !kSquare;

@@ -26,10 +26,11 @@ struct Tile {
     return address + column / kPanelWidth * kPanelBytes + row * kRowBytes + (2 * (column % kPanelWidth) ^ swizzle);
   }
 
-  // load_fragment reads 16 columns of the warp's 16 rows, as a left factor.
-  ATTENTION_INLINE void load_fragment(unsigned* fragment, int column) const {
-    ptx::load_matrices(fragment, chunk(warp_row() + lane() % 16, column + lane() / 16 * 8));
+  // fragment is the thread's address for moving 16 columns of the warp's 16 rows, as a left factor.
+  ATTENTION_INLINE unsigned fragment(int column) const {
+    return chunk(warp_row() + lane() % 16, column + lane() / 16 * 8);
   }
+  ATTENTION_INLINE void load_fragment(unsigned* to, int column) const { ptx::load_matrices(to, fragment(column)); }
 };
 
 struct Operand {

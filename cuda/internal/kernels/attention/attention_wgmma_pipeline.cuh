@@ -6,7 +6,18 @@
 #include "attention/attention_tile.cuh"
 #include "ptx/tma.cuh"
 
+#if CAST
+#include "attention/attention_cast.cuh"
+#endif
+
 namespace attention {
+
+#if !CAST
+struct Epilogue {
+  ATTENTION_INLINE explicit Epilogue(const Problem&) {}
+  ATTENTION_INLINE void finish(const Problem&) const {}
+};
+#endif
 
 constexpr int kConsumers = CONSUMERS, kStages = STAGES, kThreads = (kConsumers + 1) * kWarpgroupThreads;
 
@@ -58,14 +69,18 @@ struct Ring {
   }
 };
 
-// Shared memory is the resident tiles by slot and member, the stages, their statistics, and the barriers.
+// Shared memory is the resident tiles by slot and member, the spare ones, the stages, their statistics, and the
+// barriers.
 template <class Pass>
 struct Pipeline {
-  static constexpr int kStagesAt = kResidentSlots * kConsumers * Pass::kResident * kTileBytes;
+  static constexpr int kSpareAt = kResidentSlots * kConsumers * Pass::kResident * kTileBytes;
+  static constexpr int kSpareBytes = CAST && kResidentInRegisters ? Pass::kResults * kTileBytes : 0;
+  static constexpr int kStagesAt = kSpareAt + kConsumers * kSpareBytes;
   static constexpr int kStatsAt = kStagesAt + kStages * 2 * kTileBytes;
   static constexpr int kBarriersAt = kStatsAt + (Pass::kByKeys ? kStages * kStatsBytes : 0);
   static_assert(kBarriersAt + Ring<kStages>::kBytes + Ring<kResidentSlots>::kBytes <= SHARED_BYTES);
 
+  Epilogue epilogue;
   Ring<kStages> stages{ptx::dynamic_shared() + kBarriersAt};
   Ring<kResidentSlots> residents{stages.barriers + Ring<kStages>::kBytes};
   int member = 0;  // the item of the tile group whose tiles resident gives
@@ -75,6 +90,12 @@ struct Pipeline {
   }
   ATTENTION_INLINE void release_resident() {
     if (kResidentInRegisters) residents.release();
+  }
+
+  // spare is the first of the tiles in which an epilogue may leave the item's results. Resident ones are free by then.
+  ATTENTION_INLINE Tile spare() const {
+    if (!kResidentInRegisters) return resident(0);
+    return {ptx::dynamic_shared() + kSpareAt + threadIdx.x / kWarpgroupThreads * kSpareBytes};
   }
 
   ATTENTION_INLINE Stage place() const {

@@ -24,7 +24,7 @@ ATTENTION_INLINE void for_each_tile_group(const Problem& problem, Visit visit) {
 
 template <class Pass, class Body>
 ATTENTION_INLINE void for_each_item(const Problem& problem, Body body) {
-  Pipeline<Pass> pipeline;
+  Pipeline<Pass> pipeline{Epilogue{problem}};
   // The shuffle shows the compiler that it is uniform.
   const int warpgroup = __shfl_sync(kWholeWarp, threadIdx.x / kWarpgroupThreads, 0);
   if (threadIdx.x == 0) {
@@ -45,6 +45,7 @@ ATTENTION_INLINE void for_each_item(const Problem& problem, Body body) {
       // The order alternates, so that no consumer always has the longest item.
       consume(problem, pipeline, group, second ? kConsumers - 1 - warpgroup : warpgroup, body);
     });
+    pipeline.epilogue.finish(problem);
   }
 }
 

@@ -25,16 +25,17 @@ __device__ inline float lowering() {
 
 // FP8 without hardware. Adding a number whose last bit weighs one step of the grid at |x| rounds onto that grid.
 template <int F>
-__device__ inline unsigned encode_small(float x) {
+__device__ inline unsigned encode_fp8(float x) {
   typedef Layout<F> L;
+  static_assert(L::bits == 8);
   const float magnitude = fminf(fabsf(x), L::max);
   const unsigned binade = max(__float_as_uint(magnitude) & 0x7F800000u, (128u - L::bias) << 23);
   const float anchor = __uint_as_float(binade + ((23u - L::mantissa) << 23));
   const unsigned code = __float_as_uint((magnitude + anchor - anchor) * lowering<F>()) >> (23 - L::mantissa);
-  return x != x ? (1u << (L::bits - 1)) - 1 : code | __float_as_uint(x) >> 31 << (L::bits - 1);
+  return x != x ? 0x7F : code | __float_as_uint(x) >> 31 << 7;
 }
 
-// Returns two codes, the first in the low bits. Not for FP32.
+// Returns two codes, the first in the low bits. Not for FP32 or FP4.
 template <int F>
 __device__ inline unsigned encode_pair(float first, float second) {
   unsigned codes;
@@ -53,7 +54,7 @@ __device__ inline unsigned encode_pair(float first, float second) {
     codes = pair;
 #endif
   } else {
-    codes = encode_small<F>(first) | encode_small<F>(second) << Layout<F>::bits;
+    codes = encode_fp8<F>(first) | encode_fp8<F>(second) << 8;
   }
   return codes;
 }

@@ -13,16 +13,16 @@ struct Run {
   unsigned words[kWords];
 
   __device__ static Run of(const Values& values) {
-    if constexpr (kBits == 4) return {{encode_fp4<F>(values)}};
     Run run = {};
+    if constexpr (kBits == 4) {
+      run.words[0] = encode_fp4<F>(values);
+    } else if constexpr (F == kFP32) {
 #pragma unroll
-    for (int j = 0; j < kRun; j += 2) {
-      if constexpr (F == kFP32) {
-        run.words[j] = __float_as_uint(values[j]);
-        run.words[j + 1] = __float_as_uint(values[j + 1]);
-      } else {
+      for (int j = 0; j < kRun; ++j) run.words[j] = __float_as_uint(values[j]);
+    } else {
+#pragma unroll
+      for (int j = 0; j < kRun; j += 2)
         run.words[j * kBits / 32] |= encode_pair<F>(values[j], values[j + 1]) << (j * kBits % 32);
-      }
     }
     return run;
   }

@@ -24,12 +24,6 @@ struct RandomBits {
   __device__ unsigned operator[](int j) const { return words[j / 2] >> (j % 2 * 16) & 0xFFFF; }
 };
 
-// The width of the interval between FP4 values that holds a magnitude.
-template <int F>
-__device__ inline float interval_width(float magnitude) {
-  return F == kE1M2 || magnitude < 2.0f ? 0.5f : magnitude < 4.0f ? 1.0f : 2.0f;
-}
-
 // Adds a share of its interval to each magnitude, from the upper 8 of its random bits, and truncates.
 __device__ inline unsigned encode_e2m1_stochastic(const Values& y, const RandomBits& random) {
   return pack_fp4(y, 0, [&](int j) {

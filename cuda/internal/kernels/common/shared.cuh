@@ -175,6 +175,22 @@ static_assert(OFFSET_OF(WireArgs, scale) == 16);
 static_assert(OFFSET_OF(WireArgs, count) == 24);
 static_assert(OFFSET_OF(WireArgs, first) == 28);
 
+struct SumsArgs {
+  float* partials;
+  float* out;
+  unsigned rows;
+  unsigned cols;
+  unsigned step;
+  int accumulate;
+};
+static_assert(sizeof(SumsArgs) == 32);
+static_assert(OFFSET_OF(SumsArgs, partials) == 0);
+static_assert(OFFSET_OF(SumsArgs, out) == 8);
+static_assert(OFFSET_OF(SumsArgs, rows) == 16);
+static_assert(OFFSET_OF(SumsArgs, cols) == 20);
+static_assert(OFFSET_OF(SumsArgs, step) == 24);
+static_assert(OFFSET_OF(SumsArgs, accumulate) == 28);
+
 struct ChunkArgs {
   const void* codes;
   const float* scale;

@@ -16,10 +16,13 @@ struct Loaded {
   INPUTS
 #undef INPUT
 
-  __device__ static float formula(const float (&x)[kInputs]){FORMULA}
-
   // The values are not rounded yet.
   __device__ void evaluate(Values& values) const {
+    evaluate(values, [](const float (&x)[kInputs]) { FORMULA });
+  }
+
+  template <typename Formula>
+  __device__ void evaluate(Values& values, Formula formula) const {
     Values inputs[kInputs] = {};
 #define INPUT(i, content, spacing, place) in##i.run.unpack(inputs[i]);
     INPUTS

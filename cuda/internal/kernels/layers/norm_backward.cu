@@ -1,5 +1,6 @@
 // backend.NormBackward. A block spans a row, with RUNS runs a thread, and walks down the matrix kRows at a time. So
-// each thread keeps its own columns' sums for dgamma and dbeta, and leaves them in its block's row of partials.
+// each thread keeps its own columns' sums for dgamma and dbeta, and leaves them in its block's row of partials,
+// for sums.cu.
 #include "layers/norm.cuh"
 
 constexpr int kRows = RUNS == 1 && FORMAT == kBF16 ? 4 : 1, kUnroll = RUNS <= 4 ? RUNS : 1;
@@ -94,26 +95,4 @@ extern "C" __global__ void __launch_bounds__(512)
     sums.write(blockIdx.x, column(r), dgamma[r]);
     sums.write(gridDim.x + blockIdx.x, column(r), dbeta[r]);
   }
-}
-
-// Adds up count rows of partials. A block takes 8 columns, of dgamma or of dbeta by blockIdx.y, with 128 threads each.
-extern "C" __global__ void __launch_bounds__(1024)
-    norm_backward_finish(Size count, Size cols, const float* partials, float* dgamma, int accumulate_gamma,
-                         float* dbeta, int accumulate_beta) {
-  __shared__ float warps[32][8];
-  float* out = blockIdx.y ? dbeta : dgamma;
-  if (!out) return;
-  const Size col = blockIdx.x * 8 + threadIdx.x % 8;
-  float sum = 0.0f;
-#pragma unroll 8
-  for (Size row = threadIdx.x / 8; row < count; row += 128) {
-    sum += col < cols ? partials[Index(blockIdx.y * count + row) * cols + col] : 0.0f;
-  }
-  sum += __shfl_xor_sync(kAllLanes, sum, 8);
-  sum += __shfl_xor_sync(kAllLanes, sum, 16);
-  if (threadIdx.x % 32 < 8) warps[threadIdx.x / 32][threadIdx.x % 8] = sum;
-  __syncthreads();
-  if (threadIdx.x >= 8 || col >= cols) return;
-  for (int warp = 1; warp < 32; ++warp) sum += warps[warp][threadIdx.x];
-  put_gradient(out + col, sum, blockIdx.y ? accumulate_beta : accumulate_gamma);
 }

@@ -43,6 +43,12 @@ struct NormRows {
       const float variance = mean_of(i, [&](float v, float sum) { return fmaf(v - mean, v - mean, sum); });
       stats[i] = make_float2(mean, rsqrtf(variance + epsilon));
       if (threadIdx.x % 32 == 0 && top + i < rows) all_stats[top + i] = stats[i];
+      // Unpacking again is cheaper than the spills, if the compiler kept every row as floats.
+#pragma unroll kUnroll
+      for (int r = 0; r < RUNS && X_FORMAT != kFP32; ++r) {
+#pragma unroll
+        for (unsigned& word : runs[i][r].words) asm volatile("prmt.b32 %0, %0, %0, 0x3210;" : "+r"(word));
+      }
     }
   }
 

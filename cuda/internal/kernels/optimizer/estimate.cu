@@ -6,7 +6,7 @@
 // fp4.Slope. The result is rounded to BF16, so the hardware's logarithm and exponential are enough.
 __device__ inline float slope(float y, float k, float cap) {
   constexpr float kLimit = Layout<FORMAT>::max;
-  const float magnitude = fminf(fabsf(y), kLimit), width = interval_width<FORMAT>(magnitude);
+  const float magnitude = fminf(fabsf(y), kLimit), width = 0.5f * twice_interval<FORMAT>(magnitude);
   const float per_width = __uint_as_float(0x7F000000u - __float_as_uint(width));
   const float low = fminf(floorf(magnitude * per_width) * width, kLimit - width);
   const float distance = fabsf(2.0f * (magnitude - low) * per_width - 1.0f);

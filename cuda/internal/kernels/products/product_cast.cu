@@ -4,6 +4,9 @@
 // Each panel of the product gives a panel of the cast, or one in each of PARTS as in cast.cu. Where the panels are
 // halves of a row, both together give one. Each thread takes a patch of it. The inputs with a bit in STAGED are the
 // product's, and those in EARLY come from memory: all of these are loaded BATCH rows at a time.
+//
+// Unless SECOND_CODES is kAbsent, SECOND_FORMULA of the same inputs is cast too, and written transposed. What the two
+// formulas have in common, as an activation and its slope do, is computed once.
 #include "products/product_view.cuh"
 
 // After the view, which it instantiates.
@@ -17,12 +20,15 @@ using namespace product;
 struct Epilogue {
   static constexpr int kCastPanels = PANEL_STEP == kPanelCols ? kPanels : 1;
   typedef DelayedQuantizer<kBF16> Quantizer;
+  typedef DelayedQuantizer<kBF16, SECOND_CODES, false, true> Second;
+  static_assert(!Second::kPresent || PARTS == 1);
 
   const Source source;
   void* dense;
   float* partials;
   Control* control;
   Quantizer quantizer;
+  Second second;
 
   // Waiting for the sum leaves time to reach L2, but no registers to load into.
   __device__ void prepare(Tile tile) const {
@@ -42,11 +48,12 @@ struct Epilogue {
     if constexpr (SUMS) leave_sums(tile);
   }
 
-  __device__ void finish() const { quantizer.finish(control); }
+  __device__ void finish() const { quantizer.finish(control), second.finish(control); }
 
  private:
   __device__ __forceinline__ void cast(const Place<false>& first, int panel) {
     Patch<Quantizer::kFormat> codes[PARTS];
+    Patch<Second::kFormat> second_codes;
     Values sums[PARTS] = {};
     Loaded loaded[BATCH];
 #pragma unroll
@@ -69,8 +76,13 @@ struct Epilogue {
         add_run(sums[part], v);
         if constexpr (DENSE) Matrix<kBF16>{dense, at.rows, at.cols}.store(at.row + i, at.col, run);
         codes[part].rows[i] = quantizer.write(run, {at.rows, at.cols, at.row + i, at.col});
+        if constexpr (Second::kPresent) {
+          loaded[i % BATCH].evaluate(v, [](const float (&x)[kInputs]) { SECOND_FORMULA });
+          second_codes.rows[i] = second.write(!RAGGED || at.holds(i, 0) ? Run<kBF16>::of(v) : Run<kBF16>{}, at);
+        }
       }
     }
+    if constexpr (Second::kPresent) second.write_transposed(second_codes, first);
     if (SUMS) await_staged();
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) {
@@ -84,7 +96,7 @@ struct Epilogue {
     return Shared::generic<float>(Shared::staged(panel, top, 0)) + part * kPanelCols;
   }
 
-  // As ColumnSums::add would leave them.
+  // As ColumnSums::leave would leave them.
   __device__ void leave_sums(Tile tile) const {
     const Size cols = source.extent.cols, panel = threadIdx.x % kTile / kPanelCols, own = threadIdx.x % kPanelCols;
     sync_worker();
@@ -100,13 +112,10 @@ struct Epilogue {
 };
 
 extern "C" __global__ void PRODUCT_KERNEL product_cast(SOURCE_PARAMETERS, PRODUCT_PARAMETERS, void* dense,
-                                                       DELAYED_PARAMETERS, float* partials) {
-  run({PRODUCT_ARGUMENTS}, [&] { return Epilogue{{SOURCE_ARGUMENTS}, dense, partials, control, {DELAYED_ARGUMENTS}}; });
-}
-
-// Adds up the partials that product_cast has left, a column of tiles to a block.
-extern "C" __global__ void __launch_bounds__(kTileThreads)
-    product_column_sums(Size rows, Size cols, float* partials, float* sums, int accumulate) {
-  __shared__ __align__(16) ColumnSums::TileRow warp_sums[ColumnSums::kWarps];
-  ColumnSums{sums, accumulate != 0, partials}.add_up(rows, cols, blockIdx.x * kTile, warp_sums);
+                                                       DELAYED_PARAMETERS, float* partials, void* second_codes,
+                                                       const TargetArgs* __restrict__ second_targets) {
+  run({PRODUCT_ARGUMENTS}, [&] {
+    return Epilogue{
+        {SOURCE_ARGUMENTS}, dense, partials, control, {DELAYED_ARGUMENTS}, {nullptr, second_codes, second_targets}};
+  });
 }

@@ -3,8 +3,8 @@
 // A tile is two panels of 128 x 64, PANEL_STEP columns apart. That is 64, or half of a row where an epilogue reads both
 // halves, as a gate does. The two blocks of a cluster take tiles one below the other, and so share B.
 #pragma once
+#include "common/staged.cuh"
 #include "common/tile.cuh"
-#include "ptx/mma.cuh"
 #include "ptx/tma.cuh"
 
 namespace product {
@@ -64,11 +64,6 @@ struct Shared {
   __device__ static unsigned staged(int panel, unsigned row, unsigned col) {
     return ptx::dynamic_shared() + kStagedAt + (worker() * kPanels + panel) * kTileBytes + row * kRowBytes +
            (col / kRun ^ row % 8) * 16;
-  }
-
-  __device__ static Run<kBF16> load_staged(int panel, unsigned row, unsigned col) {
-    const float4 v = ptx::load_shared(staged(panel, row, col));
-    return {{__float_as_uint(v.x), __float_as_uint(v.y), __float_as_uint(v.z), __float_as_uint(v.w)}};
   }
 
   template <typename T>

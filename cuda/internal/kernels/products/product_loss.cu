@@ -19,7 +19,7 @@ struct Epilogue : Idle {
       Patch<kBF16> logits;
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
-        logits.rows[i] = Shared::load_staged(panel, own, i * kRun);
+        logits.rows[i] = load_staged(Shared::staged(panel, own, i * kRun));
         if (RAGGED && tile.column(panel) + i * kRun >= cols) logits.rows[i] = {{kLowest, kLowest, kLowest, kLowest}};
       }
       softmax.absorb(logits);

@@ -11,7 +11,7 @@ struct Input<F, kStaged> {
   template <typename Place>
   __device__ void load(Seed handle, const Extent&, Size row, Size col, Place place) {
     const Size column = handle + place(0, col);
-    run =
-        product::Shared::load_staged(column / PANEL_STEP % product::kPanels, row % kTile, column % product::kPanelCols);
+    run = load_staged(
+        product::Shared::staged(column / PANEL_STEP % product::kPanels, row % kTile, column % product::kPanelCols));
   }
 };

@@ -46,7 +46,7 @@ __device__ inline void read_patches(Patch<ROUND> (&patches)[PARTS], const Source
 
 extern "C" __global__ void __launch_bounds__(kTileThreads, BLOCKS)
     cast(SOURCE_PARAMETERS, const float* gamma, const float* beta, const float2* stats, int zero_centered, void* dense,
-         const Targets* __restrict__ targets, float* sums, int accumulate, float* partials, unsigned* arrivals) {
+         const Targets* __restrict__ targets, float* partials) {
   // Measuring runs backward: it starts on what the producer left in L2, and leaves there what the cast reads first.
   Place<false> first = place_in(MEASURE ? gridDim.x - 1 - blockIdx.x : blockIdx.x, rows, cols / PARTS);
   first.cols = cols;
@@ -75,6 +75,6 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, BLOCKS)
       own.write(patch, at, control->draw);
       report(probed, control);
     }
-    if constexpr (SUMS) ColumnSums{sums, accumulate != 0, partials}.add(column_sums, at, arrivals);
+    if constexpr (SUMS) ColumnSums::leave(column_sums, at, partials);
   }
 }

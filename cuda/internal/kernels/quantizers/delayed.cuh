@@ -11,10 +11,10 @@
 #define DELAYED_ARGUMENTS codes, transposed_codes, targets
 
 // F is the format of the values before the cast.
-template <int F>
+template <int F, int Codes = CODES, bool Straight = STRAIGHT, bool Transposed = TRANSPOSED>
 struct DelayedQuantizer {
-  static constexpr bool kPresent = CODES != kAbsent;
-  static constexpr int kFormat = kPresent ? CODES : kE4M3;
+  static constexpr bool kPresent = Codes != kAbsent;
+  static constexpr int kFormat = kPresent ? Codes : kE4M3;
 
   void *codes, *transposed_codes;
   const TargetArgs* targets;
@@ -24,7 +24,7 @@ struct DelayedQuantizer {
   __device__ DelayedQuantizer(DELAYED_PARAMETERS)
       : codes(codes),
         transposed_codes(transposed_codes),
-        targets(targets + !STRAIGHT),
+        targets(targets + !Straight),
         scale(kPresent ? this->targets->history->scale : 1.0f) {}
 
   // Writes the run that starts at a place, and returns its codes for write_transposed.
@@ -36,12 +36,12 @@ struct DelayedQuantizer {
     run.unpack(v);
     scale_run(v, scale);
     const Run<kFormat> encoded = Run<kFormat>::of(v);
-    if (STRAIGHT) Matrix<kFormat>{codes, at.rows, at.cols}.store(at.row, at.col, encoded);
+    if (Straight) Matrix<kFormat>{codes, at.rows, at.cols}.store(at.row, at.col, encoded);
     return encoded;
   }
 
   __device__ void write_transposed(const Patch<kFormat>& kept, const Place<false>& at) const {
-    if constexpr (TRANSPOSED) store_patch(transposed_codes, at.transposed(), kept.transposed());
+    if constexpr (Transposed) store_patch(transposed_codes, at.transposed(), kept.transposed());
   }
 
   // Whole warps call this once, at their end.
@@ -50,7 +50,7 @@ struct DelayedQuantizer {
       report(Patch<F>::fold_probe(probed), control);
       float* pending = &targets->history->pending;
       if (targets->observe) warp_raise_to(pending, Patch<F>::fold(largest), __ldcg(pending));
-      if (blockIdx.x == 0 && threadIdx.x < STRAIGHT + TRANSPOSED) {
+      if (blockIdx.x == 0 && threadIdx.x < Straight + Transposed) {
         targets[threadIdx.x].scale[0] = 1.0f / scale, targets[threadIdx.x].scale[1] = 0.0f;
       }
     }

@@ -85,7 +85,9 @@ func (r Rows) fillOne(ids, targets []int32, start int) error {
 	if r.examples != nil {
 		return r.examples.fill(ids, targets, start)
 	}
-	return cmp.Or(r.tokens.Copy(ids, start), r.tokens.Copy(targets, start+1))
+	err := cmp.Or(r.tokens.Copy(ids, start), r.tokens.Copy(targets[len(ids)-1:], start+len(ids)))
+	copy(targets, ids[1:])
+	return err
 }
 
 // Targets returns how many targets of those rows are not Ignored.

@@ -45,8 +45,8 @@ func pack(tokens []int32, width int) []byte {
 func unpack(dst []int32, packed []byte, width int) {
 	switch width {
 	case 1:
-		for i := range dst {
-			dst[i] = int32(packed[i])
+		for i, token := range packed[:len(dst)] {
+			dst[i] = int32(token)
 		}
 	case 2:
 		for i := range dst {

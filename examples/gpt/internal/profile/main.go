@@ -84,6 +84,8 @@ func (f flags) profile(source model.Source, text string, engine *watcher) error 
 		step, err := t.Step()
 		if err != nil {
 			return err
+		} else if step.Skipped() {
+			return fmt.Errorf("step %d met a NaN or an Inf, so its time would mislead", step.Number)
 		}
 		took = append(took, step.Took)
 	}

@@ -1,0 +1,36 @@
+package plan
+
+import "github.com/octocoral-ml/octocoral/internal/backend"
+
+// attentionCast is the defines and arguments of attention_cast.cuh. Its zero value stands for no cast.
+type attentionCast struct {
+	settings                             []string
+	codes, transposed, targets, partials backend.Tensor
+}
+
+func (c attentionCast) present() bool { return c.settings != nil }
+
+// attentionThen plans a cast of attention's result as its epilogue, if it can. Going forward, k has no gradients.
+func (p *plan) attentionThen(k *backend.AttentionBackward, result backend.Tensor, f backend.Follower) bool {
+	const warpRows = 32
+	a, cast, backward := &k.Forward, f.Kernel.(*backend.Cast), k.DOut.Present()
+	t, settings, delayed := delayedTargets(cast)
+	if !delayed || !t.present() || cast.Dense.Present() || !cast.Source.Copies(result) || backward && !isPacked(k) {
+		return false
+	}
+	if shape := a.Shape(); shape.Width%panelCols != 0 || shape.Queries%attentionTileRows != 0 || p.attentionMethod(a, headAlignment(k)) != attentionWGMMA {
+		return false
+	}
+	sums := cast.ColumnSums
+	epilogue := attentionCast{
+		settings: append(settings, defines("KEEP", !f.Discard, "SUMS", sums.Present(), "ALIGNED", true)...),
+		codes:    cast.Rows.Codes, transposed: cast.Cols.Codes, targets: t.table(p),
+	}
+	epilogue.partials = p.columnPartials(sums, result.Rows, warpRows)
+	if backward {
+		p.attentionBackward(k, epilogue)
+	} else {
+		p.attention(a, epilogue)
+	}
+	return true
+}
