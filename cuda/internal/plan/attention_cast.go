@@ -23,7 +23,7 @@ func (p *plan) attentionThen(k *backend.AttentionBackward, result backend.Tensor
 	}
 	sums := cast.ColumnSums
 	epilogue := attentionCast{
-		settings: append(settings, defines("KEEP", !f.Discard, "SUMS", sums.Present(), "ALIGNED", true)...),
+		settings: append(settings, defines("KEEP", !f.Discard, "SUMS", sums.Present(), "ALIGNED", true, "INSIDE", true)...),
 		codes:    cast.Rows.Codes, transposed: cast.Cols.Codes, targets: t.table(p),
 	}
 	epilogue.partials = p.columnPartials(sums, result.Rows, warpRows)

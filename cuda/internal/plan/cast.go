@@ -98,10 +98,12 @@ func (p *plan) castPass(pass castPass) {
 	}
 	stored, copies := s.Tensor()
 	trim := s.Norm.Present() || s.count(whole) < len(s.views) || s.Expr.Steps().Evaluate(make([]float32, len(s.views))...) != 0
+	// Late loads wait for each other unless they need no test. Other casts gain nothing, and keep one module for all shapes.
+	inside := s.late() != 0 && s.Rows%tileSide == 0 && s.Cols/s.parts()%tileSide == 0 && t.mirror()
 	settings := slices.Concat(t.defines(), s.defines(
 		"NORM", s.Norm.Present(), "COPIES", copies && stored.Format == s.Format, "TRIM", trim,
 		"DENSE", optionalFormat(pass.dense), "SUMS", pass.sums.Present(), "MEASURE", pass.measure, "ALIGNED", inRuns, "BLOCKS", blocks,
-		"LATE", s.late(), "PARTS", s.parts(),
+		"INSIDE", inside, "LATE", s.late(), "PARTS", s.parts(),
 	))
 	p.launchOn(s, variant{"quantizers/cast.cu", "cast", settings}, tiled(backend.Tensor{Rows: s.Rows, Cols: s.Cols / s.parts()}),
 		s.Norm.Gamma, s.Norm.Beta, s.Norm.Stats, s.Norm.ZeroCentered, pass.dense, t.table(p), partials)

@@ -42,7 +42,7 @@ func (p *plan) productCall(k *backend.MatMul, panelStep int, keep bool) productC
 	call.shared = hopperSharedBytes
 	call.settings = defines(
 		"A_FORMAT", k.A.Codes.Format, "B_FORMAT", k.B.Codes.Format, "BIAS", k.Bias.Present(), "KEEP", keep, "ALIGNED", true,
-		"PANEL_STEP", panelStep, "BAND", band, "RAGGED", ragged, "SHARED_BYTES", call.shared)
+		"PANEL_STEP", panelStep, "BAND", band, "RAGGED", ragged, "INSIDE", !ragged, "SHARED_BYTES", call.shared)
 	mapOf := func(t backend.Tensor, boxRows int) backend.Tensor { return p.tensorMaps(1, boxRows, backend.Whole(t)) }
 	call.args = []any{mapOf(k.A.Codes, tileSide), mapOf(k.B.Codes, panelCols), mapOf(k.Out, warpLanes), k.A.Scale, k.B.Scale, k.Bias, rows, cols, terms}
 	return call

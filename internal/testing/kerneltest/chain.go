@@ -76,7 +76,7 @@ func chainCases(info backend.Info) (cases []Case) {
 	for i, p := range chainedProducts {
 		for _, f := range followers {
 			p := product{p.m, backend.RoundUp(p.n, f.step), p.k}
-			cases = append(cases, Case{fmt.Sprintf("Chain/%s/%v", f.name, p), i == 1, func(s *Setup) { f.build(s, p, Varied(1), i%2 == 1) }})
+			cases = append(cases, Case{fmt.Sprintf("Chain/%s/%v", f.name, p), i == 1 || i == 2 && f.second != nil, func(s *Setup) { f.build(s, p, Varied(1), i%2 == 1) }})
 		}
 		cases = append(cases, Case{fmt.Sprintf("Chain/loss/%v", p), i == 1, func(s *Setup) { buildChainedLoss(s, p, Varied(1)) }})
 	}

@@ -14,13 +14,15 @@ type function int
 
 const (
 	add function = iota
+	// broadcast takes a value for each row and one for each column, as a head's gradient does.
+	broadcast
 	gelu
 	geluGrad
 	normalize
 )
 
 var formulas = map[function]*expr.Expr{
-	add: expr.Of(expr.Add, expr.In(0), expr.In(1)), normalize: expr.In(0),
+	add: expr.Of(expr.Add, expr.In(0), expr.In(1)), broadcast: expr.Of(expr.MulAdd, expr.In(0), expr.In(1), expr.In(2)), normalize: expr.In(0),
 	gelu: expr.GELU(expr.In(0)), geluGrad: expr.Of(expr.Mul, expr.GELU(expr.In(0)).Derivative(0), expr.In(1)),
 }
 
@@ -38,6 +40,7 @@ type fusion struct {
 
 var fusions = []fusion{
 	{name: "add", op: add, input: quant.BF16, result: quant.BF16, outputs: outputs{"e5m2", "e5m2"}, sums: true, dense: true},
+	{name: "broadcast", op: broadcast, input: quant.BF16, result: quant.BF16, outputs: outputs{"delayed", "delayed"}, sums: true},
 	{name: "gelu", op: gelu, input: quant.BF16, result: quant.BF16, outputs: outputs{"e4m3", "e4m3"}, dense: true},
 	{name: "gelu", op: gelu, input: quant.BF16, result: quant.BF16, outputs: outputs{rows: "clamp-row-residual"}},
 	{name: "gelu", op: gelu, input: quant.FP32, result: quant.FP32, outputs: outputs{"1x128", "1x128"}},
@@ -58,7 +61,8 @@ func sourceCases() (cases []Case) {
 	for _, f := range fusions {
 		name := fmt.Sprintf("Cast/%s %v to %v %v", f.name, f.input, f.result, f.outputs)
 		for i, size := range append([]shape{{3, 5003}, {40, 768}}, append(basicShapes, shape{72, 2056})...) {
-			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, size), f.dense && size == ragged || f.outputs.cols == "delayed" && size.cols == 768, func(s *Setup) {
+			short := f.dense && size == ragged || f.outputs.cols == "delayed" && size.cols == 768 || f.op == broadcast && size == aligned
+			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, size), short, func(s *Setup) {
 				data := Normal(2).With(40, 0.3).With(-90, 0.6)
 				if f.op == normalize {
 					// A mean far from zero defeats a variance taken in one pass.
@@ -83,6 +87,10 @@ func (f fusion) build(s *Setup, size shape, data Data) {
 	switch f.op {
 	case add, geluGrad:
 		source.Inputs = append(source.Inputs, backend.ViewOf(s.Input("Y", f.input, size.rows, size.cols, Normal(1))))
+	case broadcast:
+		source.Inputs = append(source.Inputs,
+			strided(s.Input("ByRow", quant.FP32, size.rows, 1, Normal(1)), 0, size.rows, 1, size.cols, 0),
+			strided(s.Input("ByColumn", quant.FP32, 1, size.cols, Normal(1)), 0, size.rows, 0, size.cols, 1))
 	case normalize:
 		source.Norm = declareNorm(s, f.norm, size)
 	default:
@@ -90,7 +98,7 @@ func (f fusion) build(s *Setup, size shape, data Data) {
 	statsBound := Bound{Relative: 0x1p-17, Absolute: 0x1p-19}
 	dense := s.Output("Dense", f.result, size.rows, size.cols)
 	stage := s.Run(&backend.Cast{Source: source, Dense: dense}).Within(source.Norm.Stats, statsBound)
-	if f.op != add {
+	if f.op != add && f.op != broadcast {
 		stage.Within(dense, f.bound(source))
 	}
 	for _, withDense := range []bool{false, true} {

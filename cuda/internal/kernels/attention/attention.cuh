@@ -18,7 +18,7 @@
 //   start_scores(scores, operand, tile)  scores = operand tileᵀ
 //   start_sum(sum, weights, tile, add)   sum = weights tile, or sum += weights tile
 //   finish<n>(results...)                waits for all but the latest n products
-//   store(rows, item, sum, factors)      writes a Sum, with a factor for each row
+//   store(rows, item, sum, factors)      writes a Sum, with a factor for each row; passes call write, below
 #pragma once
 
 #define ATTENTION_GENERAL 0

@@ -70,7 +70,6 @@ struct Epilogue {
   }
 
   ATTENTION_INLINE void cast(Tile tile, int row, int column, const Place<false>& at, void* dense, float* partials) {
-    __builtin_assume(row % kRun == 0 && at.row + kRun <= at.rows && at.col + kRun <= at.cols);
     Patch<kBF16> patch;
 #pragma unroll
     for (int i = 0; i < kRun; i++) patch.rows[i] = load_staged(tile.chunk(row + i, column));

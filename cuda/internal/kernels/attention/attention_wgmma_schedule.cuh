@@ -18,7 +18,8 @@ ATTENTION_INLINE void for_each_tile_group(const Problem& problem, Visit visit) {
     if (head - second >= heads) return;
     if (head == heads) continue;
     const int rank = (second ? groups - 1 - pair % groups : pair % groups) * kConsumers;
-    visit(TileGroup{Pass::item(problem, head, rank), min(kConsumers, items - rank)}, second);
+    const unsigned taken = Pass::kByKeys ? head : heads - 1 - head;  // first what the kernel before has left in L2
+    visit(TileGroup{Pass::item(problem, taken, rank), min(kConsumers, items - rank)}, second);
   }
 }
 

@@ -1,9 +1,13 @@
 // Memory is read and written in runs: eight neighbours in a row, from a column that is a multiple of eight.
 //
 // ALIGNED promises that rows are whole runs and that each run is aligned for one vector access. Otherwise runs move an
-// element at a time.
+// element at a time. A kernel that never reaches outside a matrix may say so with INSIDE.
 #pragma once
 #include "common/fp4.cuh"
+
+#ifndef INSIDE
+#define INSIDE false
+#endif
 
 typedef float Values[kRun];
 
@@ -79,7 +83,7 @@ struct Matrix {
 
   __device__ Run<F> load(Size row, Size col) const {
     Run<F> run = {};
-    if (row >= rows || col >= cols) return run;
+    if (!INSIDE && (row >= rows || col >= cols)) return run;
     const char* from = at(row, col);
     if constexpr (!ALIGNED) {
 #pragma unroll
@@ -103,7 +107,7 @@ struct Matrix {
   }
 
   __device__ void store(Size row, Size col, const Run<F>& run) const {
-    if (row >= rows || col >= cols) return;
+    if (!INSIDE && (row >= rows || col >= cols)) return;
     char* to = at(row, col);
     if constexpr (!ALIGNED) {
 #pragma unroll
