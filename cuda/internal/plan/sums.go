@@ -10,8 +10,12 @@ import (
 // The gradient of a bias or a gain is a sum over rows, which a kernel leaves in parts. A launch that adds up
 // one of them is all latency, and only the optimizer wants the result. So they wait, and share a launch.
 
-// mostWaitingBytes bounds the partials that wait, unless one kernel leaves more.
-const mostWaitingBytes = 64 << 20
+const (
+	// mostWaitingBytes bounds the partials that wait, unless one kernel leaves more.
+	mostWaitingBytes = 64 << 20
+	// mostWaiting keeps planning linear in a model's depth.
+	mostWaiting = 128
+)
 
 // sumsArgs is one gradient for sums.cu. The partials have a row for every step of its rows.
 type sumsArgs struct {
@@ -32,7 +36,7 @@ type waitingSum struct {
 // partials returns memory that lasts until the sums that wait are added up.
 func (p *plan) partials(rows, cols int) backend.Tensor {
 	t := backend.NewTensor(quant.FP32, rows, cols)
-	if p.waitingMemory.next+t.Size() > mostWaitingBytes {
+	if p.waitingMemory.next+t.Size() > mostWaitingBytes || len(p.waiting) >= mostWaiting {
 		p.addUpSums(p.kernels)
 	}
 	return p.waitingMemory.take(t, nil)

@@ -63,7 +63,8 @@ struct Shared {
   // Locates the 8 elements of the worker's tile from (row, col) on, under the copy engine's swizzle.
   __device__ static unsigned staged(int panel, unsigned row, unsigned col) {
     // In this form, the 8 rows of a patch need one register for their addresses.
-    const unsigned top = ptx::dynamic_shared() + kStagedAt + (worker() * kPanels + panel) * kTileBytes + row / 8 * 8 * kRowBytes;
+    const unsigned top =
+        ptx::dynamic_shared() + kStagedAt + (worker() * kPanels + panel) * kTileBytes + row / 8 * 8 * kRowBytes;
     return (top + col / kRun * 16 ^ row % 8 * 16) + row % 8 * kRowBytes;
   }
 
