@@ -34,16 +34,18 @@ type design struct {
 	// backward, if set, casts the unquantized X and W again for the backward pass.
 	backward   quant.Spec
 	reduceAmax bool
-	// head gives the output head this recipe too.
+	// head gives a large output head this recipe too.
 	head bool
 }
 
-// headRecipe returns nil for a head that stays in the activations' dtype.
-func (d *design) headRecipe() *quant.Recipe {
+// leastCastClasses is where a head's products begin to repay their casts. A smaller head would only add to the loss.
+const leastCastClasses = 4096
+
+func (d *design) headRule() headRule {
 	if !d.head {
-		return nil
+		return headRule{}
 	}
-	return new(d.recipe())
+	return headRule{new(d.recipe()), leastCastClasses}
 }
 
 func (d *design) recipe() quant.Recipe {

@@ -64,8 +64,8 @@ func (p *Plan) configure(d design, parts []string) error {
 		case s.key == optimizerKey:
 			p.optimizer, err = optimizers.find("level", s.value)
 		case s.key == headKey:
-			p.head = new(quant.Recipe)
-			*p.head, err = Named(s.value)
+			p.head.recipe = new(quant.Recipe)
+			*p.head.recipe, err = Named(s.value)
 		case strings.HasPrefix(s.key, layerPrefix):
 			err = p.addLayerRule(strings.TrimPrefix(s.key, layerPrefix), s.value)
 		case strings.HasSuffix(s.key, switchSuffix):
@@ -80,7 +80,7 @@ func (p *Plan) configure(d design, parts []string) error {
 	if err := d.adjust(adjustments); err != nil {
 		return err
 	}
-	p.base, p.head = d.recipe(), cmp.Or(p.head, d.headRecipe())
+	p.base, p.head = d.recipe(), cmp.Or(p.head, d.headRule())
 	return p.base.Validate()
 }
 
@@ -117,7 +117,7 @@ func (p *Plan) addSwitchRule(name, when string) error {
 	if err != nil {
 		return err
 	}
-	rule := switchRule{recipe: d.recipe(), head: d.headRecipe()}
+	rule := switchRule{recipe: d.recipe(), head: d.headRule()}
 	if strings.Contains(when, ".") {
 		rule.share, err = strconv.ParseFloat(when, 64)
 	} else {

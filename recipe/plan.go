@@ -17,7 +17,7 @@ type Plan struct {
 	text      string
 	optimizer string
 	base      quant.Recipe
-	head      *quant.Recipe
+	head      headRule
 	layers    []layerRule
 	switches  []switchRule
 	seed      uint64
@@ -34,7 +34,13 @@ type switchRule struct {
 	share  float64
 	step   int
 	recipe quant.Recipe
-	head   *quant.Recipe
+	head   headRule
+}
+
+// headRule gives a recipe to a head with at least so many classes.
+type headRule struct {
+	recipe       *quant.Recipe
+	leastClasses int
 }
 
 func (s switchRule) start(steps int) int { return s.step + int(math.Round(s.share*float64(steps))) }
@@ -65,17 +71,18 @@ func (p Plan) For(layer string, step, steps int) quant.Recipe {
 	return p.seeded(p.base)
 }
 
-// Head is For for the output head. It returns nil where that stays in the activations' dtype,
-// as it does under every named recipe but fp8-fast. A switch that has begun overrides head=NAME.
-func (p Plan) Head(step, steps int) *quant.Recipe {
+// Head is For for an output head with that many classes. It returns nil where the head stays in the
+// activations' dtype. That is so under every named recipe but fp8-fast, and under that one below 4,096
+// classes, unless the text has head=NAME. A switch that has begun overrides head=NAME.
+func (p Plan) Head(classes, step, steps int) *quant.Recipe {
 	head := p.head
 	if s, switched := p.switchedTo(step, steps); switched {
 		head = s.head
 	}
-	if head == nil {
+	if head.recipe == nil || classes < head.leastClasses {
 		return nil
 	}
-	return new(p.seeded(*head))
+	return new(p.seeded(*head.recipe))
 }
 
 func (p Plan) seeded(r quant.Recipe) quant.Recipe {
@@ -143,8 +150,10 @@ func (p Plan) switchedTo(step, steps int) (last switchRule, ok bool) {
 }
 
 func (p Plan) changesAt(step, steps int) bool {
-	if !reflect.DeepEqual(p.Head(step-1, steps), p.Head(step, steps)) {
-		return true
+	for _, classes := range []int{1, leastCastClasses} {
+		if !reflect.DeepEqual(p.Head(classes, step-1, steps), p.Head(classes, step, steps)) {
+			return true
+		}
 	}
 	after, _ := p.switchedTo(step, steps)
 	if before, ok := p.switchedTo(step-1, steps); ok {

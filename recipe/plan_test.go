@@ -1,6 +1,7 @@
 package recipe_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -81,7 +82,7 @@ func TestHead(t *testing.T) {
 		plan, err := recipe.Parse(text)
 		require.NoError(t, err)
 		for i, name := range want {
-			if head := plan.Head(4+i, 10); name == "" {
+			if head := plan.Head(4096, 4+i, 10); name == "" {
 				assert.Nil(t, head, text)
 			} else {
 				assert.Equal(t, new(named(t, name)), head, text)
@@ -92,10 +93,24 @@ func TestHead(t *testing.T) {
 
 	plan, err := recipe.Parse("fp8-fast:margin=2")
 	require.NoError(t, err)
-	assert.Equal(t, 2, plan.Head(0, 1).Forward.A.Spec.History.Margin, "keys adjust the leading recipe's own head")
+	assert.Equal(t, 2, plan.Head(4096, 0, 1).Forward.A.Spec.History.Margin, "keys adjust the leading recipe's own head")
 	plan, err = recipe.Parse("fp8:head=nvfp4")
 	require.NoError(t, err)
-	assert.EqualValues(t, 7, plan.WithSeed(7).Head(0, 1).InputGrad.A.Spec.Seed)
+	assert.EqualValues(t, 7, plan.WithSeed(7).Head(4096, 0, 1).InputGrad.A.Spec.Seed)
 	_, err = recipe.Parse("fp8:head=fp9")
 	require.ErrorContains(t, err, `key "head"`)
+}
+
+func TestASmallHeadTakesARecipeOnlyByName(t *testing.T) {
+	for text, want := range map[string][2]bool{
+		"fp8-fast":                               {false, false},
+		"bf16:fp8-fast-from=5":                   {false, false},
+		"fp8-fast:head=fp8-fast":                 {true, true},
+		"fp8-fast:head=fp8-fast:fp8-fast-from=5": {true, false},
+	} {
+		plan, err := recipe.Parse(text)
+		require.NoError(t, err)
+		assert.Equal(t, want, [2]bool{plan.Head(4095, 4, 10) != nil, plan.Head(4095, 5, 10) != nil}, text)
+		assert.Equal(t, strings.Contains(text, "-from"), len(plan.Switches(10)) == 1, text)
+	}
 }

@@ -54,7 +54,7 @@ func requireSameRun(t *testing.T, got string) {
 
 func TestResumingInANewProcessGivesTheSameBits(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, device string) {
-		for _, name := range []string{"fp8-delayed", "fp8-fast", "nvfp4"} {
+		for _, name := range []string{"fp8-delayed", "fp8-fast", "fp8-fast:head=fp8-fast", "nvfp4"} {
 			t.Run(name, func(t *testing.T) { checkHalves(t, stateful+"--json --recipe "+name+" --device "+device) })
 		}
 	})

@@ -63,7 +63,7 @@ func (s *study) start(settings trainer.Settings, more ...resume.Setting) error {
 // keepsOwnHistories reports whether each rank has amax histories of its own at a step.
 func (s *study) keepsOwnHistories(settings trainer.Settings, step int) bool {
 	own := func(r quant.Recipe) bool { return !r.ReduceAmax && r.Forward.A.Spec.History.Length > 0 }
-	head := settings.Plan.Head(step, settings.Steps)
+	head := settings.Plan.Head(s.source.Config.Vocabulary, step, settings.Steps)
 	return s.group.Size() > 1 && (head != nil && own(*head) || slices.ContainsFunc(s.source.Config.Linears(), func(layer string) bool {
 		return own(settings.Plan.For(layer, step, settings.Steps))
 	}))

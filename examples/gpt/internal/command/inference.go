@@ -47,7 +47,7 @@ func (s *setup) forInference(console *Console) (*model.Model, error) {
 	if s.source.Packing != "" {
 		console.sayf("weights: %s, as stored", s.source.Packing)
 	}
-	head, description := plan.Head(mostSteps-1, mostSteps), describeCount(gemmNames[0], native, len(layers))
+	head, description := plan.Head(s.source.Config.Vocabulary, mostSteps-1, mostSteps), describeCount(gemmNames[0], native, len(layers))
 	if head != nil {
 		description += "; the head's " + describeCount(gemmNames[0], countNative(s.device, *head)[0], 1)
 	}

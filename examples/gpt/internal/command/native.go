@@ -2,9 +2,11 @@ package command
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/octocoral-ml/octocoral/autograd"
+	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
@@ -14,7 +16,8 @@ var gemmNames = [3]string{"forward", "input gradient", "weight gradient"}
 
 // describeGEMMs says which of the layers' products the hardware computes in the
 // recipe's own formats, and which are rounded as the recipe says but multiplied wider.
-func describeGEMMs(device *autograd.Device, plan recipe.Plan, layers []string, steps int) string {
+func describeGEMMs(device *autograd.Device, plan recipe.Plan, c model.Config, steps int) string {
+	layers := c.Linears()
 	var phases []string
 	for _, step := range append([]int{0}, plan.Switches(steps)...) {
 		var recipes []quant.Recipe
@@ -22,8 +25,10 @@ func describeGEMMs(device *autograd.Device, plan recipe.Plan, layers []string, s
 			recipes = append(recipes, plan.For(layer, step, steps))
 		}
 		phase := describeCounts(countNative(device, recipes...), len(layers))
-		if head := plan.Head(step, steps); head != nil {
+		if head := plan.Head(c.Vocabulary, step, steps); head != nil {
 			phase += ", and in the head " + describeCounts(countNative(device, *head), 1)
+		} else if plan.Head(math.MaxInt, step, steps) != nil {
+			phase += fmt.Sprintf(", but the head is BF16, as %d classes are too few to gain from a cast", c.Vocabulary)
 		}
 		if step > 0 {
 			phase = fmt.Sprintf("after step %d, %s", step, phase)

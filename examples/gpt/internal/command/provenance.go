@@ -33,7 +33,7 @@ func (s *study) facts() (facts []report.Fact) {
 		add("Solver", "%s, with a dropout of %g", t.Solver, t.Dropout)
 	}
 	for _, plan := range s.plans {
-		add("GEMMs of "+plan.String(), "%s", describeGEMMs(s.device, plan, c.Linears(), t.Steps))
+		add("GEMMs of "+plan.String(), "%s", describeGEMMs(s.device, plan, c, t.Steps))
 	}
 	for _, notice := range s.notices {
 		add("Notice", "%s", notice)

@@ -150,7 +150,7 @@ func (s *setup) announce(console *Console, rowLength int) {
 		console.sayf("ranks:  %d, over %s", s.group.Size(), s.group.Transport())
 	}
 	for _, plan := range s.plans {
-		console.sayf("GEMMs:  %s: %s", plan, describeGEMMs(s.device, plan, c.Linears(), s.settings.Steps))
+		console.sayf("GEMMs:  %s: %s", plan, describeGEMMs(s.device, plan, c, s.settings.Steps))
 	}
 }
 

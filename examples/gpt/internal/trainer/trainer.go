@@ -110,7 +110,7 @@ func (t *Trainer) compile(step int) (err error) {
 	}
 	s := t.settings
 	t.model.SetPrecision(func(layer string) quant.Recipe { return s.Plan.For(layer, step, s.Steps) })
-	t.model.SetHeadPrecision(s.Plan.Head(step, s.Steps))
+	t.model.SetHeadPrecision(s.Plan.Head(t.model.Config().Vocabulary, step, s.Steps))
 	options := autograd.VMOptions{Solver: t.solver, MicroBatches: s.Accumulate, Telemetry: s.Telemetry}
 	if s.Group != nil {
 		options.Ranks = s.Group
