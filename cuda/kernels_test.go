@@ -57,6 +57,22 @@ func TestSuiteLaunchesEveryEntryPoint(t *testing.T) {
 	}
 }
 
+// The sanitizers run only the short cases, and a module without bounds tests needs them most.
+func TestShortCasesLaunchEveryEntryPoint(t *testing.T) {
+	short := map[string]bool{}
+	for _, c := range kerneltest.Cases(infoOf(90)) {
+		for _, s := range planKernels(t, 90, c.Kernels()).Steps {
+			if l := s.Launch; l != nil {
+				name := fmt.Sprintf("%s with INSIDE=%t", l.Entry, strings.Contains(l.Module.Defines, "INSIDE=true"))
+				short[name] = short[name] || c.Short
+			}
+		}
+	}
+	for name, launched := range short {
+		assert.True(t, launched, "no short case launches %s", name)
+	}
+}
+
 func TestEveryKernelCompiles(t *testing.T) {
 	if !gate.Required(gate.NVRTC) {
 		t.Skipf("it takes minutes; set %s=1", gate.NVRTC)

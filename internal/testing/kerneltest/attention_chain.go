@@ -18,7 +18,7 @@ func attentionChainCases() (cases []Case) {
 		grouped, causalSelf(2, 2, 70, 64), causalSelf(1, 2, 64, 96),
 	} {
 		a.Format = quant.BF16
-		cases = append(cases, Case{fmt.Sprintf("Chain/attention/%v", a), i < 2, func(s *Setup) { a.buildChained(s, Normal(1), i%2 == 1) }})
+		cases = append(cases, Case{fmt.Sprintf("Chain/attention/%v", a), i < 2 || i == 5, func(s *Setup) { a.buildChained(s, Normal(1), i%2 == 1) }})
 	}
 	spoilt := causalSelf(1, 1, 64, 64)
 	spoilt.Format, spoilt.Causal = quant.BF16, false // engines differ in whether a masked NaN spreads

@@ -76,9 +76,9 @@ func chainCases(info backend.Info) (cases []Case) {
 	for i, p := range chainedProducts {
 		for _, f := range followers {
 			p := product{p.m, backend.RoundUp(p.n, f.step), p.k}
-			cases = append(cases, Case{fmt.Sprintf("Chain/%s/%v", f.name, p), i == 1 || i == 2 && f.second != nil, func(s *Setup) { f.build(s, p, Varied(1), i%2 == 1) }})
+			cases = append(cases, Case{fmt.Sprintf("Chain/%s/%v", f.name, p), i == 1 || i == 2, func(s *Setup) { f.build(s, p, Varied(1), i%2 == 1) }})
 		}
-		cases = append(cases, Case{fmt.Sprintf("Chain/loss/%v", p), i == 1, func(s *Setup) { buildChainedLoss(s, p, Varied(1)) }})
+		cases = append(cases, Case{fmt.Sprintf("Chain/loss/%v", p), i == 1 || i == 2, func(s *Setup) { buildChainedLoss(s, p, Varied(1)) }})
 	}
 	for i, o := range []outputs{
 		{rows: "e5m2"}, {"nvfp4-stochastic", "nvfp4-random"}, {"e4m3", "e4m3"}, {rows: "delayed"}, {"row", "column"}, {"mx-up", "mx-up"},

@@ -31,7 +31,7 @@ func widenCases() (cases []Case) {
 			s.Run(&backend.Widen{In: in, Out: s.Output("Out", c.out, in.Codes.Rows, in.Codes.Cols), Unscaled: c.unscaled})
 		}
 		for _, x := range samples {
-			short := x.shape == ragged && (c.scheme == "nvfp4" || c.scheme == "clamp-row-residual")
+			short := x.shape == ragged && (c.scheme == "nvfp4" || c.scheme == "clamp-row-residual" || c.scheme == "clamp-tensor-residual")
 			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, x), short, func(s *Setup) {
 				widen(s, s.Quantized("In", scheme(c.scheme), x.rows, x.cols, x.data))
 			}})

@@ -61,7 +61,8 @@ func sourceCases() (cases []Case) {
 	for _, f := range fusions {
 		name := fmt.Sprintf("Cast/%s %v to %v %v", f.name, f.input, f.result, f.outputs)
 		for i, size := range append([]shape{{3, 5003}, {40, 768}}, append(basicShapes, shape{72, 2056})...) {
-			short := f.dense && size == ragged || f.outputs.cols == "delayed" && size.cols == 768 || f.op == broadcast && size == aligned
+			wholeRows := f.outputs.cols == "delayed" || f.outputs.rows == "clamp-row-residual"
+			short := f.dense && size == ragged || wholeRows && size.cols == 768 || f.op == broadcast && size.rows == 128
 			cases = append(cases, Case{fmt.Sprintf("%s/%v", name, size), short, func(s *Setup) {
 				data := Normal(2).With(40, 0.3).With(-90, 0.6)
 				if f.op == normalize {
