@@ -33,8 +33,9 @@ type LinearCrossEntropyOptions struct {
 	Ignore []int
 	// Recipe, unless it is nil, makes the three products as [Linear] would, from the weight in x's
 	// dtype and a chunk of rows at a time. Two things differ, so that small probabilities count. Where
-	// the logits' gradient is FP8 under one scale, that is fixed by its bound, not by an amax. And
-	// the products of that gradient never take fast accumulation.
+	// the logits' gradient is FP8 under one scale, that is fixed by its bound, not by an amax, and each
+	// target's entry is rounded so that the rows sum to zero on average. And the products of that
+	// gradient never take fast accumulation.
 	Recipe *quant.Recipe
 }
 
