@@ -58,6 +58,19 @@ func TestEvalCountsEveryTokenOnce(t *testing.T) {
 	assert.InDelta(t, sum/float64(whole.Tokens), whole.Loss, 1e-6)
 }
 
+func TestASmallHeadIsSaidToStayBF16(t *testing.T) {
+	enterSandbox(t)
+	const notice = "the head is BF16, as 256 classes are too few"
+	for _, command := range []string{
+		"train" + quick + "--out run", "eval --device cpu --model small --data text.txt", "sample --device cpu --model small --prompt a",
+	} {
+		assert.Contains(t, succeed(t, command+" --recipe fp8-fast").stderr, notice, command)
+	}
+	for _, recipe := range []string{"fp8", "fp8-fast:head=fp8"} {
+		assert.NotContains(t, succeed(t, "sample --device cpu --model small --prompt a --recipe "+recipe).stderr, notice, recipe)
+	}
+}
+
 func TestTokenFilesTrainAsTheirTextDoes(t *testing.T) {
 	enterSandbox(t)
 	var tokens []uint16

@@ -51,6 +51,7 @@ func (s *setup) forInference(console *Console) (*model.Model, error) {
 	if head != nil {
 		description += "; the head's " + describeCount(gemmNames[0], countNative(s.device, *head)[0], 1)
 	}
+	description += describeSmallHead(plan, s.source.Config.Vocabulary, mostSteps-1, mostSteps)
 	console.sayf("GEMMs:  %s: %s", plan, description)
 	m, err := s.source.Build(model.BuildOptions{Device: s.device, Seed: s.settings.Seed})
 	if err == nil {

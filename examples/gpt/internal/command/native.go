@@ -27,15 +27,22 @@ func describeGEMMs(device *autograd.Device, plan recipe.Plan, c model.Config, st
 		phase := describeCounts(countNative(device, recipes...), len(layers))
 		if head := plan.Head(c.Vocabulary, step, steps); head != nil {
 			phase += ", and in the head " + describeCounts(countNative(device, *head), 1)
-		} else if plan.Head(math.MaxInt, step, steps) != nil {
-			phase += fmt.Sprintf(", but the head is BF16, as %d classes are too few to gain from a cast", c.Vocabulary)
 		}
+		phase += describeSmallHead(plan, c.Vocabulary, step, steps)
 		if step > 0 {
 			phase = fmt.Sprintf("after step %d, %s", step, phase)
 		}
 		phases = append(phases, phase)
 	}
 	return strings.Join(phases, "; ")
+}
+
+// describeSmallHead returns a clause if the plan would cast a larger head, but leaves this one.
+func describeSmallHead(plan recipe.Plan, classes, step, steps int) string {
+	if plan.Head(classes, step, steps) != nil || plan.Head(math.MaxInt, step, steps) == nil {
+		return ""
+	}
+	return fmt.Sprintf(", but the head is BF16, as %d classes are too few to gain from a cast", classes)
 }
 
 // countNative returns how many of the recipes have each product native.
