@@ -73,6 +73,23 @@ func TestTransfersKeepTheirOrder(t *testing.T) {
 	})
 }
 
+func TestReadsTogetherAreEachCutToFit(t *testing.T) {
+	onFakeAndGPU(t, func(t *testing.T, e backend.Engine) {
+		tensor, want := deviceTensor(t, e, quant.E4M3, 2*stagingChunk, 1), make([]byte, 2*stagingChunk)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(want)
+		require.NoError(t, e.Write(tensor, want))
+		for _, size := range []int{100, stagingChunk + 1} {
+			short, long, last := make([]byte, 3), make([]byte, 7), make([]byte, size)
+			require.NoError(t, e.(backend.BatchReader).ReadAll([]backend.Readback{
+				{Dst: short, Src: tensor}, {Src: tensor}, {Dst: long, Src: tensor.Slice(10, 5)}, {Dst: last, Src: tensor.Slice(20, size)},
+			}))
+			assert.Equal(t, want[:3], short)
+			assert.Equal(t, append(want[10:15:15], 0, 0), long)
+			assert.True(t, bytes.Equal(want[20:][:size], last), "%d bytes", size)
+		}
+	})
+}
+
 func TestWritesWithinTheRingDoNotWait(t *testing.T) {
 	machine, e := fakeEngine(t)
 	tensor := deviceTensor(t, e, quant.E4M3, 1, 1024)

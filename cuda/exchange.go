@@ -3,7 +3,6 @@ package cuda
 import (
 	"cmp"
 	"slices"
-	"unsafe"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/driver"
 	"github.com/octocoral-ml/octocoral/internal/backend"
@@ -69,12 +68,13 @@ func (p *program) exchangeByHost(k *backend.Exchange, onDevice []backend.Span) e
 		size += backend.RoundUp(span.Size, cacheLine)
 	}
 	p.host = slices.Grow(p.host[:0], size)
-	rest := p.host[:size]
+	rest, reads := p.host[:size], make([]backend.Readback, len(onDevice))
 	for i, span := range onDevice {
 		spans[i], rest = backend.Span{Host: rest[:span.Size], Size: span.Size}, rest[backend.RoundUp(span.Size, cacheLine):]
-		if err := e.download(unsafe.Pointer(&spans[i].Host[0]), k.Tensors[i], span.Size); err != nil {
-			return err
-		}
+		reads[i] = backend.Readback{Dst: spans[i].Host, Src: k.Tensors[i]}
+	}
+	if err := e.download(reads); err != nil {
+		return err
 	}
 	err := k.Link.Exchange(k.Op, k.Root, spans, 0)
 	for i := 0; i < len(spans) && err == nil; i++ {

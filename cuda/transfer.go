@@ -96,58 +96,45 @@ func (e *engine) upload(dst uintptr, src []byte) error {
 
 // Read waits for the stream and copies as much of src as fits in dst.
 func (e *engine) Read(dst []byte, src backend.Tensor) error {
-	if !placed(src) {
-		return errNoPlace
-	}
-	dst = dst[:min(len(dst), src.Size())]
-	return e.do(func() error {
-		switch {
-		case len(dst) == 0:
-			return e.await()
-		case len(dst) > stagingChunk: // the driver overlaps the parts of a large copy itself
-			return e.download(unsafe.Pointer(&dst[0]), src, len(dst))
-		}
-		pinned, err := e.staging.reserve(len(dst))
-		if err == nil {
-			err = e.download(pinned, src, len(dst))
-			copy(dst, unsafe.Slice((*byte)(pinned), len(dst)))
-		}
-		return err
-	})
+	return e.ReadAll([]backend.Readback{{Dst: dst, Src: src}})
 }
 
-// ReadAll is Read for tensors that together fit in a chunk of the ring.
+// ReadAll is Read for several tensors, with one wait.
 func (e *engine) ReadAll(reads []backend.Readback) error {
 	size := 0
 	for _, r := range reads {
-		if size += r.Src.Size(); !placed(r.Src) {
+		if size += len(wanted(r)); !placed(r.Src) {
 			return errNoPlace
 		}
 	}
-	if size > stagingChunk {
-		return errors.New("too many bytes to read at once")
-	}
 	return e.do(func() error {
+		if size > stagingChunk { // the driver overlaps the parts of a large copy itself
+			return e.download(reads)
+		}
 		pinned, err := e.staging.reserve(size)
 		if err != nil {
 			return err
 		}
-		result, at := driver.Success, 0
-		for _, r := range reads {
-			result = cmp.Or(result, e.driver.Download(unsafe.Add(pinned, at), plan.Address(r.Src), r.Src.Size(), e.stream))
-			at += r.Src.Size()
+		staged, rest := slices.Clone(reads), unsafe.Slice((*byte)(pinned), size)
+		for i, r := range reads {
+			staged[i].Dst, rest = rest[:len(wanted(r))], rest[len(wanted(r)):]
 		}
-		err = cmp.Or(e.await(), e.driver.Check(result, "copying from the GPU"))
-		rest := unsafe.Slice((*byte)(pinned), size)
-		for _, r := range reads {
-			copy(r.Dst, rest[:r.Src.Size()])
-			rest = rest[r.Src.Size():]
+		err = e.download(staged)
+		for i, r := range reads {
+			copy(r.Dst, staged[i].Dst)
 		}
 		return err
 	})
 }
 
-func (e *engine) download(dst unsafe.Pointer, src backend.Tensor, size int) error {
-	result := e.driver.Download(dst, plan.Address(src), size, e.stream)
+func wanted(r backend.Readback) []byte { return r.Dst[:min(len(r.Dst), r.Src.Size())] }
+
+func (e *engine) download(reads []backend.Readback) error {
+	result := driver.Success
+	for _, r := range reads {
+		if dst := wanted(r); len(dst) > 0 {
+			result = cmp.Or(result, e.driver.Download(unsafe.Pointer(&dst[0]), plan.Address(r.Src), len(dst), e.stream))
+		}
+	}
 	return cmp.Or(e.await(), e.driver.Check(result, "copying from the GPU"))
 }

@@ -23,18 +23,8 @@ const (
 	attentionWGMMA   attentionMethod = "ATTENTION_WGMMA"
 )
 
-func (p *plan) attention(k *backend.Attention, cast attentionCast) {
-	p.attentionPasses(&backend.AttentionBackward{Forward: *k}, cast, attentionForward)
-}
-
-// attentionBackward takes one pass over queries and one over keys. Both compute
-// the scores, but in return no two threads add to the same gradient.
-func (p *plan) attentionBackward(k *backend.AttentionBackward, cast attentionCast) {
-	p.attentionPasses(k, cast, attentionDQ, attentionDKV)
-}
-
-// attentionPasses launches passes over k, whose gradients are absent going forward.
-func (p *plan) attentionPasses(k *backend.AttentionBackward, cast attentionCast, passes ...attentionPass) {
+// attention launches the passes over k, whose gradients are absent going forward.
+func (p *plan) attention(k *backend.AttentionBackward, cast attentionCast) {
 	a := &k.Forward
 	if err := checkAttention(a); err != nil {
 		p.fail(err)
@@ -50,7 +40,11 @@ func (p *plan) attentionPasses(k *backend.AttentionBackward, cast attentionCast,
 	mode = append(mode, cast.settings...)
 
 	var stats, maps backend.Tensor
+	passes := []attentionPass{attentionForward}
 	if k.DOut.Present() {
+		// One pass over queries and one over keys. Both compute the scores, but in
+		// return no two threads add to the same gradient.
+		passes = []attentionPass{attentionDQ, attentionDKV}
 		stats = p.scratch(quant.FP32, a.Batch*a.Heads*blocksFor(shape.Queries, attentionTileRows), attentionStatsBytes/4)
 	}
 	if method == attentionWGMMA {

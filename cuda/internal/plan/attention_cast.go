@@ -13,9 +13,9 @@ func (c attentionCast) present() bool { return c.settings != nil }
 // attentionThen plans a cast of attention's result as its epilogue, if it can. Going forward, k has no gradients.
 func (p *plan) attentionThen(k *backend.AttentionBackward, result backend.Tensor, f backend.Follower) bool {
 	const warpRows = 32
-	a, cast, backward := &k.Forward, f.Kernel.(*backend.Cast), k.DOut.Present()
+	a, cast := &k.Forward, f.Kernel.(*backend.Cast)
 	t, settings, delayed := delayedTargets(cast)
-	if !delayed || !t.present() || cast.Dense.Present() || !cast.Source.Copies(result) || backward && !isPacked(k) {
+	if !delayed || !t.present() || cast.Dense.Present() || !cast.Source.Copies(result) || k.DOut.Present() && !isPacked(k) {
 		return false
 	}
 	if shape := a.Shape(); shape.Width%panelCols != 0 || shape.Queries%attentionTileRows != 0 || p.attentionMethod(a, headAlignment(k)) != attentionWGMMA {
@@ -27,10 +27,6 @@ func (p *plan) attentionThen(k *backend.AttentionBackward, result backend.Tensor
 		codes:    cast.Rows.Codes, transposed: cast.Cols.Codes, targets: t.table(p),
 	}
 	epilogue.partials = p.columnPartials(sums, result.Rows, warpRows)
-	if backward {
-		p.attentionBackward(k, epilogue)
-	} else {
-		p.attention(a, epilogue)
-	}
+	p.attention(k, epilogue)
 	return true
 }

@@ -19,7 +19,6 @@ type attentionPass struct {
 	// resident is how many tiles an item keeps, and stats the bytes that travel with
 	// the two tiles of each stage.
 	resident, stats int
-	results         int // the tiles that an item writes
 	// wgmma is the fastest layout on an H200, by the width of a tile.
 	wgmma map[int]wgmmaLayout
 }
@@ -31,15 +30,15 @@ type wgmmaLayout struct {
 
 var (
 	attentionForward = attentionPass{
-		entry: "attention_forward", resident: 1, results: 1,
+		entry: "attention_forward", resident: 1,
 		wgmma: map[int]wgmmaLayout{64: {consumers: 4}, 128: {consumers: 3}},
 	}
 	attentionDQ = attentionPass{
-		entry: "attention_dq", resident: 3, results: 1,
+		entry: "attention_dq", resident: 3,
 		wgmma: map[int]wgmmaLayout{64: {consumers: 3, residentInRegisters: true}, 128: {consumers: 2, residentInRegisters: true}},
 	}
 	attentionDKV = attentionPass{
-		entry: "attention_dkv", byKeys: true, resident: 2, results: 2, stats: attentionStatsBytes,
+		entry: "attention_dkv", byKeys: true, resident: 2, stats: attentionStatsBytes,
 		wgmma: map[int]wgmmaLayout{64: {consumers: 2, residentInRegisters: true}, 128: {consumers: 2}},
 	}
 )
@@ -102,7 +101,11 @@ func (w attentionWork) wgmma(pass attentionPass, multiprocessors int, casts bool
 	if !layout.residentInRegisters {
 		resident *= 2
 	} else if casts {
-		resident += consumers * pass.results * w.tileBytes()
+		results := 1 // the tiles that an item writes
+		if pass.byKeys {
+			results = 2
+		}
+		resident += consumers * results * w.tileBytes()
 	}
 	stage := 2*w.tileBytes() + pass.stats + barrierBytes
 	stages := (hopperSharedBytes - resident) / stage

@@ -19,9 +19,9 @@ func (p *plan) add(k backend.Kernel) {
 	case *backend.BatchedMatMul:
 		p.batchedMatMul(k)
 	case *backend.Attention:
-		p.attention(k, attentionCast{})
+		p.attention(&backend.AttentionBackward{Forward: *k}, attentionCast{})
 	case *backend.AttentionBackward:
-		p.attentionBackward(k, attentionCast{})
+		p.attention(k, attentionCast{})
 	case *backend.Cast:
 		p.cast(k)
 	case *backend.Widen:

@@ -11,10 +11,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   Run<FORMAT>* cache = reinterpret_cast<Run<FORMAT>*>(__builtin_assume_aligned(shared, 16));
   const Size row = gridDim.x - 1 - blockIdx.x;  // the product left its last rows in L2
   const Matrix<FORMAT> matrix{logits, gridDim.x, cols};
+  const RowLosses out{losses, log_sums};
   const int target = targets[row], width = cols, step = blockDim.x * kRun;
   if (counted && counted[row] == 0.0f) {
-    if (threadIdx.x == 0) losses[row] = 0.0f;
-    if (threadIdx.x == 0 && log_sums) log_sums[row] = kFloatMax;
+    if (threadIdx.x == 0) out.ignore(row);
     for (int col = threadIdx.x * kRun; col < width && grad_scale != 0.0f; col += step) matrix.write(row, col, Values{});
     return;
   }
@@ -42,8 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   }
   const float overall = block_reduce<0>(largest, kBelowLogits, Max());
   sum = block_reduce<1>(largest == overall ? sum : sum * exp_below<FORMAT>(largest, overall), 0.0f, Sum());
-  if (threadIdx.x == 0) losses[row] = logf(sum) + (overall - wanted);
-  if (threadIdx.x == 0 && log_sums) log_sums[row] = logf(sum) + overall;
+  if (threadIdx.x == 0) out.write(row, overall, sum, wanted);
   if (grad_scale == 0.0f) return;
 
   if (grad_factor) grad_scale *= *grad_factor;

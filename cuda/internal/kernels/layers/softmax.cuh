@@ -40,3 +40,19 @@ struct Softmax {
     join(top, sums[0] + sums[1]);
   }
 };
+
+// Where the rows' losses go and, if a later kernel makes the gradient, the logarithms of their denominators.
+struct RowLosses {
+  float *losses, *log_sums;
+
+  __device__ void write(Size row, float largest, float sum, float target_logit) const {
+    losses[row] = logf(sum) + (largest - target_logit);
+    if (log_sums) log_sums[row] = logf(sum) + largest;
+  }
+
+  // The huge denominator leaves a row that does not count with probabilities of zero.
+  __device__ void ignore(Size row) const {
+    losses[row] = 0.0f;
+    if (log_sums) log_sums[row] = kFloatMax;
+  }
+};

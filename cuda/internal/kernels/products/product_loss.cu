@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(256)
               sum = warp_reduce(part.y * exp_below<kFP32>(part.x, largest), Sum());
   row = blockIdx.x * 8 + threadIdx.x / 32;
   if (threadIdx.x % 32 != 0 || row >= rows) return;
-  const bool counts = !counted || counted[row] != 0.0f;
-  losses[row] = counts ? logf(sum) + (largest - element<kBF16>(logits, Index(row) * cols + targets[row])) : 0.0f;
-  if (log_sums) log_sums[row] = counts ? logf(sum) + largest : kFloatMax;
+  const RowLosses out{losses, log_sums};
+  if (counted && counted[row] == 0.0f) return out.ignore(row);
+  out.write(row, largest, sum, element<kBF16>(logits, Index(row) * cols + targets[row]));
 }
