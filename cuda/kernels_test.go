@@ -120,7 +120,7 @@ func coveringModules(p *plan.Schedule) map[plan.Module]bool {
 func TestLargeBlockwiseCast(t *testing.T) {
 	const rows, cols = 8200, 4104
 	spec := quant.Spec{Format: quant.E4M3, Scale: quant.ScalePowerOfTwo, Block: quant.Block{Rows: 1, Cols: 128}}
-	kerneltest.RunCases(t, gpuEngine(t), []kerneltest.Case{{Name: "Cast/1x128", Build: func(s *kerneltest.Setup) {
+	kerneltest.RunCases(t, gpuEngine(t), []kerneltest.Case{{Name: "Cast/1x128", Short: true, Build: func(s *kerneltest.Setup) {
 		s.Run(&backend.Cast{
 			Source: backend.Read(s.Input("X", quant.BF16, rows, cols, kerneltest.Varied(1))),
 			Rows:   s.Target("Rows", spec, rows, cols), Cols: s.Target("Cols", spec, cols, rows),

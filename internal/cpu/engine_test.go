@@ -22,7 +22,7 @@ import (
 func TestKernels(t *testing.T) {
 	e := mixed{newEngine(1), newEngine(3)}
 	kerneltest.Run(t, e)
-	kerneltest.RunCases(t, e, []kerneltest.Case{{Name: "MatMul/two slabs", Build: twoSlabs}})
+	kerneltest.RunCases(t, e, []kerneltest.Case{{Name: "MatMul/two slabs", Short: true, Build: twoSlabs}})
 }
 
 func TestInfo(t *testing.T) {

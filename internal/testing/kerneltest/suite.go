@@ -64,10 +64,11 @@ func Run(t *testing.T, engine backend.Engine) {
 // RunCases is Run for the given cases.
 func RunCases(t *testing.T, engine backend.Engine, cases []Case) {
 	t.Helper()
+	cases = slices.DeleteFunc(slices.Clone(cases), func(c Case) bool { return testing.Short() && !c.Short })
+	if len(cases) == 0 {
+		t.Fatal("no case would run: mark one as Short")
+	}
 	for _, c := range cases {
-		if testing.Short() && !c.Short {
-			continue
-		}
 		t.Run(strings.ReplaceAll(c.Name, " ", ","), func(t *testing.T) {
 			t.Parallel()
 			if err := c.Check(engine); err != nil {
