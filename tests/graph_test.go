@@ -95,9 +95,11 @@ func (g *graph) run() {
 
 // eachMachine starts a subtest for our VM and one for the stock tape.
 func (e *env) eachMachine(body func(e *env, start func(*graph) *graph)) {
-	e.run("vm", func(e *env) { body(e, func(g *graph) *graph { return g.useVM(autograd.VMOptions{}) }) })
+	e.run("vm", func(e *env) { body(e, onVM) })
 	e.run("tape", func(e *env) { body(e, func(g *graph) *graph { return g.useTape() }) })
 }
+
+func onVM(g *graph) *graph { return g.useVM(autograd.VMOptions{}) }
 
 // floats returns a copy of a value's elements, wherever they are.
 func floats(value gorgonia.Value) []float32 {

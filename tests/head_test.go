@@ -50,8 +50,6 @@ func (h *head) results(start func(*graph) *graph) [3][]float32 {
 	return [3][]float32{valueOf(h.loss), gradOf(h.x), gradOf(h.weight.Node(h.ExprGraph))}
 }
 
-func onVM(g *graph) *graph { return g.useVM(autograd.VMOptions{}) }
-
 func fusedHead(r *quant.Recipe) headLoss {
 	return func(x, weight, targets *gorgonia.Node) (*gorgonia.Node, error) {
 		return autograd.LinearCrossEntropy(x, weight, targets, autograd.LinearCrossEntropyOptions{Ignore: []int{ignored}, Recipe: r})

@@ -15,13 +15,13 @@ type Chain struct {
 // Follower is a Chain's later kernel.
 type Follower struct {
 	Kernel Kernel
-	// Discard says that nothing else reads its Input, which may so be left unwritten.
+	// Discard says that nothing else reads its ChainInput, which may so be left unwritten.
 	Discard bool
 }
 
-// Input returns the result of the first kernel that a follower may read.
-func (k *Chain) Input(follower Kernel) Tensor {
-	switch first := k.First.(type) {
+// ChainInput returns the result of a chain's first kernel that a follower may read.
+func ChainInput(first, follower Kernel) Tensor {
+	switch first := first.(type) {
 	case *MatMul:
 		return first.Out
 	case *Attention:

@@ -48,6 +48,8 @@ type castHead struct {
 	wide   widened
 	// share is the gradient of a row's loss.
 	share *Operand
+	// kept is keptShare, where the gradient takes a fixed scale.
+	kept float64
 }
 
 func newCastHead(r *Recorder, c *Call, recipe quant.Recipe, weight backend.Tensor, loss *backend.CrossEntropy) *castHead {
@@ -64,6 +66,9 @@ func newCastHead(r *Recorder, c *Call, recipe quant.Recipe, weight backend.Tenso
 	}
 	// softmax - onehot lies in [-1, 1], so one scale for the whole gradient need not wait for its amax.
 	h.how[weights.Gradient] = scaling{role: weights.Gradient, namesakes: c.Namesakes, histories: h.how[weights.Gradient].histories, bound: h.share}
+	if spec := h.uses[weights.Gradient].asIs.Spec; takesFixedScale(spec) {
+		h.kept = keptShare(spec, weight.Format)
+	}
 	return h
 }
 
@@ -93,7 +98,7 @@ func (h *castHead) gradient(r *Recorder, c headChunk) *Operand {
 	byRow := func(t backend.Tensor) *Operand { return Leaf(backend.Plain(t), tensor.Shape{rows}) }
 	missed := expr.Of(expr.Neg, expr.Of(expr.Expm1, expr.Of(expr.Neg, first))) // 1 - the target's probability
 	if spec := h.uses[weights.Gradient].asIs.Spec; takesFixedScale(spec) {
-		missed = expr.Of(expr.Mul, missed, expr.Number(keptShare(spec, c.loss.Logits.Format)))
+		missed = expr.Of(expr.Mul, missed, expr.Number(h.kept))
 		missed = dithered(missed, expr.Of(expr.Add, second, expr.Number(float64(c.first))), spec.Format)
 	}
 	atTarget := r.apply(expr.Of(expr.Neg, missed), FP32, byRow(c.loss.Losses), generated(backend.Position, 0, tensor.Shape{rows}))

@@ -24,7 +24,7 @@ func (b *Builder) chained() (joined, single *Builder) {
 		for _, at := range b.followers(i, usages) {
 			single.Site = b.sites[at]
 			single.Emit(b.kernels[at])
-			u := usages[chain.Input(b.kernels[at]).Buffer]
+			u := usages[backend.ChainInput(k, b.kernels[at]).Buffer]
 			others := slices.ContainsFunc(u.readers, func(reader int) bool { return reader != at })
 			chain.Then, taken[at] = append(chain.Then, backend.Follower{Kernel: b.kernels[at], Discard: u.private && !others}), true
 		}
@@ -51,7 +51,7 @@ func (b *Builder) followers(first int, usages map[*backend.Buffer]usage) (all []
 			break
 		}
 		cast, ok := b.kernels[first+1].(*backend.Cast)
-		if ok && cast.Source.Copies((&backend.Chain{First: k}).Input(cast)) && leavesAlone(cast, k) && b.followers(first+1, usages) == nil {
+		if ok && cast.Source.Copies(backend.ChainInput(k, cast)) && leavesAlone(cast, k) && b.followers(first+1, usages) == nil {
 			all = append(all, first+1)
 		}
 	case *backend.Cast:

@@ -52,10 +52,11 @@ func Bytes(kernel backend.Kernel) (bytes int) {
 	case *backend.Chain:
 		bytes = Bytes(k.First)
 		for i, f := range k.Then {
+			input := backend.ChainInput(k.First, f.Kernel).Size()
 			if second, ok := f.Kernel.(*backend.Cast); ok && i > 0 {
 				bytes += second.Cols.Codes.Size() // its inputs are at hand
-			} else if bytes += Bytes(f.Kernel) - k.Input(f.Kernel).Size(); f.Discard {
-				bytes -= k.Input(f.Kernel).Size()
+			} else if bytes += Bytes(f.Kernel) - input; f.Discard {
+				bytes -= input
 			}
 		}
 	case *backend.Cast:

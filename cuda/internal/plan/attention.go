@@ -23,7 +23,15 @@ const (
 	attentionWGMMA   attentionMethod = "ATTENTION_WGMMA"
 )
 
-// attention launches the passes over k, whose gradients are absent going forward.
+// withGradients returns either of attention's kernels as the backward one. Going forward, the gradients are absent.
+func withGradients(k backend.Kernel) *backend.AttentionBackward {
+	if forward, ok := k.(*backend.Attention); ok {
+		return &backend.AttentionBackward{Forward: *forward}
+	}
+	return k.(*backend.AttentionBackward)
+}
+
+// attention launches the passes over k, which is from withGradients.
 func (p *plan) attention(k *backend.AttentionBackward, cast attentionCast) {
 	a := &k.Forward
 	if err := checkAttention(a); err != nil {

@@ -10,9 +10,10 @@ type attentionCast struct {
 
 func (c attentionCast) present() bool { return c.settings != nil }
 
-// attentionThen plans a cast of attention's result as its epilogue, if it can. Going forward, k has no gradients.
-func (p *plan) attentionThen(k *backend.AttentionBackward, result backend.Tensor, f backend.Follower) bool {
+// attentionThen plans a cast of attention's result as its epilogue, if it can.
+func (p *plan) attentionThen(first backend.Kernel, f backend.Follower) bool {
 	const warpRows = 32
+	k, result := withGradients(first), backend.ChainInput(first, f.Kernel)
 	a, cast := &k.Forward, f.Kernel.(*backend.Cast)
 	t, settings, delayed := delayedTargets(cast)
 	if !delayed || !t.present() || cast.Dense.Present() || !cast.Source.Copies(result) || k.DOut.Present() && !isPacked(k) {

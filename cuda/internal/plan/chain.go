@@ -11,12 +11,8 @@ func (p *plan) chain(k *backend.Chain) {
 	switch first := k.First.(type) {
 	case *backend.MatMul:
 		rest = rest[p.productThen(first, k.Then):]
-	case *backend.Attention:
-		if p.attentionThen(&backend.AttentionBackward{Forward: *first}, first.Out, k.Then[0]) {
-			rest = nil
-		}
-	case *backend.AttentionBackward:
-		if p.attentionThen(first, first.DQ.Tensor, k.Then[0]) {
+	case *backend.Attention, *backend.AttentionBackward:
+		if p.attentionThen(first, k.Then[0]) {
 			rest = nil
 		}
 	case *backend.Cast:

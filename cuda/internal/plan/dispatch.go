@@ -18,10 +18,8 @@ func (p *plan) add(k backend.Kernel) {
 		p.chain(k)
 	case *backend.BatchedMatMul:
 		p.batchedMatMul(k)
-	case *backend.Attention:
-		p.attention(&backend.AttentionBackward{Forward: *k}, attentionCast{})
-	case *backend.AttentionBackward:
-		p.attention(k, attentionCast{})
+	case *backend.Attention, *backend.AttentionBackward:
+		p.attention(withGradients(k), attentionCast{})
 	case *backend.Cast:
 		p.cast(k)
 	case *backend.Widen:

@@ -73,6 +73,11 @@ func (t target) selects() bool {
 	return t.Spec.Scale == quant.ScaleQuantile || t.Spec.Outliers.Quantile != 0
 }
 
+// isPlainFP8 reports whether each code follows from its own element and one scale.
+func (t target) isPlainFP8() bool {
+	return t.Present() && t.Spec.Format.Bits() == 8 && t.Spec.Block == quant.Block{} && !t.Spec.Hadamard && !t.selects()
+}
+
 func (t *targets) present() bool { return t.rows.Present() || t.cols.Present() }
 func (t *targets) measure() bool { return t.rows.measure || t.cols.measure }
 
@@ -84,8 +89,7 @@ func (t *targets) measureBlocks() bool {
 // mirror is targets.cuh's MIRROR.
 func (t *targets) mirror() bool {
 	rows, cols := t.rows, t.cols
-	return rows.Present() && rows.Spec == cols.Spec && rows.Spec.Format.Bits() == 8 && rows.Spec.Block == quant.Block{} &&
-		!rows.Spec.Hadamard && !rows.selects() && rows.History == cols.History && rows.Observe == cols.Observe
+	return rows.isPlainFP8() && rows.Spec == cols.Spec && rows.History == cols.History && rows.Observe == cols.Observe
 }
 
 func (t *targets) defines() []string {
@@ -100,9 +104,7 @@ func delayedTargets(k *backend.Cast) (t *targets, settings []string, ok bool) {
 	if !first.Present() {
 		first = t.cols
 	}
-	spec := first.Spec
-	delayed := spec.Format.Bits() == 8 && spec.History.Length > 0 && !spec.History.WarmUp &&
-		spec.Block == quant.Block{} && !spec.Hadamard && !first.selects()
+	delayed := first.isPlainFP8() && first.Spec.History.Length > 0 && !first.Spec.History.WarmUp
 	ok = !t.present() || delayed && (!k.Rows.Present() || !k.Cols.Present() || t.mirror()) && aligned(k.Rows.Codes, k.Cols.Codes)
 	return t, defines("CODES", optionalFormat(first.Codes), "STRAIGHT", k.Rows.Present(), "TRANSPOSED", k.Cols.Present()), ok
 }

@@ -47,12 +47,7 @@ func (a Attention) buildChained(s *Setup, data Data, accumulate bool) {
 		if c.discard || a.Layout != Packed {
 			s.Given(copied)
 		}
-		first := backend.Rebind(c.first, func(t backend.Tensor, _ backend.Access) backend.Tensor {
-			if t == c.result {
-				return result
-			}
-			return t
-		})
+		first := replaced(c.first, c.result, result)
 		cast := &backend.Cast{Source: backend.Read(result)}
 		cast.Rows, cast.Cols = c.outputs.targets(s, "", shape{result.Rows, result.Cols})
 		scaleOddly(s, cast.Rows)

@@ -128,18 +128,13 @@ func (f follower) build(s *Setup, p product, data Data, accumulate bool) {
 			cast.Dense = s.Output("Dense", quant.BF16, source.Rows, source.Cols)
 		}
 		scaleOddly(s, cast.Rows)
-		then := backend.Rebind(&cast, func(t backend.Tensor, _ backend.Access) backend.Tensor {
-			if t == k.Out {
-				return chained.Out
-			}
-			return t
-		})
+		then, copied := replaced(&cast, k.Out, chained.Out), &backend.Cast{Source: backend.Read(k.Out), Dense: chained.Out}
 		cast.Source = backend.Read(dense)
 		if discard { // so that it holds the same, whether or not it is written
-			s.Given(&backend.Cast{Source: backend.Read(k.Out), Dense: chained.Out})
+			s.Given(copied)
 		}
 		chain := &backend.Chain{First: &chained, Then: []backend.Follower{{Kernel: then, Discard: discard}}}
-		inTurn := []backend.Kernel{&backend.Cast{Source: backend.Read(k.Out), Dense: chained.Out}, &cast}
+		inTurn := []backend.Kernel{copied, &cast}
 		if f.second != nil {
 			second := &backend.Cast{Source: bf16Source(source.Rows, source.Cols, f.second, source.Inputs[0])}
 			_, second.Cols = outputs{cols: "delayed"}.targets(s, "Second", shape{source.Rows, source.Cols})
@@ -149,6 +144,16 @@ func (f follower) build(s *Setup, p product, data Data, accumulate bool) {
 		}
 		s.Run(chain).Like(inTurn...).Within(cast.ColumnSums.Tensor, columnSumBound(cast.ColumnSums, dense))
 	}
+}
+
+// replaced returns a copy of k that names one tensor in the place of another.
+func replaced(k backend.Kernel, old, with backend.Tensor) backend.Kernel {
+	return backend.Rebind(k, func(t backend.Tensor, _ backend.Access) backend.Tensor {
+		if t == old {
+			return with
+		}
+		return t
+	})
 }
 
 // evaluated returns the engine's own values of a source. The cases of Cast judge the formulas more closely.

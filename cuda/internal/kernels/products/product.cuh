@@ -156,13 +156,6 @@ __device__ __forceinline__ void work(const Problem& p, Epilogue& epilogue, unsig
   await_staged();
 }
 
-// What an epilogue need not do.
-struct Idle {
-  __device__ void prepare(Tile) {}
-  __device__ void run(Tile) {}
-  __device__ void finish() {}
-};
-
 // Each worker's thread gets its own epilogue from make().
 template <typename Make>
 __device__ __forceinline__ void run(const Problem& p, Make make) {

@@ -6,9 +6,12 @@
 using namespace product;
 
 // A thread takes one row of a tile. partials has a row for each column of tiles.
-struct Epilogue : Idle {
+struct Epilogue {
   Size rows, cols;
   float2* partials;
+
+  __device__ void prepare(Tile) const {}
+  __device__ void finish() const {}
 
   __device__ void run(Tile tile) const {
     constexpr unsigned kLowest = 0xF180F180;  // twice -2^100
@@ -29,7 +32,7 @@ struct Epilogue : Idle {
 };
 
 extern "C" __global__ void PRODUCT_KERNEL product_loss(PRODUCT_PARAMETERS, float2* partials) {
-  run({PRODUCT_ARGUMENTS}, [&] { return Epilogue{{}, m, n, partials}; });
+  run({PRODUCT_ARGUMENTS}, [&] { return Epilogue{m, n, partials}; });
 }
 
 // A block takes 8 rows, with 32 threads for each.
