@@ -30,7 +30,7 @@ func SiLU(x *gorgonia.Node) (*gorgonia.Node, error) {
 // SwiGLU returns SiLU(gate) * up, of shape (..., C). x is (..., 2C): the gate, and then up.
 // Like [GELU], it is computed inside the casts on either side.
 func SwiGLU(x *gorgonia.Node) (*gorgonia.Node, error) {
-	op := lower.Gate{Formula: expr.Of(expr.Mul, expr.SiLU(expr.In(0)), expr.In(1))}
+	op := lower.Gate{Formula: expr.SwiGLU(expr.In(0), expr.In(1))}
 	return apply(&graph.Application{Name: "swiglu", Op: op}, checkActivations(x), x)
 }
 

@@ -84,6 +84,15 @@ func (f *File) Bytes(name string) ([]byte, error) {
 	return data, nil
 }
 
+// Reader returns the bytes of [File.Bytes], to be read in pieces while the file is open.
+func (f *File) Reader(name string) (io.Reader, error) {
+	e, err := f.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return io.NewSectionReader(f.file, f.dataStart+e.begin, e.end-e.begin), nil
+}
+
 // Float32 returns a tensor's elements in row-major order, decoded exactly. It
 // applies no scale: those are tensors of their own.
 func (f *File) Float32(name string) ([]float32, error) {

@@ -39,7 +39,7 @@ func TestKernelsShareScratch(t *testing.T) {
 }
 
 func TestRefusedEpilogueIsFinishedByHand(t *testing.T) {
-	k := plainProduct(quant.BF16, 16, 16, 16)
+	k := plainProduct(quant.BF16, 32, 16, 16)
 	k.Bias = backend.NewTensor(quant.BF16, 1, 16)
 	g := plan.GPU{Supports: func(problem cublaslt.Problem) bool { return !problem.Bias }}
 	p, err := plan.For(g, backend.Tensor{}, []backend.Kernel{k})
@@ -65,7 +65,7 @@ func TestImpossibleProductsAreRefused(t *testing.T) {
 		message string
 	}{
 		{90, mismatched, "2x4 by the transpose of 3x4 does not give 1x3"},
-		{90, specProduct(quant.Spec{}, e4m3In(0, 0), quant.FP32, 8, 8, 16), "FP32 and E4M3"},
+		{90, specProduct(e4m3In(0, 0), quant.Spec{}, quant.FP32, 8, 8, 16), "E4M3 and FP32"},
 		{90, specProduct(e4m3In(128, 128), e4m3In(128, 128), quant.FP32, 8, 8, 16), "widen them"},
 		{80, specProduct(e4m3In(0, 0), e4m3In(0, 0), quant.FP32, 8, 8, 16), "compute capability 8.9"},
 		{89, specProduct(e4m3In(1, 0), e4m3In(1, 0), quant.FP32, 8, 8, 16), "cuBLASLt 12.9"},
@@ -134,12 +134,12 @@ func TestScalarsOnTheDevice(t *testing.T) {
 		{"scaled in place", quant.BF16, true, true, true, []float32{9, 1}},
 	} {
 		machine, e := fakeEngine(t)
-		k := specProduct(quant.Spec{Format: c.format}, quant.Spec{Format: c.format}, quant.BF16, 16, 16, 16)
+		k := specProduct(quant.Spec{Format: c.format}, quant.Spec{Format: c.format}, quant.BF16, 32, 16, 16)
 		if c.scaled {
 			k.A.Scale = backend.NewTensor(quant.FP32, 1, 2)
 		}
 		if c.addend {
-			k.Addend = backend.NewTensor(quant.BF16, 16, 16)
+			k.Addend = backend.NewTensor(quant.BF16, 32, 16)
 		}
 		if allocated(t, e, k); c.inPlace {
 			k.Addend = k.Out

@@ -82,7 +82,7 @@ func (e *engine) bind(l *plan.Launch) (func(stream uintptr) error, error) {
 	if err != nil {
 		return nil, err
 	}
-	call := &driver.Launch{Function: function, Grid: l.Grid, Block: l.Block, Shared: l.Shared}
+	call := &driver.Launch{Function: function, Grid: l.Grid, Block: l.Block, Shared: l.Shared, Overlaps: l.Overlaps}
 	slots := make([]uint64, len(l.Args))
 	for i, a := range l.Args {
 		slots[i] = a.Slot()

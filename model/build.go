@@ -47,7 +47,9 @@ func (c Config) weights() []weight {
 // builder makes named layers, lists their weights, and keeps the first error.
 type builder struct {
 	// dry only lists the weights: every layer is nil.
-	dry     bool
+	dry bool
+	// hollow gives each matrix one row, for a model whose weights are kept elsewhere.
+	hollow  bool
 	options nn.Options
 	// matrices fills most weights, and projections those that add into the residual stream.
 	matrices, projections nn.Initializer
@@ -73,6 +75,13 @@ func (b *builder) list(layer, suffix string, r role, cols int, parts ...part) {
 	b.weights = append(b.weights, w)
 }
 
+func (b *builder) rows(count int) int {
+	if b.hollow {
+		return 1
+	}
+	return count
+}
+
 func makeLayer[T any](b *builder, name string, fill nn.Initializer, construct func(nn.Options) (*T, error)) (layer *T) {
 	if !b.dry && b.err == nil {
 		options := b.options
@@ -84,7 +93,7 @@ func makeLayer[T any](b *builder, name string, fill nn.Initializer, construct fu
 
 func (b *builder) embedding(name string, rows, width int) *nn.Embedding {
 	b.list(name, ".weight", table, width, part{name, rows})
-	return makeLayer(b, name, b.matrices, func(o nn.Options) (*nn.Embedding, error) { return nn.NewEmbedding(rows, width, o) })
+	return makeLayer(b, name, b.matrices, func(o nn.Options) (*nn.Embedding, error) { return nn.NewEmbedding(b.rows(rows), width, o) })
 }
 
 func (b *builder) norm(name string, width int) *nn.Norm {
@@ -125,7 +134,7 @@ func (b *builder) linear(p product) *nn.Linear {
 	}
 	linear := makeLayer(b, p.name, fill, func(o nn.Options) (*nn.Linear, error) {
 		o.NoBias = !p.bias
-		return nn.NewLinear(p.in, cmp.Or(p.out, weight{parts: parts}.rows()), o)
+		return nn.NewLinear(p.in, b.rows(cmp.Or(p.out, weight{parts: parts}.rows())), o)
 	})
 	b.linears = append(b.linears, linear)
 	return linear

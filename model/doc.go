@@ -2,7 +2,7 @@
 // with their files in Hugging Face's layout.
 //
 // [Load] gives a [Model] from a folder, a name on the hub or a standard size. A [Machine]
-// trains it or measures its loss, [Model.Generate] continues a text, and [Model.Save] writes
+// trains it or measures its loss, a [Generator] continues texts, and [Model.Save] writes
 // a folder that transformers loads: in F32, or packed as BF16, FP8 or NVFP4.
 // docs/models.md is the manual.
 //

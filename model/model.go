@@ -67,7 +67,7 @@ func (m *Model) Logits(features *gorgonia.Node) (*gorgonia.Node, error) {
 	if features == nil || features.Graph() == nil {
 		return nil, fmt.Errorf("%s: the input is nil, or in no graph", headLayer)
 	}
-	precision, err := recipe.Named(m.tokens.Format.String())
+	precision, err := m.unquantized()
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +76,9 @@ func (m *Model) Logits(features *gorgonia.Node) (*gorgonia.Node, error) {
 	}
 	return autograd.Linear(features, m.head.Table.Node(features.Graph()), autograd.LinearOptions{Name: headLayer, Recipe: precision})
 }
+
+// unquantized returns the recipe of the embedding's dtype.
+func (m *Model) unquantized() (quant.Recipe, error) { return recipe.Named(m.tokens.Format.String()) }
 
 // SetPrecision gives each linear layer the recipe that recipeOf returns for its
 // name. Graphs that are already built keep the recipes that they were built with.

@@ -1,7 +1,8 @@
 package model
 
 import (
-	"errors"
+	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -47,19 +48,45 @@ func (s storedWeights) isPacked(name string) bool {
 	return s.packing != "" && (s.has(name+scaleSuffix) || s.has(name+codesSuffix))
 }
 
+// scales returns a packed matrix's weight_scale.
+func (s storedWeights) scales(name string) ([]float32, error) {
+	scales, err := s.floats(name + scaleSuffix)
+	if err == nil && !numeric.AllFinite(scales) {
+		err = s.corruptScales(name)
+	}
+	return scales, err
+}
+
+// globalScale returns what divides all of a packed matrix's values.
+func (s storedWeights) globalScale(name string) (float32, error) {
+	if s.packing != NVFP4 {
+		return 1, nil
+	}
+	global, err := s.floats(name + globalSuffix)
+	if err != nil {
+		return 0, err
+	} else if !(global[0] > 0) || !numeric.Finite(global[0]) {
+		return 0, s.corruptScales(name)
+	}
+	return global[0], nil
+}
+
+func (s storedWeights) corruptScales(name string) error {
+	return fmt.Errorf("%s: the scales of %s are corrupt: get the file again", s.path, name)
+}
+
+// hasNaN takes E4M3 codes.
+func hasNaN(codes []byte) bool {
+	return bytes.IndexByte(codes, 0x7F) >= 0 || bytes.IndexByte(codes, 0xFF) >= 0
+}
+
 func (s storedWeights) unpack(name string, rows, cols int) ([]float32, error) {
-	tensors, spec := packedTensors(s.packing, name, rows, cols), packedSpecs[s.packing]
-	codes, codesErr := s.holder[tensors[0].Name].Bytes(tensors[0].Name)
-	scales, err := s.floats(tensors[1].Name)
-	global := []float32{1}
-	if err == nil && s.packing == NVFP4 {
-		global, err = s.floats(tensors[2].Name)
-	}
-	if err = errors.Join(codesErr, err); err != nil {
+	stored, spec := packedTensors(s.packing, name, rows, cols)[0].Name, packedSpecs[s.packing]
+	codes, codesErr := s.holder[stored].Bytes(stored)
+	scales, scalesErr := s.scales(name)
+	global, globalErr := s.globalScale(name)
+	if err := cmp.Or(codesErr, scalesErr, globalErr); err != nil {
 		return nil, err
-	}
-	if !(global[0] > 0) || !numeric.Finite(global[0]) || !numeric.AllFinite(scales) {
-		return nil, fmt.Errorf("%s: the scales of %s are corrupt: get the file again", s.path, name)
 	}
 	var decoded [256]float32
 	for code := range 1 << spec.Format.Bits() {
@@ -73,7 +100,7 @@ func (s storedWeights) unpack(name string, rows, cols int) ([]float32, error) {
 	for at, scale := range scales {
 		row, first := at/across, at%across*block
 		for col := first; col < min(first+block, cols); col++ {
-			values[row*cols+col] = float32(decoded[packed.Code(row, col)]*scale) / global[0]
+			values[row*cols+col] = float32(decoded[packed.Code(row, col)]*scale) / global
 		}
 	}
 	return values, nil

@@ -113,13 +113,25 @@ const initialStd = 0.02
 
 // Build returns a new copy of the model. Packed weights are decoded, exactly as they are stored.
 func (s Source) Build(options BuildOptions) (*Model, error) {
+	m, err := s.assemble(options, false)
+	if err == nil && s.Folder != "" {
+		err = s.loadInto(m)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// assemble makes the layers, without a folder's weights. hollow is the builder's.
+func (s Source) assemble(options BuildOptions, hollow bool) (*Model, error) {
 	if err := s.Config.Validate(); err != nil {
 		return nil, err
 	}
 	// 2·Layers branches add into the residual stream. Shrinking each one's last
 	// matrix by the root of that keeps the stream's variance the same at any depth.
 	b := builder{
-		options:  nn.Options{Device: options.Device, Recipe: options.Recipe},
+		hollow: hollow, options: nn.Options{Device: options.Device, Recipe: options.Recipe},
 		matrices: nn.Normal(initialStd, options.Seed), projections: nn.Normal(initialStd/math.Sqrt(2*float64(s.Config.Layers)), options.Seed),
 	}
 	if s.Folder != "" {
@@ -129,11 +141,5 @@ func (s Source) Build(options BuildOptions) (*Model, error) {
 	c := s.Config.withDefaults()
 	m := b.assemble(c)
 	m.config, m.linears, m.source = c, b.linears, s
-	if b.err == nil && s.Folder != "" {
-		b.err = s.loadInto(m)
-	}
-	if b.err != nil {
-		return nil, b.err
-	}
-	return m, nil
+	return m, b.err
 }

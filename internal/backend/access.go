@@ -184,8 +184,20 @@ func (k *AttentionBackward) rebind(b binder) Kernel {
 	})
 }
 
+func (k *CachedAttention) rebind(b binder) Kernel {
+	return copied(k, func(k *CachedAttention) {
+		b.bind(Reads, &k.QKV, &k.Lengths, &k.Cosines, &k.Sines)
+		b.bind(Updates, &k.Keys, &k.Values)
+		b.bind(Writes, &k.Out)
+	})
+}
+
 func (k *Embed) rebind(b binder) Kernel {
-	return copied(k, func(k *Embed) { b.bind(Reads, &k.IDs, &k.Table, &k.Positions); b.bind(Writes, &k.Out) })
+	return copied(k, func(k *Embed) {
+		b.packed(Reads, &k.Table)
+		b.bind(Reads, &k.IDs, &k.Positions, &k.Lengths)
+		b.bind(Writes, &k.Out)
+	})
 }
 
 func (k *EmbedBackward) rebind(b binder) Kernel {

@@ -1,5 +1,7 @@
 package backend
 
+import "github.com/octocoral-ml/octocoral/quant"
+
 // Columns is Count neighbouring columns of a tensor, from First on.
 type Columns struct {
 	Tensor
@@ -87,4 +89,40 @@ type AttentionBackward struct {
 	// DQ, DK and DV have the shapes and the format of Q, K and V, and their tensors'
 	// other columns stay as they are. Hidden keys get exactly zero.
 	DQ, DK, DV Columns
+}
+
+// CachedAttention adds the last Tq tokens of each sequence to its cache, and is then the causal
+// Attention of their queries. With Cosines, it first rotates each head x of the queries and the keys:
+//
+//	y[i] = x[i] cos - x[i + D/2] sin,  y[i + D/2] = x[i + D/2] cos + x[i] sin
+//
+// Each product there is rounded to FP32, and y to QKV's format.
+type CachedAttention struct {
+	// QKV is Batch*Tq x (Heads + 2*KVHeads)*D: the new tokens' queries, keys and values.
+	QKV Tensor
+	// Keys and Values are Batch*Tk x KVHeads*D, in QKV's format, and finite throughout.
+	Keys, Values Tensor
+	// Lengths is Int32: each sequence's L, with its new tokens: at most Tk, and taken to be at least Tq.
+	Lengths Tensor
+	// Cosines and Sines, optional, are FP32, Tk x D/2.
+	Cosines, Sines Tensor
+	// Out is Batch*Tq x Heads*D, in QKV's format.
+	Out          Tensor
+	Batch, Heads int
+}
+
+// Attention returns what remains once the cache is written. It takes its Q, for the
+// rotated queries, and its LogSumExp from place.
+func (k *CachedAttention) Attention(place func(format quant.Format, rows, cols int) Tensor) *Attention {
+	return &Attention{
+		Q: Whole(place(k.Out.Format, k.Out.Rows, k.Out.Cols)), K: Whole(k.Keys), V: Whole(k.Values), Lengths: k.Lengths, Out: k.Out,
+		LogSumExp: place(quant.FP32, k.Batch*k.Heads, k.Out.Rows/k.Batch), Batch: k.Batch, Heads: k.Heads, Causal: true,
+	}
+}
+
+// Place returns, on the CPU, the position of a row of QKV in its sequence, and its row in the cache.
+func (k *CachedAttention) Place(row int) (position, cached int) {
+	queries := k.QKV.Rows / k.Batch
+	position = max(int(Elements[int32](k.Lengths)[row/queries])-queries, 0) + row%queries
+	return position, row/queries*(k.Keys.Rows/k.Batch) + position
 }

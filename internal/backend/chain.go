@@ -7,6 +7,7 @@ package backend
 //	a MatMul, then a Cast, and perhaps a second Cast that reads only inputs of that one
 //	an Attention or an AttentionBackward, then a Cast
 //	a Cast, then a Widen of one target or of each
+//	a Cast with no output but Dense, then a MatMul of few rows whose A that is
 type Chain struct {
 	First Kernel
 	Then  []Follower
@@ -28,9 +29,11 @@ func ChainInput(first, follower Kernel) Tensor {
 		return first.Out
 	case *AttentionBackward:
 		return first.DQ.Tensor
-	default:
-		return follower.(*Widen).In.Codes
 	}
+	if product, ok := follower.(*MatMul); ok {
+		return product.A.Codes
+	}
+	return follower.(*Widen).In.Codes
 }
 
 // Unchained returns a Chain's kernels, or any other alone.

@@ -1,10 +1,9 @@
 package backend
 
-// Factor is one side of a MatMul: FP32 or BF16 with an optional Scale, or FP8
-// where Info.MultipliesFP8 allows it.
+// Factor is one side of a MatMul: FP32 or BF16 with an optional Scale, or codes.
 type Factor struct {
 	Packed
-	// Transposed says that Codes holds the factor's transpose. Never for FP8.
+	// Transposed says that Codes holds the factor's transpose. Never for FP8 or FP4.
 	Transposed bool
 }
 
@@ -16,8 +15,9 @@ func (f Factor) Shape() (outer, inner int) {
 	return f.Codes.Rows, f.Codes.Cols
 }
 
-// MatMul computes Out = A Bᵀ + Bias + Addend, of any shape, and rounds once. A
-// is M x K and B is N x K; both are FP32, both BF16 or both FP8.
+// MatMul computes Out = A Bᵀ + Bias + Addend, of any shape, and rounds once. A is M x K and
+// B is N x K. Both are FP32, both BF16, or both FP8 where Info.MultipliesFP8 allows it. Or else
+// A is FP32 or BF16, and B is narrower: finite codes with no residual, whose values are not rounded.
 type MatMul struct {
 	A, B Factor
 	Out  Tensor // M x N, FP32 or BF16
@@ -26,6 +26,18 @@ type MatMul struct {
 	// Addend, optional, has Out's shape and format, and may be Out itself.
 	Addend           Tensor
 	FastAccumulation bool
+}
+
+// FewRows is the most rows for which a product waits for B's memory, and not for arithmetic.
+const FewRows = 16
+
+// B's scales may multiply the sums, which its bare codes could overflow first. So a row of BF16 with a
+// value above 2^HugeExponent is divided by 2^HugeShift, and its results are multiplied by that.
+const HugeExponent, HugeShift = 90, 40
+
+// HasFewRows reports whether it pays to read B once, as it is stored, and decode it in registers.
+func (k *MatMul) HasFewRows() bool {
+	return k.Out.Rows <= FewRows && !k.A.Transposed && !k.B.Transposed && k.A.Codes.Format.Bits() > 8
 }
 
 // BatchedMatMul is Batch products of plain FP32 or BF16 factors. Each tensor is their
@@ -71,10 +83,22 @@ type NormBackward struct {
 // Embed computes Out[i] = Table[IDs[i]] + Positions[i % Period].
 type Embed struct {
 	IDs Tensor // Int32, one for each row of Out, all in range
-	// Table and the optional Positions, of at least Period rows, have Out's format.
-	Table, Positions Tensor
-	Period           int
-	Out              Tensor
+	// Table may be in any format, with no residual.
+	Table Packed
+	// Positions, optional, has Out's format, and a row for each position.
+	Positions Tensor
+	Period    int
+	// Lengths, optional, is Int32: each Period rows are the last of a sequence of that many tokens.
+	Lengths Tensor
+	Out     Tensor
+}
+
+// Position returns, on the CPU, the row of Positions that a row of Out takes.
+func (k *Embed) Position(row int) int {
+	if !k.Lengths.Present() {
+		return row % k.Period
+	}
+	return max(int(Elements[int32](k.Lengths)[row/k.Period])-k.Period, 0) + row%k.Period
 }
 
 // EmbedBackward differentiates Embed. Rows that no token touches get zero, or

@@ -15,6 +15,8 @@ type engine struct {
 	reference.Engine
 	threads   int
 	workspace atomic.Int64
+	// running counts the programs under way, which share the threads.
+	running atomic.Int32
 }
 
 // New opens the CPU, with as many threads as GOMAXPROCS allows now.
@@ -75,6 +77,8 @@ func (p *program) plan(kernel backend.Kernel) error {
 		p.attention(k)
 	case *backend.AttentionBackward:
 		p.attentionBackward(k)
+	case *backend.CachedAttention:
+		p.cachedAttention(k)
 	case *backend.Embed:
 		p.embed(k)
 	case *backend.EmbedBackward:

@@ -110,9 +110,9 @@ func TestBadKernelsGiveErrors(t *testing.T) {
 	e := newEngine(2)
 	codes := backend.Factor{Packed: backend.NewPacked(quant.Spec{Format: quant.E4M3}, 4, 4)}
 	_, err := compile(t, e, &backend.MatMul{A: codes, B: codes, Out: backend.NewTensor(quant.FP32, 4, 4)})
-	require.ErrorContains(t, err, "not E4M3: widen them first")
+	require.ErrorContains(t, err, "not E4M3: widen it first")
 
-	k := &backend.Embed{IDs: backend.NewTensor(backend.Int32, 500, 1), Table: backend.NewTensor(quant.FP32, 3, 64), Out: backend.NewTensor(quant.FP32, 500, 64)}
+	k := &backend.Embed{IDs: backend.NewTensor(backend.Int32, 500, 1), Table: backend.Plain(backend.NewTensor(quant.FP32, 3, 64)), Out: backend.NewTensor(quant.FP32, 500, 64)}
 	p, err := compile(t, e, k)
 	require.NoError(t, err)
 	backend.Elements[int32](k.IDs)[499] = 3

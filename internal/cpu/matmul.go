@@ -22,10 +22,11 @@ const (
 // next. Only tileDepth decides the order of a sum, so the other sizes may follow
 // the number of threads.
 func (p *program) matMul(k *backend.MatMul) error {
-	for _, format := range []quant.Format{k.A.Codes.Format, k.B.Codes.Format} {
-		if format != quant.FP32 && format != quant.BF16 {
-			return fmt.Errorf("MatMul takes FP32 or BF16 factors, not %v: widen them first", format)
-		}
+	if format := k.A.Codes.Format; format != quant.FP32 && format != quant.BF16 {
+		return fmt.Errorf("MatMul takes an FP32 or BF16 first factor, not %v: widen it first", format)
+	} else if k.HasFewRows() {
+		p.fewRows(k)
+		return nil
 	}
 	_, depth := k.A.Shape()
 	slabCols := max(slabSize/depth/tileCols, 1) * tileCols
@@ -89,8 +90,12 @@ func (s *slab) panel(k, col int) (panel simd.Matrix, next int) {
 
 // pack and multiply take slabs of one shape.
 func (p *program) pack(slabs ...*slab) {
-	// Each task reads long runs of B's memory.
 	s := slabs[0]
+	if s.B.Codes.Format.Bits() <= 8 {
+		p.packCodes(s)
+		return
+	}
+	// Each task reads long runs of B's memory.
 	depth, width := tileDepth, 64
 	if s.B.Transposed {
 		depth, width = 32, 512
@@ -106,6 +111,20 @@ func (p *program) pack(slabs ...*slab) {
 				clear(panel.Data[:rows*simd.Panel])
 			}
 			view{s.B.Codes, !s.B.Transposed}.load(panel, k, s.first+col, rows, cols)
+		}
+	})
+}
+
+// packCodes is pack for a B in FP8 or FP4, which it decodes a panel at a time.
+func (p *program) packCodes(s *slab) {
+	codes, buffer := p.newDecoder(s.B.Packed), p.scratch.local(simd.Panel*s.depth)
+	p.eachBand(bands{s.cols, s.depth, simd.Panel}, func(w worker, r band) {
+		values := w.matrix(buffer, s.depth)
+		clear(values.Data[r.rows*s.depth:])
+		codes.decode(w, values.Data, band{first: s.first + r.first, rows: r.rows})
+		for k := 0; k < s.depth; k += tileDepth {
+			panel, _ := s.panel(k, r.first)
+			simd.Transpose(panel, values.From(0, k).Stored(), simd.Panel, min(tileDepth, s.depth-k))
 		}
 	})
 }

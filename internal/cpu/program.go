@@ -68,7 +68,9 @@ func (p *program) Run() error {
 	if p.workers == nil {
 		return errors.New("cpu: the program is closed")
 	}
-	return runSteps(p.steps, p.workers)
+	share := max(p.engine.threads/int(p.engine.running.Add(1)), 1)
+	defer p.engine.running.Add(-1)
+	return runSteps(p.steps, p.workers[:min(share, len(p.workers))])
 }
 
 // Close releases the scratch memory.

@@ -9,13 +9,16 @@ import (
 
 func (p *program) embed(k *backend.Embed) {
 	cols := k.Out.Cols
-	token, position := p.scratch.local(cols), p.scratch.local(cols)
+	token, position, table := p.scratch.local(cols), p.scratch.local(cols), p.newDecoder(k.Table)
 	p.eachBand(newBands(k.Out.Rows, cols, 1), func(w worker, r band) {
 		for i, id := range backend.Elements[int32](k.IDs)[r.first:][:r.rows] {
 			row := r.first + i
-			values := loadRow(k.Table, int(id), w.floats(token))
+			values := w.floats(token)
+			if table.decode(w, values, band{first: int(id), rows: 1}); k.Table.Scale.Present() {
+				simd.ScaleWithin(values, values, scaleOf(k.Table.Scale), math.MaxFloat32)
+			}
 			if k.Positions.Present() {
-				simd.Add(values, values, loadRow(k.Positions, row%k.Period, w.floats(position)))
+				simd.Add(values, values, loadRow(k.Positions, k.Position(row), w.floats(position)))
 			}
 			write(k.Out.Slice(row, 1), values)
 		}

@@ -11,7 +11,7 @@ import (
 
 func (p *program) widen(k *backend.Widen) {
 	codes := k.In.Codes
-	b, scales := newBands(codes.Rows, codes.Cols, 1), p.newScaleReader(k.In)
+	b, in := newBands(codes.Rows, codes.Cols, 1), p.newDecoder(k.In)
 	if k.Unscaled && codes.Format.Bits() == 8 && !k.In.BlockScales.Present() && k.Out.Format == quant.BF16 {
 		p.eachBand(b, func(_ worker, r band) {
 			simd.WidenFP8(backend.Elements[uint16](r.of(k.Out)), backend.Elements[byte](r.of(codes)), codes.Format)
@@ -21,7 +21,7 @@ func (p *program) widen(k *backend.Widen) {
 	buffer := p.scratch.local(b.size())
 	p.eachBand(b, func(w worker, r band) {
 		x := room(r.of(k.Out), w.floats(buffer))
-		decodeBand(w, x, r, codes, scales)
+		in.decode(w, x, r)
 		scale := scaleOf(k.In.Scale)
 		if k.Unscaled {
 			scale = 1
@@ -36,11 +36,26 @@ func (p *program) widen(k *backend.Widen) {
 	})
 }
 
-// decodeBand fills x with a band's codes times their block scales.
-func decodeBand(w worker, x []float32, r band, codes backend.Tensor, scales *scaleReader) {
+// decoder reads a matrix in any format.
+type decoder struct {
+	codes  backend.Tensor
+	scales *scaleReader
+}
+
+func (p *program) newDecoder(packed backend.Packed) decoder {
+	return decoder{packed.Codes, p.newScaleReader(packed)}
+}
+
+// decode fills x with a band's codes times their block scales.
+func (d decoder) decode(w worker, x []float32, r band) {
+	codes, scales := d.codes, d.scales
+	if codes.Format == quant.FP32 || codes.Format == quant.BF16 {
+		simd.Load(simd.Matrix{Data: x}, storedAt(codes, r.first, 0), 1, r.rows*codes.Cols)
+		return
+	}
 	bytes, cols, rowSize := backend.Elements[byte](r.of(codes)), codes.Cols, codes.RowSize()
 	if !scales.scales.Present() && 8*rowSize == cols*codes.Format.Bits() {
-		simd.Decode(x, bytes, 1, codes.Format)
+		simd.Decode(x[:r.rows*cols], bytes, 1, codes.Format)
 		return
 	}
 	var vector []float32

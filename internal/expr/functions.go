@@ -18,6 +18,9 @@ func ExactGELU(x *Expr) *Expr {
 // SiLU returns x * sigmoid(x).
 func SiLU(x *Expr) *Expr { return Of(Mul, x, Of(Sigmoid, x)) }
 
+// SwiGLU returns SiLU(gate) * up.
+func SwiGLU(gate, up *Expr) *Expr { return Of(Mul, SiLU(gate), up) }
+
 // Softplus returns log(1 + exp(x)), in a form that does not overflow.
 func Softplus(x *Expr) *Expr {
 	return Of(Add, Of(Max, x, zero), Of(Log1p, Of(Exp, Of(Neg, Of(Abs, x)))))

@@ -10,7 +10,11 @@ import (
 )
 
 // Embed takes ids (..., T), a table (V, C) and perhaps a table of positions (at least T, C).
-type Embed struct{ Format quant.Format }
+type Embed struct {
+	Format quant.Format
+	// Lengths, optional, is backend.Embed's: the ids then end sequences that began earlier.
+	Lengths backend.Tensor
+}
 
 // Shape is Op's.
 func (Embed) Shape(inputs ...tensor.Shape) (tensor.Shape, error) {
@@ -26,10 +30,11 @@ func (e Embed) record(r *Recorder, c *Call) (*Operand, backward) {
 	sequences, period := c.inputs[0].matrix()
 	vocabulary, width := c.inputs[1].matrix()
 	k := &backend.Embed{
-		IDs:    r.integers(c.inputs[0], Limit{size: vocabulary}),
-		Table:  r.dense(c.inputs[1], e.Format),
-		Period: period,
-		Out:    backend.NewTensor(e.Format, sequences*period, width),
+		IDs: r.integers(c.inputs[0], Limit{size: vocabulary}), Table: c.inputs[1].packed,
+		Period: period, Lengths: e.Lengths, Out: backend.NewTensor(e.Format, sequences*period, width),
+	}
+	if !k.Table.Present() {
+		k.Table = backend.Plain(r.dense(c.inputs[1], e.Format))
 	}
 	positions := 0
 	if len(c.inputs) > 2 {

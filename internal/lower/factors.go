@@ -74,6 +74,9 @@ type prepared struct {
 // fills sums if it is present.
 func (r *Recorder) prepare(o *Operand, u uses, how scaling, sums backend.Gradient) (p prepared) {
 	asIs, transposed := u.asIs, u.transposed
+	if o.packed.Present() {
+		return prepared{asIs: factor{backend.Factor{Packed: o.packed}, asIs.native}}
+	}
 	// A product that is widened anyway can read the first cast, transposed.
 	shared := transposed.needed && transposed.Reuse && !transposed.native
 	first := weights.Want{Simulate: asIs.Simulate}
@@ -132,7 +135,11 @@ func (r *Recorder) multiply(k *backend.MatMul, a, b factor, gemm quant.GEMM, wid
 	// Leaving the tensors' scales to the product keeps widened codes exact. But one
 	// side's bare codes, of up to 57344, could overflow a sum with the other's values.
 	unscaled := a.factorsOut() && b.factorsOut()
-	k.A, k.B, k.FastAccumulation = r.widen(a, unscaled, wide), r.widen(b, unscaled, wide), gemm.FastAccumulation && a.native
+	k.A, k.B, k.FastAccumulation = r.widen(a, unscaled, wide), b.Factor, gemm.FastAccumulation && a.native
+	// Few rows are multiplied straight from B's codes. So is FP32, for which BF16 would round them.
+	if k.A.Codes.Format != quant.FP32 && (!k.HasFewRows() || b.OutlierValues.Present()) {
+		k.B = r.widen(b, unscaled, wide)
+	}
 	r.Emit(k)
 	r.takesAddend[k.Out.Buffer] = true
 	return written(k.Out)

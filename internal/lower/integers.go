@@ -17,6 +17,9 @@ type Limit struct {
 	ignored []int
 }
 
+// VocabularyOf returns the limit of ids into a table of that many rows.
+func VocabularyOf(size int) Limits { return Limits{{size: size}} }
+
 // Limits are those of all the ops that read one tensor.
 type Limits []Limit
 

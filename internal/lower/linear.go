@@ -49,7 +49,7 @@ func checkVector(role string, inputs []tensor.Shape, index, length int) error {
 
 func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 	x, weight := c.inputs[0], c.inputs[1]
-	if weight.Resident == nil && l.Recipe.Estimator != (quant.Estimator{}) {
+	if c.Wanted[1] && weight.Resident == nil && l.Recipe.Estimator != (quant.Estimator{}) {
 		r.tensor(weight) // the estimator reads it from memory
 	}
 	rows, inner := x.matrix()
@@ -98,6 +98,12 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 		}
 		return []*Operand{dz}
 	}
+}
+
+// CastWeight records the cast of an FP32 weight, and returns the matrix that fprop multiplies.
+func (l Linear) CastWeight(r *Recorder, weight backend.Tensor, histories *weights.Histories) backend.Packed {
+	o, u := Leaf(backend.Plain(weight), tensor.Shape{weight.Rows, weight.Cols}), planUses(l.Recipe, r.info, false, false)
+	return r.prepare(o, u[weights.Weight], scaling{role: weights.Weight, histories: histories}, backend.Gradient{}).asIs.Packed
 }
 
 // recordWeightGrad has wgrad fill the weight's gradient, by way of the estimator.

@@ -52,6 +52,14 @@ type Operand struct {
 	inputs  []backend.View
 	// norm is set only between an op's norm and its own cast of that.
 	norm backend.Norm
+	// packed is set, in place of a formula, for a Stored matrix.
+	packed backend.Packed
+}
+
+// Stored returns the operand for a matrix that is already in the form in which it is multiplied
+// or looked up. Only a Linear's weight and an Embed's table can be one, and only going forward.
+func Stored(p backend.Packed) *Operand {
+	return &Operand{Shape: tensor.Shape{p.Codes.Rows, p.Codes.Cols}, packed: p}
 }
 
 // Leaf returns the operand for a plain matrix that is there before the program runs.

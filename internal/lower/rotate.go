@@ -8,6 +8,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/expr"
+	"github.com/octocoral-ml/octocoral/internal/program"
 )
 
 // Rotate is the rotary position embedding of x (..., T, heads * D), with D/2 frequencies.
@@ -48,7 +49,7 @@ func (o Rotate) turn(r *Recorder, x *Operand, tokens, heads int, way direction) 
 	everywhere := func(table backend.Tensor) *Operand {
 		return r.spread(r.spread(Leaf(backend.Plain(table), tensor.Shape{tokens, width}), 1, cols/width), 0, rows/tokens)
 	}
-	cosines, sines := o.tables(r, tokens)
+	cosines, sines := o.Tables(r.Scope, tokens)
 	own, partner, cos, sin, half := first, second, third, expr.In(3), expr.In(4)
 	isFirst := expr.Of(expr.Equal, expr.Of(expr.Mul, expr.Of(expr.Floor, expr.Of(expr.Mul, half, expr.Number(0.5))), expr.Number(2)), half)
 	sign := expr.Of(expr.Select, isFirst, expr.Number(float64(-way)), expr.Number(float64(way)))
@@ -59,14 +60,14 @@ func (o Rotate) turn(r *Recorder, x *Operand, tokens, heads int, way direction) 
 	return r.apply(formula, x.Precision, x, r.swapped(x, width), everywhere(cosines), everywhere(sines), r.partIndex(rows, cols/width, width))
 }
 
-// tables returns the cosines and the sines, (tokens, D/2), which all of a graph's layers share.
-func (o Rotate) tables(r *Recorder, tokens int) (cosines, sines backend.Tensor) {
+// Tables returns the cosines and the sines, (tokens, D/2), which all of a scope's layers share.
+func (o Rotate) Tables(scope *program.Scope, tokens int) (cosines, sines backend.Tensor) {
 	type key struct {
 		frequencies string
 		tokens      int
 	}
 	width := len(o.Frequencies)
-	both := r.Scope.Constant(key{string(backend.Bytes(o.Frequencies)), tokens}, 2*tokens, width, func(values []float32) {
+	both := scope.Constant(key{string(backend.Bytes(o.Frequencies)), tokens}, 2*tokens, width, func(values []float32) {
 		for i := range tokens * width {
 			angle := float32(float32(i/width) * o.Frequencies[i%width]) // in FP32, as in transformers
 			sin, cos := math.Sincos(float64(angle))

@@ -9,7 +9,10 @@ var ChunkElements = 1 << 28
 // Builder is a list of kernels under construction.
 type Builder struct {
 	// Site names the layer that the next kernels belong to.
-	Site     string
+	Site string
+	// Prologues lets a product of few rows compute its own input. A norm's last bits then differ from a cast's.
+	Prologues bool
+
 	kernels  []backend.Kernel
 	sites    []string
 	pinned   []*backend.Buffer

@@ -7,8 +7,8 @@ import (
 )
 
 // chained returns a copy of b in which each FP8 product is joined to the cast or the loss of its result,
-// attention to the cast of its result, and each cast to the widenings of its codes. An engine can then write
-// the next product's operand in the same pass. This comes last before the arena, so no other pass needs to know of chains.
+// attention to the cast of its result, and each cast to the widenings of its codes or to a product of few rows. An
+// engine can then make a product's operand in the same pass. This comes last before the arena, so no other pass needs to know of chains.
 //
 // single has the same kernels in their new order, one by one, which the arena then suits too.
 func (b *Builder) chained() (joined, single *Builder) {
@@ -55,6 +55,9 @@ func (b *Builder) followers(first int, usages map[*backend.Buffer]usage) (all []
 			all = append(all, first+1)
 		}
 	case *backend.Cast:
+		if b.Prologues && first+1 < len(b.kernels) && isPrologue(k, b.kernels[first+1]) {
+			return []int{first + 1}
+		}
 		// A layer widens its gradient twice within its two products. Anything later would hold BF16 for too long.
 		const reach = 4
 		for _, t := range []backend.Target{k.Rows, k.Cols} {
@@ -69,6 +72,13 @@ func (b *Builder) followers(first int, usages map[*backend.Buffer]usage) (all []
 		}
 	}
 	return all
+}
+
+// isPrologue reports whether all that a cast does is make the input of a product of few rows.
+func isPrologue(cast *backend.Cast, next backend.Kernel) bool {
+	product, ok := next.(*backend.MatMul)
+	return ok && product.HasFewRows() && product.A.Codes == cast.Dense && leavesAlone(product, cast) &&
+		!cast.Rows.Present() && !cast.Cols.Present() && !cast.ColumnSums.Present()
 }
 
 // isFresh reports whether no kernel before the one at an index names a temporary.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // query is one token's view of one head: where its vectors start among the values of
@@ -44,6 +45,36 @@ func attention(a *backend.Attention) {
 	})
 	store(a.Out, out)
 	store(a.LogSumExp, logSums)
+}
+
+func cachedAttention(k *backend.CachedAttention) {
+	a := k.Attention(func(format quant.Format, rows, cols int) backend.Tensor {
+		t := backend.NewTensor(format, rows, cols)
+		_ = Engine{}.Alloc(t.Buffer)
+		return t
+	})
+	for row := range k.QKV.Rows {
+		position, cached := k.Place(row)
+		x, rotated := load(k.QKV.Slice(row, 1)), k.Out.Cols+k.Keys.Cols
+		if k.Cosines.Present() {
+			Rotate(x[:rotated], load(k.Cosines.Slice(position, 1)), load(k.Sines.Slice(position, 1)))
+		}
+		store(a.Q.Slice(row, 1), x[:k.Out.Cols])
+		store(k.Keys.Slice(cached, 1), x[k.Out.Cols:rotated])
+		store(k.Values.Slice(cached, 1), x[rotated:])
+	}
+	attention(a)
+}
+
+// Rotate is backend.CachedAttention's rotation of one token's heads, in place.
+func Rotate(heads, cosines, sines []float32) {
+	half := len(cosines)
+	for head := range slices.Chunk(heads, 2*half) {
+		low, high, sines := head[:half], head[half:][:half], sines[:half]
+		for i, cos := range cosines {
+			low[i], high[i] = float32(low[i]*cos)-float32(high[i]*sines[i]), float32(high[i]*cos)+float32(low[i]*sines[i])
+		}
+	}
 }
 
 func attentionBackward(b *backend.AttentionBackward) {

@@ -99,6 +99,8 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		attention(k)
 	case *backend.AttentionBackward:
 		attentionBackward(k)
+	case *backend.CachedAttention:
+		cachedAttention(k)
 	case *backend.Embed:
 		embed(k)
 	case *backend.EmbedBackward:

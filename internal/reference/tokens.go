@@ -8,11 +8,11 @@ import (
 
 func embed(k *backend.Embed) {
 	cols := k.Out.Cols
-	table, positions, out := load(k.Table), load(k.Positions), make([]float64, k.Out.Len())
+	table, positions, out := download(k.Table).Dequantize(), load(k.Positions), make([]float64, k.Out.Len())
 	for i, id := range backend.Elements[int32](k.IDs) {
 		addScaled(out[i*cols:][:cols], 1, table[int(id)*cols:])
 		if positions != nil {
-			addScaled(out[i*cols:][:cols], 1, positions[i%k.Period*cols:])
+			addScaled(out[i*cols:][:cols], 1, positions[k.Position(i)*cols:])
 		}
 	}
 	store(k.Out, out)

@@ -3,6 +3,7 @@ package driver
 import (
 	"fmt"
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -41,6 +42,29 @@ type Launch struct {
 	Shared      int
 	// Arguments point to one 8-byte slot each.
 	Arguments []unsafe.Pointer
+	// Overlaps asks for a programmatic dependent launch, where the driver can capture one.
+	Overlaps bool
+}
+
+// launchConfig is a CUlaunchConfig with one CUlaunchAttribute.
+type launchConfig struct {
+	grid, block [3]uint32
+	shared      uint32
+	stream      uintptr
+	attribute   *launchAttribute
+	attributes  uint32
+}
+
+type launchAttribute struct {
+	id    uint64
+	value [8]uint64
+}
+
+// overlapping sets CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION.
+var overlapping = launchAttribute{id: 6, value: [8]uint64{1}}
+
+func sides32(sides [3]int) [3]uint32 {
+	return [3]uint32{uint32(sides[0]), uint32(sides[1]), uint32(sides[2])}
 }
 
 // Calls are the driver's functions. Handles and device addresses are uintptrs.
@@ -111,13 +135,23 @@ func Load() (*Driver, error) {
 	folders := []string{"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}
 	err := dylib.Find([]string{"libcuda.so.1"}, folders, func(library *dylib.Library) error {
 		var direct struct {
-			Launch uintptr `c:"cuLaunchKernel"`
+			Launch   uintptr `c:"cuLaunchKernel"`
+			LaunchEx uintptr `c:"cuLaunchKernelEx"`
 		}
 		if err := library.Bind(&direct); err != nil {
 			return err
 		}
+		capturesOverlap := sync.OnceValue(func() bool {
+			var version int32
+			return d.Version(&version) == Success && version >= 12030
+		})
 		// Launches are frequent enough to go round purego's reflection.
 		d.Launch = func(l *Launch, stream uintptr) Result {
+			if l.Overlaps && capturesOverlap() {
+				config := &launchConfig{sides32(l.Grid), sides32(l.Block), uint32(l.Shared), stream, &overlapping, 1}
+				result, _, _ := purego.SyscallN(direct.LaunchEx, uintptr(unsafe.Pointer(config)), l.Function, uintptr(unsafe.Pointer(unsafe.SliceData(l.Arguments))), 0)
+				return Result(result)
+			}
 			result, _, _ := purego.SyscallN(direct.Launch, l.Function,
 				uintptr(l.Grid[0]), uintptr(l.Grid[1]), uintptr(l.Grid[2]),
 				uintptr(l.Block[0]), uintptr(l.Block[1]), uintptr(l.Block[2]),

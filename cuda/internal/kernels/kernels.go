@@ -5,8 +5,8 @@
 //	common       formats, and the runs, patches and tiles in which memory moves
 //	elementwise  expressions and their reductions
 //	quantizers   casts to and from FP8 and FP4
-//	products     Hopper's FP8 product with its epilogues, and what cuBLASLt cannot do for the others
-//	attention    its forward pass, and the two of its gradient
+//	products     Hopper's FP8 product with its epilogues, the product from packed weights, and what cuBLASLt cannot do for the others
+//	attention    its forward pass, the two of its gradient, and a token's over a cache
 //	layers       norms, embeddings and the head's loss
 //	optimizer    AdamW, the gradients' norm and the gradient estimator
 //	exchange     gradients on their way between ranks

@@ -16,7 +16,11 @@ func (p *plan) chain(k *backend.Chain) {
 			rest = nil
 		}
 	case *backend.Cast:
-		rest = p.castThen(first, k.Then)
+		if product, ok := k.Then[0].Kernel.(*backend.MatMul); !ok {
+			rest = p.castThen(first, k.Then)
+		} else if p.productAfter(first, product, k.Then[0].Discard) {
+			rest = nil
+		}
 	}
 	for _, kernel := range rest {
 		p.scratches.next = 0

@@ -20,6 +20,8 @@ func (p *plan) add(k backend.Kernel) {
 		p.batchedMatMul(k)
 	case *backend.Attention, *backend.AttentionBackward:
 		p.attention(withGradients(k), attentionCast{})
+	case *backend.CachedAttention:
+		p.cachedAttention(k)
 	case *backend.Cast:
 		p.cast(k)
 	case *backend.Widen:

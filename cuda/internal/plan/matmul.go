@@ -32,7 +32,8 @@ var scalings = map[quant.Block]cublaslt.Scaling{
 	{Rows: 128, Cols: 128}: cublaslt.ByTile,
 }
 
-// matMul leaves all to cuBLASLt where it can. Otherwise cuBLASLt makes the bare
+// matMul reads packed weights with a kernel of ours, and leaves all the rest to cuBLASLt where it can.
+// Otherwise cuBLASLt makes the bare
 // product, padded, in scratch, and a kernel of ours finishes it.
 func (p *plan) matMul(k *backend.MatMul) {
 	if err := p.checkMatMul(k); err != nil {
@@ -42,8 +43,12 @@ func (p *plan) matMul(k *backend.MatMul) {
 	if k.Out.Len() == 0 {
 		return
 	}
-	if k.A.Codes.Format == quant.E5M2 && k.B.Codes.Format == quant.E5M2 {
-		// Tensor cores take this pair in no version of cuBLASLt.
+	if suitsPacked(k) {
+		p.packedProduct(k, backend.Read(k.A.Codes))
+		return
+	}
+	if isMixed(k) || k.A.Codes.Format == quant.E5M2 && k.B.Codes.Format == quant.E5M2 {
+		// No version of cuBLASLt takes these pairs.
 		p.matMul(&backend.MatMul{A: p.decodedFactor(k.A), B: p.decodedFactor(k.B), Out: k.Out, Bias: k.Bias, Addend: k.Addend})
 		return
 	}
@@ -75,7 +80,7 @@ func (p *plan) checkMatMul(k *backend.MatMul) error {
 	switch {
 	case inner != otherInner || k.Out.Rows != m || k.Out.Cols != n:
 		return fmt.Errorf("%dx%d by the transpose of %dx%d does not give %dx%d", m, inner, n, otherInner, k.Out.Rows, k.Out.Cols)
-	case a == b && (a == quant.FP32 || a == quant.BF16):
+	case a == b && (a == quant.FP32 || a == quant.BF16), isMixed(k):
 		return nil
 	case k.A.Transposed || k.B.Transposed || !(backend.Info{FP8: true, ScaledFP8: true}).MultipliesFP8(k.A.Spec, k.B.Spec):
 		return fmt.Errorf("no GPU multiplies these %v and %v factors as they are; widen them to BF16", a, b)
@@ -87,10 +92,18 @@ func (p *plan) checkMatMul(k *backend.MatMul) error {
 	return nil
 }
 
+// decodedFactor returns f in FP32.
 func (p *plan) decodedFactor(f backend.Factor) backend.Factor {
+	if f.Codes.Format == quant.FP32 {
+		return f
+	}
 	values := p.scratch(quant.FP32, f.Codes.Rows, f.Codes.Cols)
-	p.add(&backend.Widen{In: f.Packed, Out: values})
-	return backend.Factor{Packed: backend.Plain(values)}
+	if f.Codes.Format == quant.BF16 {
+		p.store(backend.ReadScaled(f.Packed), values)
+	} else {
+		p.add(&backend.Widen{In: f.Packed, Out: values})
+	}
+	return backend.Factor{Packed: backend.Plain(values), Transposed: f.Transposed}
 }
 
 // productRun is the multiple of elements that M and N must be where they matter.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/octocoral-ml/octocoral/cuda/internal/cublaslt"
 	"github.com/octocoral-ml/octocoral/internal/backend"
@@ -131,16 +132,22 @@ type plan struct {
 	waitingMemory                 region // their partials
 	asides                        region // the workspace of the second stream's products
 	forked                        bool   // whether the second stream has work that nothing waits for
-	err                           error
+	// written has the buffers that the kernels so far write.
+	written map[*backend.Buffer]bool
+	err     error
 }
 
 // addAll plans kernels in order, and stops at the first that fails.
 func (p *plan) addAll(kernels []backend.Kernel) error {
+	p.written = map[*backend.Buffer]bool{}
 	for _, k := range kernels {
 		p.scratches.next = 0
 		if p.add(k); p.err != nil {
 			return fmt.Errorf("kernel %d (%T): %w", p.kernels, k, p.err)
 		}
+		backend.Visit(k, func(t backend.Tensor, access backend.Access) {
+			p.written[t.Buffer] = p.written[t.Buffer] || access&backend.Writes != 0
+		})
 		p.kernels++
 	}
 	p.addUpSums(p.kernels - 1)
@@ -153,7 +160,7 @@ func (p *plan) launch(v variant, g geometry, args ...any) {
 	if err := g.check(); err != nil {
 		p.fail(fmt.Errorf("%s: %w", v.entry, err))
 	}
-	l := &Launch{v.module(), v.entry, g.grid.sides(), g.block.sides(), g.shared, make([]Argument, len(args))}
+	l := &Launch{Module: v.module(), Entry: v.entry, Grid: g.grid.sides(), Block: g.block.sides(), Shared: g.shared, Args: make([]Argument, len(args))}
 	for i, value := range args {
 		var err error
 		if l.Args[i], err = NewArgument(value); err != nil {
@@ -161,6 +168,15 @@ func (p *plan) launch(v variant, g geometry, args ...any) {
 		}
 	}
 	p.steps = append(p.steps, Step{Kernel: p.kernels, Launch: l})
+}
+
+// overlap lets the last launch start before the one before it ends, as ptx/overlap.cuh explains,
+// unless an earlier kernel writes any of the tensors that it reads early.
+func (p *plan) overlap(early ...backend.Tensor) {
+	last := len(p.steps) - 1
+	if p.arch == 90 && last > 0 && p.steps[last-1].Launch != nil && !p.forked && tune("PDL", 1) == 1 {
+		p.steps[last].Launch.Overlaps = !slices.ContainsFunc(early, func(t backend.Tensor) bool { return p.written[t.Buffer] })
+	}
 }
 
 // scratch returns a tensor of undefined contents that lasts for the kernel being

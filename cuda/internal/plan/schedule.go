@@ -44,6 +44,8 @@ type Launch struct {
 	Grid, Block [3]int
 	Shared      int // bytes of dynamic shared memory
 	Args        []Argument
+	// Overlaps says that the kernel waits for the one before by itself.
+	Overlaps bool
 }
 
 // For plans kernels for a GPU. Control is the control block that they share.

@@ -5,14 +5,15 @@ import (
 )
 
 func (p *plan) embed(k *backend.Embed) {
-	settings := defines("FORMAT", k.Out.Format, "ALIGNED", aligned(k.Table, k.Positions, k.Out))
-	p.launchSized(variant{"layers/embed.cu", "embed", settings}, byRun(k.Out.Rows, k.Out.Cols),
-		k.Out.Rows, k.Out.Cols, k.IDs, k.Table, k.Positions, max(k.Period, 1), k.Out)
+	table, block := k.Table, k.Table.Spec.Block
+	settings := defines("FORMAT", k.Out.Format, "TABLE", table.Codes.Format, "FACTORS", optionalFormat(table.BlockScales), "ALIGNED", aligned(table.Codes, k.Positions, k.Out))
+	p.launchSized(variant{"layers/embed.cu", "embed", settings}, byRun(k.Out.Rows, k.Out.Cols), k.Out.Rows, k.Out.Cols, k.IDs,
+		table.Codes, table.BlockScales, sideShift(block.Rows), sideShift(block.Cols), table.Scale, k.Positions, max(k.Period, 1), k.Lengths, k.Out)
 }
 
 func (p *plan) embedBackward(k *backend.EmbedBackward) {
 	rows, cols := k.DOut.Rows, k.DOut.Cols
-	settings := defines("FORMAT", k.DOut.Format, "ALIGNED", aligned(k.DOut, k.DTable.Tensor, k.DPositions.Tensor))
+	settings := defines("FORMAT", k.DOut.Format, "TABLE", k.DOut.Format, "FACTORS", "kAbsent", "ALIGNED", aligned(k.DOut, k.DTable.Tensor, k.DPositions.Tensor))
 	if out := k.DPositions; out.Present() {
 		p.launchSized(variant{"layers/embed.cu", "embed_backward_positions", settings}, byRun(out.Rows, cols),
 			rows, cols, k.DOut, k.Period, out.Rows, out.Tensor, out.Accumulate)

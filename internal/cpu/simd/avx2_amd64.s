@@ -5914,3 +5914,1173 @@ absent186:
 	JLT     panel
 	VZEROUPPER
 	RET
+
+// func dots4x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots4x1AVX2(SB), NOSPLIT, $0-112
+	MOVQ           x+8(FP), AX
+	MOVQ           bytes+32(FP), CX
+	VBROADCASTI128 (CX), Y0
+	MOVQ           bytes+32(FP), CX
+	VBROADCASTI128 16(CX), Y1
+	MOVQ           scaleStep+72(FP), CX
+	MOVQ           codes+16(FP), DX
+	MOVQ           scales+24(FP), BX
+	MOVQ           depth+88(FP), SI
+	MOVQ           count+80(FP), DI
+	XORQ           R8, R8
+	JMP            test188
+
+loop187:
+	VXORPS Y2, Y2, Y2
+	MOVQ   DX, R9
+	MOVQ   BX, R10
+	XORQ   R11, R11
+	JMP    test190
+
+loop189:
+	PREFETCHT0  2048(R9)
+	PREFETCHT0  256(R10)
+	VMOVD       (R10), X3
+	VPSHUFB     constant85<>+0(SB), X3, X3
+	VPSRAW      $0x01, X3, X3
+	VPAND       constant86<>+0(SB), X3, X3
+	VCVTPH2PS   X3, Y3
+	LEAQ        (R10)(CX*4), R10
+	VMOVUPS     (R9), Y4
+	VPSHUFB     constant0<>+0(SB), Y4, Y4
+	VPAND       constant87<>+0(SB), Y4, Y5
+	VPSHUFB     Y5, Y0, Y6
+	VPSHUFB     Y5, Y1, Y5
+	VPUNPCKLBW  Y5, Y6, Y7
+	VPSLLD      $0x10, Y7, Y8
+	VMULPS      (AX)(R11*4), Y8, Y8
+	VPAND       constant7<>+0(SB), Y7, Y7
+	VFMADD231PS 64(AX)(R11*4), Y7, Y8
+	VPUNPCKHBW  Y5, Y6, Y5
+	VPSLLD      $0x10, Y5, Y6
+	VFMADD231PS 128(AX)(R11*4), Y6, Y8
+	VPAND       constant7<>+0(SB), Y5, Y5
+	VFMADD231PS 192(AX)(R11*4), Y5, Y8
+	VFMADD231PS Y8, Y3, Y2
+	VPSRLD      $0x04, Y4, Y4
+	VPAND       constant87<>+0(SB), Y4, Y4
+	VPSHUFB     Y4, Y0, Y5
+	VPSHUFB     Y4, Y1, Y4
+	VPUNPCKLBW  Y4, Y5, Y6
+	VPSLLD      $0x10, Y6, Y7
+	VMULPS      32(AX)(R11*4), Y7, Y7
+	VPAND       constant7<>+0(SB), Y6, Y6
+	VFMADD231PS 96(AX)(R11*4), Y6, Y7
+	VPUNPCKHBW  Y4, Y5, Y4
+	VPSLLD      $0x10, Y4, Y5
+	VFMADD231PS 160(AX)(R11*4), Y5, Y7
+	VPAND       constant7<>+0(SB), Y4, Y4
+	VFMADD231PS 224(AX)(R11*4), Y4, Y7
+	VFMADD231PS Y7, Y3, Y2
+	ADDQ        $0x00000020, R9
+	ADDQ        $0x40, R11
+
+test190:
+	CMPQ         R11, SI
+	JLT          loop189
+	MOVQ         out+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R9)
+	ADDQ         outStride+40(FP), R9
+	ADDQ         stride+56(FP), DX
+	ADDQ         scaleStride+64(FP), BX
+	ADDQ         $0x01, R8
+
+test188:
+	CMPQ R8, DI
+	JLT  loop187
+	VZEROUPPER
+	RET
+
+DATA constant85<>+0(SB)/8, $0x0180018000800080
+DATA constant85<>+8(SB)/8, $0x0380038002800280
+DATA constant85<>+16(SB)/8, $0x0180018000800080
+DATA constant85<>+24(SB)/8, $0x0380038002800280
+GLOBL constant85<>(SB), RODATA|NOPTR, $32
+
+DATA constant86<>+0(SB)/8, $0xbfffbfffbfffbfff
+DATA constant86<>+8(SB)/8, $0xbfffbfffbfffbfff
+DATA constant86<>+16(SB)/8, $0xbfffbfffbfffbfff
+DATA constant86<>+24(SB)/8, $0xbfffbfffbfffbfff
+GLOBL constant86<>(SB), RODATA|NOPTR, $32
+
+DATA constant87<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant87<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant87<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant87<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
+GLOBL constant87<>(SB), RODATA|NOPTR, $32
+
+// func dots4x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots4x2AVX2(SB), NOSPLIT, $0-112
+	MOVQ           x+8(FP), AX
+	MOVQ           xStride+48(FP), CX
+	LEAQ           (AX)(CX*1), CX
+	MOVQ           bytes+32(FP), DX
+	VBROADCASTI128 (DX), Y0
+	MOVQ           bytes+32(FP), DX
+	VBROADCASTI128 16(DX), Y1
+	MOVQ           scaleStep+72(FP), DX
+	MOVQ           codes+16(FP), BX
+	MOVQ           scales+24(FP), SI
+	MOVQ           depth+88(FP), DI
+	MOVQ           count+80(FP), R8
+	XORQ           R9, R9
+	JMP            test192
+
+loop191:
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   BX, R10
+	MOVQ   SI, R11
+	XORQ   R12, R12
+	JMP    test194
+
+loop193:
+	PREFETCHT0  2048(R10)
+	PREFETCHT0  256(R11)
+	VMOVD       (R11), X4
+	VPSHUFB     constant85<>+0(SB), X4, X4
+	VPSRAW      $0x01, X4, X4
+	VPAND       constant86<>+0(SB), X4, X4
+	VCVTPH2PS   X4, Y4
+	LEAQ        (R11)(DX*4), R11
+	VMOVUPS     (R10), Y5
+	VPSHUFB     constant0<>+0(SB), Y5, Y5
+	VPAND       constant87<>+0(SB), Y5, Y6
+	VPSHUFB     Y6, Y0, Y7
+	VPSHUFB     Y6, Y1, Y6
+	VPUNPCKLBW  Y6, Y7, Y8
+	VPSLLD      $0x10, Y8, Y9
+	VMULPS      (AX)(R12*4), Y9, Y10
+	VMULPS      (CX)(R12*4), Y9, Y9
+	VPAND       constant7<>+0(SB), Y8, Y8
+	VFMADD231PS 64(AX)(R12*4), Y8, Y10
+	VFMADD231PS 64(CX)(R12*4), Y8, Y9
+	VPUNPCKHBW  Y6, Y7, Y6
+	VPSLLD      $0x10, Y6, Y7
+	VFMADD231PS 128(AX)(R12*4), Y7, Y10
+	VFMADD231PS 128(CX)(R12*4), Y7, Y9
+	VPAND       constant7<>+0(SB), Y6, Y6
+	VFMADD231PS 192(AX)(R12*4), Y6, Y10
+	VFMADD231PS 192(CX)(R12*4), Y6, Y9
+	VFMADD231PS Y10, Y4, Y2
+	VFMADD231PS Y9, Y4, Y3
+	VPSRLD      $0x04, Y5, Y5
+	VPAND       constant87<>+0(SB), Y5, Y5
+	VPSHUFB     Y5, Y0, Y6
+	VPSHUFB     Y5, Y1, Y5
+	VPUNPCKLBW  Y5, Y6, Y7
+	VPSLLD      $0x10, Y7, Y8
+	VMULPS      32(AX)(R12*4), Y8, Y9
+	VMULPS      32(CX)(R12*4), Y8, Y8
+	VPAND       constant7<>+0(SB), Y7, Y7
+	VFMADD231PS 96(AX)(R12*4), Y7, Y9
+	VFMADD231PS 96(CX)(R12*4), Y7, Y8
+	VPUNPCKHBW  Y5, Y6, Y5
+	VPSLLD      $0x10, Y5, Y6
+	VFMADD231PS 160(AX)(R12*4), Y6, Y9
+	VFMADD231PS 160(CX)(R12*4), Y6, Y8
+	VPAND       constant7<>+0(SB), Y5, Y5
+	VFMADD231PS 224(AX)(R12*4), Y5, Y9
+	VFMADD231PS 224(CX)(R12*4), Y5, Y8
+	VFMADD231PS Y9, Y4, Y2
+	VFMADD231PS Y8, Y4, Y3
+	ADDQ        $0x00000020, R10
+	ADDQ        $0x40, R12
+
+test194:
+	CMPQ         R12, DI
+	JLT          loop193
+	MOVQ         out+0(FP), R10
+	LEAQ         (R10)(R9*4), R10
+	VPERMPD      $0x4e, Y2, Y4
+	VADDPS       Y4, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y4
+	VADDPS       Y4, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y4
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y4
+	VMULPS       Y4, Y2, Y2
+	VMOVSS       X2, (R10)
+	ADDQ         outStride+40(FP), R10
+	VPERMPD      $0x4e, Y3, Y2
+	VADDPS       Y2, Y3, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R10)
+	ADDQ         outStride+40(FP), R10
+	ADDQ         stride+56(FP), BX
+	ADDQ         scaleStride+64(FP), SI
+	ADDQ         $0x01, R9
+
+test192:
+	CMPQ R9, R8
+	JLT  loop191
+	VZEROUPPER
+	RET
+
+// func dots4x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots4x3AVX2(SB), NOSPLIT, $0-112
+	MOVQ           x+8(FP), AX
+	MOVQ           xStride+48(FP), CX
+	LEAQ           (AX)(CX*1), CX
+	MOVQ           xStride+48(FP), DX
+	LEAQ           (CX)(DX*1), DX
+	MOVQ           bytes+32(FP), BX
+	VBROADCASTI128 (BX), Y0
+	MOVQ           bytes+32(FP), BX
+	VBROADCASTI128 16(BX), Y1
+	MOVQ           scaleStep+72(FP), BX
+	MOVQ           codes+16(FP), SI
+	MOVQ           scales+24(FP), DI
+	MOVQ           depth+88(FP), R8
+	MOVQ           count+80(FP), R9
+	XORQ           R10, R10
+	JMP            test196
+
+loop195:
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	MOVQ   SI, R11
+	MOVQ   DI, R12
+	XORQ   R13, R13
+	JMP    test198
+
+loop197:
+	PREFETCHT0  2048(R11)
+	PREFETCHT0  256(R12)
+	VMOVD       (R12), X5
+	VPSHUFB     constant85<>+0(SB), X5, X5
+	VPSRAW      $0x01, X5, X5
+	VPAND       constant86<>+0(SB), X5, X5
+	VCVTPH2PS   X5, Y5
+	LEAQ        (R12)(BX*4), R12
+	VMOVUPS     (R11), Y6
+	VPSHUFB     constant0<>+0(SB), Y6, Y6
+	VPAND       constant87<>+0(SB), Y6, Y7
+	VPSHUFB     Y7, Y0, Y8
+	VPSHUFB     Y7, Y1, Y7
+	VPUNPCKLBW  Y7, Y8, Y9
+	VPSLLD      $0x10, Y9, Y10
+	VMULPS      (AX)(R13*4), Y10, Y11
+	VMULPS      (CX)(R13*4), Y10, Y12
+	VMULPS      (DX)(R13*4), Y10, Y10
+	VPAND       constant7<>+0(SB), Y9, Y9
+	VFMADD231PS 64(AX)(R13*4), Y9, Y11
+	VFMADD231PS 64(CX)(R13*4), Y9, Y12
+	VFMADD231PS 64(DX)(R13*4), Y9, Y10
+	VPUNPCKHBW  Y7, Y8, Y7
+	VPSLLD      $0x10, Y7, Y8
+	VFMADD231PS 128(AX)(R13*4), Y8, Y11
+	VFMADD231PS 128(CX)(R13*4), Y8, Y12
+	VFMADD231PS 128(DX)(R13*4), Y8, Y10
+	VPAND       constant7<>+0(SB), Y7, Y7
+	VFMADD231PS 192(AX)(R13*4), Y7, Y11
+	VFMADD231PS 192(CX)(R13*4), Y7, Y12
+	VFMADD231PS 192(DX)(R13*4), Y7, Y10
+	VFMADD231PS Y11, Y5, Y2
+	VFMADD231PS Y12, Y5, Y3
+	VFMADD231PS Y10, Y5, Y4
+	VPSRLD      $0x04, Y6, Y6
+	VPAND       constant87<>+0(SB), Y6, Y6
+	VPSHUFB     Y6, Y0, Y7
+	VPSHUFB     Y6, Y1, Y6
+	VPUNPCKLBW  Y6, Y7, Y8
+	VPSLLD      $0x10, Y8, Y9
+	VMULPS      32(AX)(R13*4), Y9, Y10
+	VMULPS      32(CX)(R13*4), Y9, Y11
+	VMULPS      32(DX)(R13*4), Y9, Y9
+	VPAND       constant7<>+0(SB), Y8, Y8
+	VFMADD231PS 96(AX)(R13*4), Y8, Y10
+	VFMADD231PS 96(CX)(R13*4), Y8, Y11
+	VFMADD231PS 96(DX)(R13*4), Y8, Y9
+	VPUNPCKHBW  Y6, Y7, Y6
+	VPSLLD      $0x10, Y6, Y7
+	VFMADD231PS 160(AX)(R13*4), Y7, Y10
+	VFMADD231PS 160(CX)(R13*4), Y7, Y11
+	VFMADD231PS 160(DX)(R13*4), Y7, Y9
+	VPAND       constant7<>+0(SB), Y6, Y6
+	VFMADD231PS 224(AX)(R13*4), Y6, Y10
+	VFMADD231PS 224(CX)(R13*4), Y6, Y11
+	VFMADD231PS 224(DX)(R13*4), Y6, Y9
+	VFMADD231PS Y10, Y5, Y2
+	VFMADD231PS Y11, Y5, Y3
+	VFMADD231PS Y9, Y5, Y4
+	ADDQ        $0x00000020, R11
+	ADDQ        $0x40, R13
+
+test198:
+	CMPQ         R13, R8
+	JLT          loop197
+	MOVQ         out+0(FP), R11
+	LEAQ         (R11)(R10*4), R11
+	VPERMPD      $0x4e, Y2, Y5
+	VADDPS       Y5, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y5
+	VADDPS       Y5, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y5
+	VADDPS       Y5, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y5
+	VMULPS       Y5, Y2, Y2
+	VMOVSS       X2, (R11)
+	ADDQ         outStride+40(FP), R11
+	VPERMPD      $0x4e, Y3, Y2
+	VADDPS       Y2, Y3, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R11)
+	ADDQ         outStride+40(FP), R11
+	VPERMPD      $0x4e, Y4, Y2
+	VADDPS       Y2, Y4, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R11)
+	ADDQ         outStride+40(FP), R11
+	ADDQ         stride+56(FP), SI
+	ADDQ         scaleStride+64(FP), DI
+	ADDQ         $0x01, R10
+
+test196:
+	CMPQ R10, R9
+	JLT  loop195
+	VZEROUPPER
+	RET
+
+// func dots8x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots8x1AVX2(SB), NOSPLIT, $0-112
+	MOVQ         x+8(FP), AX
+	VBROADCASTSS mask+104(FP), Y1
+	VMOVQ        shift+96(FP), X0
+	MOVQ         codes+16(FP), CX
+	MOVQ         scales+24(FP), DX
+	MOVQ         depth+88(FP), BX
+	MOVQ         count+80(FP), SI
+	XORQ         DI, DI
+	JMP          test200
+
+loop199:
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   CX, R8
+	MOVQ   DX, R9
+	XORQ   R9, R9
+	JMP    test202
+
+loop201:
+	PREFETCHT0   2048(R8)
+	VPMOVSXBW    (R8), Y6
+	VPSLLW       X0, Y6, Y6
+	VPAND        Y1, Y6, Y7
+	VCVTPH2PS    X7, Y6
+	VFMADD231PS  (AX)(R9*4), Y6, Y2
+	VEXTRACTI128 $0x01, Y7, X7
+	VCVTPH2PS    X7, Y6
+	VFMADD231PS  32(AX)(R9*4), Y6, Y3
+	VPMOVSXBW    16(R8), Y6
+	VPSLLW       X0, Y6, Y6
+	VPAND        Y1, Y6, Y7
+	VCVTPH2PS    X7, Y6
+	VFMADD231PS  64(AX)(R9*4), Y6, Y4
+	VEXTRACTI128 $0x01, Y7, X7
+	VCVTPH2PS    X7, Y6
+	VFMADD231PS  96(AX)(R9*4), Y6, Y5
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x20, R9
+
+test202:
+	CMPQ         R9, BX
+	JLT          loop201
+	MOVQ         out+0(FP), R8
+	LEAQ         (R8)(DI*4), R8
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R8)
+	ADDQ         outStride+40(FP), R8
+	ADDQ         stride+56(FP), CX
+	ADDQ         scaleStride+64(FP), DX
+	ADDQ         $0x01, DI
+
+test200:
+	CMPQ DI, SI
+	JLT  loop199
+	VZEROUPPER
+	RET
+
+// func dots8x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots8x2AVX2(SB), NOSPLIT, $0-112
+	MOVQ         x+8(FP), AX
+	MOVQ         xStride+48(FP), CX
+	LEAQ         (AX)(CX*1), CX
+	VBROADCASTSS mask+104(FP), Y1
+	VMOVQ        shift+96(FP), X0
+	MOVQ         codes+16(FP), DX
+	MOVQ         scales+24(FP), BX
+	MOVQ         depth+88(FP), SI
+	MOVQ         count+80(FP), DI
+	XORQ         R8, R8
+	JMP          test204
+
+loop203:
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   DX, R9
+	MOVQ   BX, R10
+	XORQ   R10, R10
+	JMP    test206
+
+loop205:
+	PREFETCHT0   2048(R9)
+	VPMOVSXBW    (R9), Y10
+	VPSLLW       X0, Y10, Y10
+	VPAND        Y1, Y10, Y11
+	VCVTPH2PS    X11, Y10
+	VFMADD231PS  (AX)(R10*4), Y10, Y2
+	VFMADD231PS  (CX)(R10*4), Y10, Y6
+	VEXTRACTI128 $0x01, Y11, X11
+	VCVTPH2PS    X11, Y10
+	VFMADD231PS  32(AX)(R10*4), Y10, Y3
+	VFMADD231PS  32(CX)(R10*4), Y10, Y7
+	VPMOVSXBW    16(R9), Y10
+	VPSLLW       X0, Y10, Y10
+	VPAND        Y1, Y10, Y11
+	VCVTPH2PS    X11, Y10
+	VFMADD231PS  64(AX)(R10*4), Y10, Y4
+	VFMADD231PS  64(CX)(R10*4), Y10, Y8
+	VEXTRACTI128 $0x01, Y11, X11
+	VCVTPH2PS    X11, Y10
+	VFMADD231PS  96(AX)(R10*4), Y10, Y5
+	VFMADD231PS  96(CX)(R10*4), Y10, Y9
+	ADDQ         $0x00000020, R9
+	ADDQ         $0x20, R10
+
+test206:
+	CMPQ         R10, SI
+	JLT          loop205
+	MOVQ         out+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R9)
+	ADDQ         outStride+40(FP), R9
+	VADDPS       Y7, Y6, Y2
+	VADDPS       Y9, Y8, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R9)
+	ADDQ         outStride+40(FP), R9
+	ADDQ         stride+56(FP), DX
+	ADDQ         scaleStride+64(FP), BX
+	ADDQ         $0x01, R8
+
+test204:
+	CMPQ R8, DI
+	JLT  loop203
+	VZEROUPPER
+	RET
+
+// func dots8x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots8x3AVX2(SB), NOSPLIT, $0-112
+	MOVQ         x+8(FP), AX
+	MOVQ         xStride+48(FP), CX
+	LEAQ         (AX)(CX*1), CX
+	MOVQ         xStride+48(FP), DX
+	LEAQ         (CX)(DX*1), DX
+	VBROADCASTSS mask+104(FP), Y1
+	VMOVQ        shift+96(FP), X0
+	MOVQ         codes+16(FP), BX
+	MOVQ         scales+24(FP), SI
+	MOVQ         depth+88(FP), DI
+	MOVQ         count+80(FP), R8
+	XORQ         R9, R9
+	JMP          test208
+
+loop207:
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	VXORPS Y12, Y12, Y12
+	VXORPS Y13, Y13, Y13
+	MOVQ   BX, R10
+	MOVQ   SI, R11
+	XORQ   R11, R11
+	JMP    test210
+
+loop209:
+	PREFETCHT0   2048(R10)
+	VPMOVSXBW    (R10), Y14
+	VPSLLW       X0, Y14, Y14
+	VPAND        Y1, Y14, Y15
+	VCVTPH2PS    X15, Y14
+	VFMADD231PS  (AX)(R11*4), Y14, Y2
+	VFMADD231PS  (CX)(R11*4), Y14, Y6
+	VFMADD231PS  (DX)(R11*4), Y14, Y10
+	VEXTRACTI128 $0x01, Y15, X15
+	VCVTPH2PS    X15, Y14
+	VFMADD231PS  32(AX)(R11*4), Y14, Y3
+	VFMADD231PS  32(CX)(R11*4), Y14, Y7
+	VFMADD231PS  32(DX)(R11*4), Y14, Y11
+	VPMOVSXBW    16(R10), Y14
+	VPSLLW       X0, Y14, Y14
+	VPAND        Y1, Y14, Y15
+	VCVTPH2PS    X15, Y14
+	VFMADD231PS  64(AX)(R11*4), Y14, Y4
+	VFMADD231PS  64(CX)(R11*4), Y14, Y8
+	VFMADD231PS  64(DX)(R11*4), Y14, Y12
+	VEXTRACTI128 $0x01, Y15, X15
+	VCVTPH2PS    X15, Y14
+	VFMADD231PS  96(AX)(R11*4), Y14, Y5
+	VFMADD231PS  96(CX)(R11*4), Y14, Y9
+	VFMADD231PS  96(DX)(R11*4), Y14, Y13
+	ADDQ         $0x00000020, R10
+	ADDQ         $0x20, R11
+
+test210:
+	CMPQ         R11, DI
+	JLT          loop209
+	MOVQ         out+0(FP), R10
+	LEAQ         (R10)(R9*4), R10
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R10)
+	ADDQ         outStride+40(FP), R10
+	VADDPS       Y7, Y6, Y2
+	VADDPS       Y9, Y8, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R10)
+	ADDQ         outStride+40(FP), R10
+	VADDPS       Y11, Y10, Y2
+	VADDPS       Y13, Y12, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVSS       X2, (R10)
+	ADDQ         outStride+40(FP), R10
+	ADDQ         stride+56(FP), BX
+	ADDQ         scaleStride+64(FP), SI
+	ADDQ         $0x01, R9
+
+test208:
+	CMPQ R9, R8
+	JLT  loop207
+	VZEROUPPER
+	RET
+
+// func dots16x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dots16x1AVX2(SB), NOSPLIT, $0-112
+	MOVQ x+8(FP), AX
+	MOVQ codes+16(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ depth+88(FP), BX
+	MOVQ count+80(FP), SI
+	XORQ DI, DI
+	JMP  test212
+
+loop211:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   CX, R8
+	MOVQ   DX, R9
+	XORQ   R9, R9
+	JMP    test214
+
+loop213:
+	PREFETCHT0  2048(R8)
+	VPMOVZXWD   (R8), Y4
+	VPSLLD      $0x10, Y4, Y4
+	VFMADD231PS (AX)(R9*4), Y4, Y0
+	VPMOVZXWD   16(R8), Y4
+	VPSLLD      $0x10, Y4, Y4
+	VFMADD231PS 32(AX)(R9*4), Y4, Y1
+	VPMOVZXWD   32(R8), Y4
+	VPSLLD      $0x10, Y4, Y4
+	VFMADD231PS 64(AX)(R9*4), Y4, Y2
+	VPMOVZXWD   48(R8), Y4
+	VPSLLD      $0x10, Y4, Y4
+	VFMADD231PS 96(AX)(R9*4), Y4, Y3
+	ADDQ        $0x00000040, R8
+	ADDQ        $0x20, R9
+
+test214:
+	CMPQ         R9, BX
+	JLT          loop213
+	MOVQ         out+0(FP), R8
+	LEAQ         (R8)(DI*4), R8
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R8)
+	ADDQ         outStride+40(FP), R8
+	ADDQ         stride+56(FP), CX
+	ADDQ         scaleStride+64(FP), DX
+	ADDQ         $0x01, DI
+
+test212:
+	CMPQ DI, SI
+	JLT  loop211
+	VZEROUPPER
+	RET
+
+// func dots16x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dots16x2AVX2(SB), NOSPLIT, $0-112
+	MOVQ x+8(FP), AX
+	MOVQ xStride+48(FP), CX
+	LEAQ (AX)(CX*1), CX
+	MOVQ codes+16(FP), DX
+	MOVQ scales+24(FP), BX
+	MOVQ depth+88(FP), SI
+	MOVQ count+80(FP), DI
+	XORQ R8, R8
+	JMP  test216
+
+loop215:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   DX, R9
+	MOVQ   BX, R10
+	XORQ   R10, R10
+	JMP    test218
+
+loop217:
+	PREFETCHT0  2048(R9)
+	VPMOVZXWD   (R9), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VFMADD231PS (AX)(R10*4), Y8, Y0
+	VFMADD231PS (CX)(R10*4), Y8, Y4
+	VPMOVZXWD   16(R9), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VFMADD231PS 32(AX)(R10*4), Y8, Y1
+	VFMADD231PS 32(CX)(R10*4), Y8, Y5
+	VPMOVZXWD   32(R9), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VFMADD231PS 64(AX)(R10*4), Y8, Y2
+	VFMADD231PS 64(CX)(R10*4), Y8, Y6
+	VPMOVZXWD   48(R9), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VFMADD231PS 96(AX)(R10*4), Y8, Y3
+	VFMADD231PS 96(CX)(R10*4), Y8, Y7
+	ADDQ        $0x00000040, R9
+	ADDQ        $0x20, R10
+
+test218:
+	CMPQ         R10, SI
+	JLT          loop217
+	MOVQ         out+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R9)
+	ADDQ         outStride+40(FP), R9
+	VADDPS       Y5, Y4, Y0
+	VADDPS       Y7, Y6, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R9)
+	ADDQ         outStride+40(FP), R9
+	ADDQ         stride+56(FP), DX
+	ADDQ         scaleStride+64(FP), BX
+	ADDQ         $0x01, R8
+
+test216:
+	CMPQ R8, DI
+	JLT  loop215
+	VZEROUPPER
+	RET
+
+// func dots16x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dots16x3AVX2(SB), NOSPLIT, $0-112
+	MOVQ x+8(FP), AX
+	MOVQ xStride+48(FP), CX
+	LEAQ (AX)(CX*1), CX
+	MOVQ xStride+48(FP), DX
+	LEAQ (CX)(DX*1), DX
+	MOVQ codes+16(FP), BX
+	MOVQ scales+24(FP), SI
+	MOVQ depth+88(FP), DI
+	MOVQ count+80(FP), R8
+	XORQ R9, R9
+	JMP  test220
+
+loop219:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   BX, R10
+	MOVQ   SI, R11
+	XORQ   R11, R11
+	JMP    test222
+
+loop221:
+	PREFETCHT0  2048(R10)
+	VPMOVZXWD   (R10), Y12
+	VPSLLD      $0x10, Y12, Y12
+	VFMADD231PS (AX)(R11*4), Y12, Y0
+	VFMADD231PS (CX)(R11*4), Y12, Y4
+	VFMADD231PS (DX)(R11*4), Y12, Y8
+	VPMOVZXWD   16(R10), Y12
+	VPSLLD      $0x10, Y12, Y12
+	VFMADD231PS 32(AX)(R11*4), Y12, Y1
+	VFMADD231PS 32(CX)(R11*4), Y12, Y5
+	VFMADD231PS 32(DX)(R11*4), Y12, Y9
+	VPMOVZXWD   32(R10), Y12
+	VPSLLD      $0x10, Y12, Y12
+	VFMADD231PS 64(AX)(R11*4), Y12, Y2
+	VFMADD231PS 64(CX)(R11*4), Y12, Y6
+	VFMADD231PS 64(DX)(R11*4), Y12, Y10
+	VPMOVZXWD   48(R10), Y12
+	VPSLLD      $0x10, Y12, Y12
+	VFMADD231PS 96(AX)(R11*4), Y12, Y3
+	VFMADD231PS 96(CX)(R11*4), Y12, Y7
+	VFMADD231PS 96(DX)(R11*4), Y12, Y11
+	ADDQ        $0x00000040, R10
+	ADDQ        $0x20, R11
+
+test222:
+	CMPQ         R11, DI
+	JLT          loop221
+	MOVQ         out+0(FP), R10
+	LEAQ         (R10)(R9*4), R10
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R10)
+	ADDQ         outStride+40(FP), R10
+	VADDPS       Y5, Y4, Y0
+	VADDPS       Y7, Y6, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R10)
+	ADDQ         outStride+40(FP), R10
+	VADDPS       Y9, Y8, Y0
+	VADDPS       Y11, Y10, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R10)
+	ADDQ         outStride+40(FP), R10
+	ADDQ         stride+56(FP), BX
+	ADDQ         scaleStride+64(FP), SI
+	ADDQ         $0x01, R9
+
+test220:
+	CMPQ R9, R8
+	JLT  loop219
+	VZEROUPPER
+	RET
+
+// func dots32x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dots32x1AVX2(SB), NOSPLIT, $0-112
+	MOVQ x+8(FP), AX
+	MOVQ codes+16(FP), CX
+	MOVQ scales+24(FP), DX
+	MOVQ depth+88(FP), BX
+	MOVQ count+80(FP), SI
+	XORQ DI, DI
+	JMP  test224
+
+loop223:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   CX, R8
+	MOVQ   DX, R9
+	XORQ   R9, R9
+	JMP    test226
+
+loop225:
+	PREFETCHT0  2048(R8)
+	PREFETCHT0  2112(R8)
+	VMOVUPS     (R8), Y4
+	VFMADD231PS (AX)(R9*4), Y4, Y0
+	VMOVUPS     32(R8), Y4
+	VFMADD231PS 32(AX)(R9*4), Y4, Y1
+	VMOVUPS     64(R8), Y4
+	VFMADD231PS 64(AX)(R9*4), Y4, Y2
+	VMOVUPS     96(R8), Y4
+	VFMADD231PS 96(AX)(R9*4), Y4, Y3
+	ADDQ        $0x00000080, R8
+	ADDQ        $0x20, R9
+
+test226:
+	CMPQ         R9, BX
+	JLT          loop225
+	MOVQ         out+0(FP), R8
+	LEAQ         (R8)(DI*4), R8
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R8)
+	ADDQ         outStride+40(FP), R8
+	ADDQ         stride+56(FP), CX
+	ADDQ         scaleStride+64(FP), DX
+	ADDQ         $0x01, DI
+
+test224:
+	CMPQ DI, SI
+	JLT  loop223
+	VZEROUPPER
+	RET
+
+// func dots32x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dots32x2AVX2(SB), NOSPLIT, $0-112
+	MOVQ x+8(FP), AX
+	MOVQ xStride+48(FP), CX
+	LEAQ (AX)(CX*1), CX
+	MOVQ codes+16(FP), DX
+	MOVQ scales+24(FP), BX
+	MOVQ depth+88(FP), SI
+	MOVQ count+80(FP), DI
+	XORQ R8, R8
+	JMP  test228
+
+loop227:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   DX, R9
+	MOVQ   BX, R10
+	XORQ   R10, R10
+	JMP    test230
+
+loop229:
+	PREFETCHT0  2048(R9)
+	PREFETCHT0  2112(R9)
+	VMOVUPS     (R9), Y8
+	VFMADD231PS (AX)(R10*4), Y8, Y0
+	VFMADD231PS (CX)(R10*4), Y8, Y4
+	VMOVUPS     32(R9), Y8
+	VFMADD231PS 32(AX)(R10*4), Y8, Y1
+	VFMADD231PS 32(CX)(R10*4), Y8, Y5
+	VMOVUPS     64(R9), Y8
+	VFMADD231PS 64(AX)(R10*4), Y8, Y2
+	VFMADD231PS 64(CX)(R10*4), Y8, Y6
+	VMOVUPS     96(R9), Y8
+	VFMADD231PS 96(AX)(R10*4), Y8, Y3
+	VFMADD231PS 96(CX)(R10*4), Y8, Y7
+	ADDQ        $0x00000080, R9
+	ADDQ        $0x20, R10
+
+test230:
+	CMPQ         R10, SI
+	JLT          loop229
+	MOVQ         out+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R9)
+	ADDQ         outStride+40(FP), R9
+	VADDPS       Y5, Y4, Y0
+	VADDPS       Y7, Y6, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R9)
+	ADDQ         outStride+40(FP), R9
+	ADDQ         stride+56(FP), DX
+	ADDQ         scaleStride+64(FP), BX
+	ADDQ         $0x01, R8
+
+test228:
+	CMPQ R8, DI
+	JLT  loop227
+	VZEROUPPER
+	RET
+
+// func dots32x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dots32x3AVX2(SB), NOSPLIT, $0-112
+	MOVQ x+8(FP), AX
+	MOVQ xStride+48(FP), CX
+	LEAQ (AX)(CX*1), CX
+	MOVQ xStride+48(FP), DX
+	LEAQ (CX)(DX*1), DX
+	MOVQ codes+16(FP), BX
+	MOVQ scales+24(FP), SI
+	MOVQ depth+88(FP), DI
+	MOVQ count+80(FP), R8
+	XORQ R9, R9
+	JMP  test232
+
+loop231:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   BX, R10
+	MOVQ   SI, R11
+	XORQ   R11, R11
+	JMP    test234
+
+loop233:
+	PREFETCHT0  2048(R10)
+	PREFETCHT0  2112(R10)
+	VMOVUPS     (R10), Y12
+	VFMADD231PS (AX)(R11*4), Y12, Y0
+	VFMADD231PS (CX)(R11*4), Y12, Y4
+	VFMADD231PS (DX)(R11*4), Y12, Y8
+	VMOVUPS     32(R10), Y12
+	VFMADD231PS 32(AX)(R11*4), Y12, Y1
+	VFMADD231PS 32(CX)(R11*4), Y12, Y5
+	VFMADD231PS 32(DX)(R11*4), Y12, Y9
+	VMOVUPS     64(R10), Y12
+	VFMADD231PS 64(AX)(R11*4), Y12, Y2
+	VFMADD231PS 64(CX)(R11*4), Y12, Y6
+	VFMADD231PS 64(DX)(R11*4), Y12, Y10
+	VMOVUPS     96(R10), Y12
+	VFMADD231PS 96(AX)(R11*4), Y12, Y3
+	VFMADD231PS 96(CX)(R11*4), Y12, Y7
+	VFMADD231PS 96(DX)(R11*4), Y12, Y11
+	ADDQ        $0x00000080, R10
+	ADDQ        $0x20, R11
+
+test234:
+	CMPQ         R11, DI
+	JLT          loop233
+	MOVQ         out+0(FP), R10
+	LEAQ         (R10)(R9*4), R10
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R10)
+	ADDQ         outStride+40(FP), R10
+	VADDPS       Y5, Y4, Y0
+	VADDPS       Y7, Y6, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R10)
+	ADDQ         outStride+40(FP), R10
+	VADDPS       Y9, Y8, Y0
+	VADDPS       Y11, Y10, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS factor+108(FP), Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVSS       X0, (R10)
+	ADDQ         outStride+40(FP), R10
+	ADDQ         stride+56(FP), BX
+	ADDQ         scaleStride+64(FP), SI
+	ADDQ         $0x01, R9
+
+test232:
+	CMPQ R9, R8
+	JLT  loop231
+	VZEROUPPER
+	RET

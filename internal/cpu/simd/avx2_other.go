@@ -127,3 +127,51 @@ func strip5AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride
 func strip6AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
+
+func dots4x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots4x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots4x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots8x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots8x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots8x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots16x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots16x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots16x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots32x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots32x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}
+
+func dots32x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+	return
+}

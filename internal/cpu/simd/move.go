@@ -19,7 +19,8 @@ func (m Matrix) From(row, col int) Matrix { return Matrix{m.Data[row*m.Stride+co
 // Row returns the first cols elements of a row.
 func (m Matrix) Row(row, cols int) []float32 { return m.Data[row*m.Stride:][:cols] }
 
-func (m Matrix) stored() Stored { return Stored{Bytes: backend.Bytes(m.Data), Stride: 4 * m.Stride} }
+// Stored returns the matrix as bytes.
+func (m Matrix) Stored() Stored { return Stored{Bytes: backend.Bytes(m.Data), Stride: 4 * m.Stride} }
 
 // Stored is FP32 or BF16 rows that start Stride bytes apart.
 type Stored struct {
@@ -51,10 +52,10 @@ func whole(n int) int {
 }
 
 // Load copies rows x cols elements.
-func Load(dst Matrix, src Stored, rows, cols int) { move(dst.stored(), src, rows, cols) }
+func Load(dst Matrix, src Stored, rows, cols int) { move(dst.Stored(), src, rows, cols) }
 
 // Store copies rows x cols elements, and rounds them if dst is BF16.
-func Store(dst Stored, src Matrix, rows, cols int) { move(dst, src.stored(), rows, cols) }
+func Store(dst Stored, src Matrix, rows, cols int) { move(dst, src.Stored(), rows, cols) }
 
 func move(dst, src Stored, rows, cols int) {
 	done := whole(cols)
@@ -92,7 +93,7 @@ func move(dst, src Stored, rows, cols int) {
 func Transpose(dst Matrix, src Stored, rows, cols int) {
 	doneRows, doneCols := whole(rows), whole(cols)
 	if doneRows > 0 && doneCols > 0 {
-		to, from := dst.stored().first(cols, rows), src.first(rows, cols)
+		to, from := dst.Stored().first(cols, rows), src.first(rows, cols)
 		if src.BF16 {
 			transposeBF16AVX2(to, from, 4*dst.Stride, src.Stride, doneRows, doneCols)
 		} else {

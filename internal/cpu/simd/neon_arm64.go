@@ -5,3 +5,15 @@ package simd
 //
 //go:noescape
 func stripNEON(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, panels, rows int, alpha float32)
+
+//go:noescape
+func dots32NEON(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32)
+
+//go:noescape
+func dots16NEON(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32)
+
+//go:noescape
+func dots8NEON(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32)
+
+//go:noescape
+func dots4NEON(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32)

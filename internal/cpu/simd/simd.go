@@ -11,7 +11,7 @@ import (
 var (
 	// avx2 is also read by the assembly.
 	avx2 = cpu.X86.HasAVX2 && cpu.X86.HasFMA
-	// neon is part of every arm64 CPU. Only Product uses it.
+	// neon is part of every arm64 CPU. Only Product and Dots use it.
 	neon = runtime.GOARCH == "arm64"
 )
 

@@ -261,6 +261,6 @@ func TestShortSlicesPanicInsteadOfOverrunning(t *testing.T) {
 	long, short := make([]float32, 64), make([]float32, 64)[:20]
 	require.Panics(t, func() { Add(long, long, short) })
 	require.Panics(t, func() { Encode(make([]byte, 20), long, 1, quant.E2M1) })
-	require.Panics(t, func() { Load(Matrix{short, 16}, Matrix{long, 16}.stored(), 2, 16) })
+	require.Panics(t, func() { Load(Matrix{short, 16}, Matrix{long, 16}.Stored(), 2, 16) })
 	require.Panics(t, (&Product{Rows: 2, Panels: 1, Depth: 1, C: Matrix{short, 16}, A: Matrix{long, 1}, B: Matrix{long, 16}}).Run)
 }

@@ -92,7 +92,7 @@ func embedCases() (cases []Case) {
 			name := fmt.Sprintf("/%v/tokens=%d vocabulary=%d width=%d", format, c.tokens, c.vocabulary, c.width)
 			cases = append(cases, Case{"Embed" + name, i == 1, func(s *Setup) {
 				k := &backend.Embed{
-					IDs: s.Indices("IDs", c.tokens, c.vocabulary), Table: s.Input("Table", format, c.vocabulary, c.width, Normal(1)),
+					IDs: s.Indices("IDs", c.tokens, c.vocabulary), Table: backend.Plain(s.Input("Table", format, c.vocabulary, c.width, Normal(1))),
 					Period: c.period, Out: s.Output("Out", format, c.tokens, c.width),
 				}
 				if c.positions {

@@ -120,3 +120,13 @@ __device__ inline float element(const void* values, Index at) {
     return decode<F>(static_cast<const unsigned char*>(values)[at]);
   }
 }
+
+// Rounds a value into an array of FP32 or BF16.
+template <int F>
+__device__ inline void put_element(void* values, Index at, float x) {
+  if constexpr (F == kFP32) {
+    static_cast<float*>(values)[at] = x;
+  } else {
+    static_cast<unsigned short*>(values)[at] = encode_pair<F>(x, 0.0f);
+  }
+}

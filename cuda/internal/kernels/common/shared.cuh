@@ -6,6 +6,8 @@
 // NVRTC has no offsetof of its own.
 #define OFFSET_OF(type, member) __INTADDR__(&((type*)0)->member)
 
+constexpr int kHugeExponent = 90;
+constexpr int kHugeShift = 40;
 constexpr int kInputs = 6;
 constexpr int kRun = 8;
 constexpr int kTile = 128;

@@ -86,8 +86,7 @@ __device__ inline void store_view(char* data, const Extent& in, Size row, Size c
   } else {
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {
-      const unsigned code = __float_as_uint(round_to<F>(values[j])) >> (32 - Layout<F>::bits);
-      if (in.holds(row, col + j)) reinterpret_cast<Code*>(data)[place(row, col + j)] = code;
+      if (in.holds(row, col + j)) put_element<F>(data, place(row, col + j), values[j]);
     }
   }
 }

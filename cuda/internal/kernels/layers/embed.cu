@@ -1,6 +1,7 @@
 // backend.Embed and backend.EmbedBackward, for activations in FORMAT. The gradients use no floating-point atomics: one
 // block owns each row of the table, and adds its tokens in order.
 #include "common/matrix.cuh"
+#include "quantizers/scales.cuh"
 
 // The run that falls to this thread, when threads are laid along the rows of a matrix.
 __device__ inline void locate(Size cols, Size& row, Size& col) {
@@ -17,14 +18,21 @@ __device__ inline void put_gradients(const Matrix<kFP32>& out, Size row, Size co
   out.write(row, col, sum);
 }
 
-extern "C" __global__ void embed(Size rows, Size cols, const int* ids, const void* table, const void* positions,
-                                 Size period, void* out) {
+// The table is in TABLE, with block scales in FACTORS.
+extern "C" __global__ void embed(Size rows, Size cols, const int* ids, const void* table, const void* factors,
+                                 int row_shift, int col_shift, const float* scale, const void* positions, Size period,
+                                 const int* lengths, void* out) {
   Size row, col;
   locate(cols, row, col);
   if (row >= rows) return;
+  const Size id = ids[row], position = row % period + (lengths ? max(lengths[row / period] - int(period), 0) : 0);
   Values sum, place;
-  Matrix<FORMAT>{table, Size(ids[row]) + 1, cols}.read(ids[row], col, sum);
-  Matrix<FORMAT>{positions, positions ? period : 0, cols}.read(row % period, col, place);
+  Matrix<TABLE>{table, id + 1, cols}.read(id, col, sum);
+#pragma unroll
+  for (int j = 0; j < kRun && FACTORS != kAbsent; ++j)
+    sum[j] *= BlockScales<FACTORS>{factors, row_shift, col_shift, cols}.at(id, min(col + j, cols - 1));
+  if (scale) scale_run(sum, *scale);
+  Matrix<FORMAT>{positions, positions ? position + 1 : 0, cols}.read(position, col, place);
   add_run(sum, place);
   Matrix<FORMAT>{out, rows, cols}.write(row, col, sum);
 }

@@ -22,6 +22,8 @@ type Sample struct {
 	Tokens      int     `help:"Most tokens to add." default:"64"`
 	Temperature float64 `help:"Divides the logits; 0 always takes the likeliest token." default:"1"`
 	TopK        int     `help:"Draw from only the N likeliest tokens; 0 for all." default:"40"`
+	TopP        float64 `help:"Then keep the fewest of the likeliest tokens that hold this share of the probability." default:"1"`
+	Slide       int     `help:"Tokens to drop from the start when the text outgrows the context; more is faster." default:"1"`
 }
 
 type sampleResult struct {
@@ -55,12 +57,16 @@ func (c *Sample) Run(ctx context.Context, console *Console) (err error) {
 	if len(prompt) > s.context {
 		s.notify("--prompt has %d tokens, and the model sees only the last %d", len(prompt), s.context)
 	}
-	m, err := s.forInference(console)
+	if err := within("--slide", c.Slide, 1, s.context); err != nil {
+		return err
+	}
+	g, err := s.generator(console)
 	if err != nil {
 		return err
 	}
+	defer func() { err = cmp.Or(err, g.Close()) }()
 	result := sampleResult{inferenceSubject: s.inferenceSubject()}
-	if err := c.generate(ctx, m, prompt, &result); err != nil && ctx.Err() == nil {
+	if err := c.generate(ctx, g, prompt, &result); err != nil && ctx.Err() == nil {
 		return err
 	}
 	result.Continuation = t.Decode(result.IDs)
@@ -82,6 +88,8 @@ func (c *Sample) check() error {
 		return errors.New("--chat has no message to answer: give --prompt")
 	case !c.Chat && c.System != "":
 		return errors.New("--system is a message of a chat: pass --chat too")
+	case !(c.TopP > 0 && c.TopP <= 1):
+		return fmt.Errorf("--top-p is %v, but must be above 0 and at most 1", c.TopP)
 	}
 	return cmp.Or(within("--tokens", c.Tokens, 1, mostTokens), within("--temperature", c.Temperature, 0, 1e9), within("--top-k", c.TopK, 0, mostTokens))
 }
@@ -107,11 +115,11 @@ func (c *Sample) encode(source model.Source, t *tokenizer.Tokenizer) (text strin
 }
 
 // generate fills in the tokens that follow the prompt: if it is interrupted, those so far.
-func (c *Sample) generate(ctx context.Context, m *model.Model, prompt []int32, result *sampleResult) (err error) {
+func (c *Sample) generate(ctx context.Context, g *model.Generator, prompt []int32, result *sampleResult) (err error) {
 	var first, last time.Time
 	start := time.Now()
-	result.IDs, err = m.Generate(ctx, prompt, model.GenerateOptions{
-		Tokens: c.Tokens, Temperature: c.Temperature, TopK: c.TopK, Seed: c.Seed, Context: result.Context,
+	result.IDs, err = g.Generate(ctx, prompt, model.GenerateOptions{
+		Tokens: c.Tokens, Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, Seed: c.Seed, Context: result.Context, Slide: c.Slide,
 		OnToken: func(int32) {
 			last = time.Now()
 			first = cmp.Or(first, last)
