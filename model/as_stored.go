@@ -1,6 +1,8 @@
 package model
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -90,13 +92,13 @@ func (s *asStored) matrix(w weight) (backend.Packed, error) {
 func (s *asStored) copyPart(to backend.Packed, first int, p part) error {
 	name, codes := s.locate(p), to.Codes.Slice(first, p.rows)
 	if !to.BlockScales.Present() {
-		return s.copyCodes(codes, name)
+		return s.copyCodes(codes, name, nil)
 	}
 	tensors, scales := packedTensors(s.packing, name, p.rows, codes.Cols), to.BlockScales.Slice(first, p.rows)
-	if err := s.copyCodes(codes, tensors[0].Name); err != nil {
+	if scales.Format == quant.E4M3 {
+		return cmp.Or(s.copyCodes(codes, tensors[0].Name, nil), s.copyCodes(scales, tensors[1].Name, checkScaleCodes))
+	} else if err := s.copyCodes(codes, tensors[0].Name, checkFP8Codes); err != nil {
 		return err
-	} else if scales.Format == quant.E4M3 {
-		return s.copyCodes(scales, tensors[1].Name)
 	}
 	values, err := s.scales(name)
 	if err != nil {
@@ -105,16 +107,32 @@ func (s *asStored) copyPart(to backend.Packed, first int, p part) error {
 	return backend.WriteFloats(s.network.Scope.Heap, scales, values)
 }
 
-func (s *asStored) copyCodes(to backend.Tensor, name string) error {
+// The products take codes as they come, and would read a NaN, or a scale's sign, as a number.
+func checkFP8Codes(codes []byte) error {
+	if bytes.IndexByte(codes, 0x7F) >= 0 || bytes.IndexByte(codes, 0xFF) >= 0 {
+		return errors.New("it holds NaN: get the file again")
+	}
+	return nil
+}
+
+func checkScaleCodes(codes []byte) error {
+	if slices.Max(codes) >= 0x7F {
+		return errors.New("it holds NaN or a negative scale: get the file again")
+	}
+	return nil
+}
+
+// copyCodes takes an optional check.
+func (s *asStored) copyCodes(to backend.Tensor, name string, check func([]byte) error) error {
 	from, err := s.holder[name].Reader(name)
 	for left := to.Size(); left > 0 && err == nil; left -= len(s.piece) {
 		piece := s.piece[:min(left, len(s.piece))]
-		if _, err = io.ReadFull(from, piece); err == nil && to.Format == quant.E4M3 && hasNaN(piece) {
-			err = errors.New("it holds NaN: get the file again")
+		if _, err = io.ReadFull(from, piece); err == nil && check != nil {
+			err = check(piece)
 		}
 		if err == nil {
-			bytes := backend.Tensor{Buffer: to.Buffer, Offset: to.Offset + to.Size() - left, Rows: 1, Cols: len(piece), Format: quant.E4M3}
-			err = s.network.Scope.Heap.Write(bytes, piece)
+			place := backend.Tensor{Buffer: to.Buffer, Offset: to.Offset + to.Size() - left, Rows: 1, Cols: len(piece), Format: quant.E4M3}
+			err = s.network.Scope.Heap.Write(place, piece)
 		}
 	}
 	if err != nil {

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -73,11 +72,6 @@ func (s storedWeights) globalScale(name string) (float32, error) {
 
 func (s storedWeights) corruptScales(name string) error {
 	return fmt.Errorf("%s: the scales of %s are corrupt: get the file again", s.path, name)
-}
-
-// hasNaN takes E4M3 codes.
-func hasNaN(codes []byte) bool {
-	return bytes.IndexByte(codes, 0x7F) >= 0 || bytes.IndexByte(codes, 0xFF) >= 0
 }
 
 func (s storedWeights) unpack(name string, rows, cols int) ([]float32, error) {

@@ -49,12 +49,12 @@ func (p *program) stageRows(a backend.Tensor, format quant.Format) (x, growths b
 	p.eachBand(newBands(a.Rows, a.Cols, 1), func(_ worker, r band) {
 		for row := r.first; row < r.first+r.rows; row++ {
 			values := loadRow(a, row, floats(x.Slice(row, 1)))
-			simd.Arrange(values, format)
 			floats(growths)[row] = 1
 			if amax, _ := simd.Amax(values); amax > 1<<backend.HugeExponent {
 				simd.Scale(values, values, 1.0/(1<<backend.HugeShift))
 				floats(growths)[row] = 1 << backend.HugeShift
 			}
+			simd.Arrange(values, format)
 		}
 	})
 	return x, growths

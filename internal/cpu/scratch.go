@@ -6,6 +6,7 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
 	"github.com/octocoral-ml/octocoral/internal/expr"
+	"github.com/octocoral-ml/octocoral/internal/hostmem"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -83,5 +84,6 @@ func (s *scratch) allocate(threads int) (workers []worker) {
 func alignedBytes(size int) []byte {
 	bytes := make([]byte, size+cacheLine)
 	skip := -uintptr(unsafe.Pointer(&bytes[0])) % cacheLine
+	hostmem.PreferHugePages(bytes)
 	return bytes[skip:][:size:size]
 }

@@ -22,6 +22,7 @@ func (e Engine) Alloc(b *backend.Buffer) error {
 		return err
 	}
 	b.Host = backend.Bytes(make([]uint64, (b.Size+7)/8))[:b.Size]
+	hostmem.PreferHugePages(b.Host)
 	return nil
 }
 

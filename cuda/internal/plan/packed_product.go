@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"math/bits"
+
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -37,48 +39,67 @@ func (p *plan) productAfter(cast *backend.Cast, k *backend.MatMul, discard bool)
 	return true
 }
 
-// packedProduct plans k, whose A is a source. The order of its sums depends on the depth alone.
-func (p *plan) packedProduct(k *backend.MatMul, a backend.Source) {
-	const mostOwnRows, mostOwnBytes = 4, 56 << 10
-	b, rows := k.B.Codes, k.Out.Rows
-	a.Rows, a.Cols = rows, b.Cols
-	terms, warps := 1, 8
+// packedLayout is how packed_product.cu shares out a product, by the names of its defines.
+type packedLayout struct {
+	rows, warps, ring, turn, blocks int
+	// pitch is the elements of a term's row. shared leaves out any terms.
+	terms, pitch, shared int
+}
+
+// layOutPacked lets the order of a sum depend on B's depth and format alone, not on the rows of A.
+func (p *plan) layOutPacked(k *backend.MatMul) packedLayout {
+	const stepBytes = 4 * packedChunk
+	b := k.B.Codes
+	l := packedLayout{rows: min(1<<bits.Len(uint(k.Out.Rows-1)), packedTile), warps: 8, ring: 2, terms: 1}
+	steps, tiles := blocksFor(b.RowSize(), stepBytes), blocksFor(b.Rows, packedTile)
+	if steps >= tune("WIDE", 16) {
+		l.warps = 16
+	}
+	if p.arch == 90 {
+		l.ring = tune("RING", 4) * 16 / l.warps // so that two launches fit a multiprocessor at once
+	}
 	if k.A.Codes.Format == quant.FP32 {
-		terms = 3
+		l.terms = 3
 	}
-	if b.RowSize() > tune("WIDE", 4096) {
-		warps = 16
+	each := blocksFor(tiles, p.multiprocessors*tune("GRID", 1))
+	if tiles > 4000 {
+		each = blocksFor(tiles, p.multiprocessors*tune("HEADGRID", 2))
 	}
-	columns, pitch := min(rows, packedTile)*terms, (b.Cols/runLength/2*2+3)*runLength
-	g := line(0, warps*warpLanes)
-	g.shared = 2 * warps * columns * packedTile * 4
+	l.blocks, l.turn = blocksFor(tiles, each), max(8/l.rows, 1)
+	l.pitch = steps*stepBytes*8/b.Format.Bits() + runLength
+	l.shared = l.warps * (l.ring*2*warpLanes*packedChunk + min(l.turn, each)*l.rows*l.terms*packedTile*4)
+	return l
+}
+
+// packedProduct plans k, whose A is a source.
+func (p *plan) packedProduct(k *backend.MatMul, a backend.Source) {
+	const mostOwnRows = 2
+	b, rows, l := k.B.Codes, k.Out.Rows, p.layOutPacked(k)
+	g := geometry{dim3{x: l.blocks, y: blocksFor(rows, l.rows)}, dim3{x: l.warps * warpLanes}, l.shared}
+	room := 98 << 10 // on every GPU
+	if p.arch == 90 {
+		room = tune("ROOM", 128) << 10
+	}
 	var staged backend.Tensor
-	// Two launches are on a multiprocessor at once, if their threads keep to 64 registers.
-	resident := tune("RESIDENT", 32) / warps
-	if own := 2 * columns * pitch; rows <= mostOwnRows && own <= mostOwnBytes {
+	if own := 2 * l.rows * l.terms * l.pitch; rows <= mostOwnRows && g.shared+own <= room {
 		g.shared += own
 	} else {
-		staged = p.scratch(quant.BF16, rows*terms, pitch)
+		staged = p.scratch(quant.BF16, g.grid.y*l.rows*l.terms, l.pitch)
 	}
-	if columns > 8 || k.B.BlockScales.Present() && k.B.BlockScales.Format != quant.FP32 {
-		resident = 16 / warps
+	resident := 2 // blocks, which leaves a thread 64 registers or more
+	if l.rows*l.terms > 24 {
+		resident = 1
 	}
-	tiles := blocksFor(b.Rows, packedTile)
-	blocks := blocksFor(tiles, blocksFor(tiles, p.multiprocessors*max(tune("GRID", 16)/warps, 1)))
-	if tiles > 4000 {
-		blocks = blocksFor(tiles, blocksFor(tiles, p.multiprocessors*tune("HEADGRID", 32)/warps))
-	}
-	g.grid = dim3{x: blocks, y: blocksFor(rows, packedTile)}
-
+	a.Rows, a.Cols = rows, b.Cols
 	s, n := newSource(a), a.Norm
 	v := variant{"products/packed_product.cu", "packed_stage", s.defines(
 		"A_FORMAT", k.A.Codes.Format, "B_FORMAT", b.Format, "FACTORS", optionalFormat(k.B.BlockScales), "OUT", k.Out.Format, "NORM", n.Present(),
-		"DEPTH", b.Cols, "WARPS", warps, "BLOCKS", resident, "TILES", blocksFor(columns, 8), "STAGED", staged.Present(), "ALIGNED", s.aligned(n.Gamma, n.Beta),
-		"RING", tune("RING", 4), "AHEAD", tune("AHEAD", 64)<<10*warps/8,
+		"DEPTH", b.Cols, "ROWS", l.rows, "WARPS", l.warps, "RING", l.ring, "TURN", l.turn, "BLOCKS", resident, "STAGED", staged.Present(),
+		"ALIGNED", s.aligned(n.Gamma, n.Beta), "AHEAD", tune("AHEAD", 4),
 	)}
 	args := []any{n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, staged}
 	if staged.Present() {
-		p.launchOn(s, v, line(rows, warps*warpLanes), args...)
+		p.launchOn(s, v, line(rows, g.block.x), args...)
 		p.overlap()
 	}
 	v.entry = "packed_product"

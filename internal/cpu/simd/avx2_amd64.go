@@ -144,37 +144,40 @@ func strip5AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float
 func strip6AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func dots4x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func digitsAVX2(x []float32) (done int)
 
 //go:noescape
-func dots4x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots4x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots4x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots4x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots8x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots4x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots8x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots8x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots8x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots8x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots16x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots8x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots16x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots16x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots16x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots16x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots32x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots16x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots32x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots32x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func dots32x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+func dots32x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+
+//go:noescape
+func dots32x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)

@@ -5915,77 +5915,700 @@ absent186:
 	VZEROUPPER
 	RET
 
-// func dots4x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func digitsAVX2(x []float32) (done int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·digitsAVX2(SB), NOSPLIT, $0-32
+	XORQ AX, AX
+	CMPB ·avx2+0(SB), $0x00
+	JNE  supported
+	MOVQ AX, done+24(FP)
+	RET
+
+supported:
+	MOVQ    $-1, CX
+	MOVQ    x_len+8(FP), AX
+	CMPQ    AX, CX
+	CMOVQCS AX, CX
+	MOVQ    x_base+0(FP), DX
+	ANDQ    $-64, CX
+	XORQ    AX, AX
+	JMP     test188
+
+loop187:
+	VMOVUPS     (DX)(AX*4), Y0
+	VMOVUPS     32(DX)(AX*4), Y1
+	VMOVUPS     64(DX)(AX*4), Y2
+	VMOVUPS     96(DX)(AX*4), Y3
+	VMOVUPS     128(DX)(AX*4), Y4
+	VMOVUPS     160(DX)(AX*4), Y5
+	VMOVUPS     192(DX)(AX*4), Y6
+	VMOVUPS     224(DX)(AX*4), Y7
+	VUNPCKLPS   Y1, Y0, Y8
+	VUNPCKHPS   Y1, Y0, Y0
+	VUNPCKLPS   Y3, Y2, Y1
+	VUNPCKHPS   Y3, Y2, Y2
+	VUNPCKLPS   Y5, Y4, Y3
+	VUNPCKHPS   Y5, Y4, Y4
+	VUNPCKLPS   Y7, Y6, Y5
+	VUNPCKHPS   Y7, Y6, Y6
+	VUNPCKLPD   Y1, Y8, Y7
+	VUNPCKHPD   Y1, Y8, Y1
+	VUNPCKLPD   Y2, Y0, Y8
+	VUNPCKHPD   Y2, Y0, Y0
+	VUNPCKLPD   Y5, Y3, Y2
+	VUNPCKHPD   Y5, Y3, Y3
+	VUNPCKLPD   Y6, Y4, Y5
+	VUNPCKHPD   Y6, Y4, Y4
+	VINSERTF128 $0x01, X2, Y7, Y6
+	VPERM2F128  $0x31, Y2, Y7, Y2
+	VINSERTF128 $0x01, X3, Y1, Y7
+	VPERM2F128  $0x31, Y3, Y1, Y1
+	VINSERTF128 $0x01, X5, Y8, Y3
+	VPERM2F128  $0x31, Y5, Y8, Y5
+	VINSERTF128 $0x01, X4, Y0, Y8
+	VPERM2F128  $0x31, Y4, Y0, Y0
+	VMOVUPS     constant85<>+0(SB), Y4
+	VPAND       constant6<>+0(SB), Y6, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VPAND       constant6<>+0(SB), Y7, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VPAND       constant6<>+0(SB), Y3, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VPAND       constant6<>+0(SB), Y8, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VPAND       constant6<>+0(SB), Y2, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VPAND       constant6<>+0(SB), Y1, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VPAND       constant6<>+0(SB), Y5, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VPAND       constant6<>+0(SB), Y0, Y9
+	VPMAXSD     Y9, Y4, Y4
+	VMULPS      constant86<>+0(SB), Y4, Y4
+	VPAND       constant8<>+0(SB), Y4, Y4
+	VMULPS      constant87<>+0(SB), Y4, Y9
+	VMOVUPS     Y9, 224(DX)(AX*4)
+	VMOVUPS     constant88<>+0(SB), Y9
+	VPSUBD      Y4, Y9, Y4
+	VXORPS      Y9, Y9, Y9
+	VMULPS      Y4, Y6, Y6
+	VCVTPS2DQ   Y6, Y6
+	VPSUBD      Y6, Y9, Y9
+	VPADDD      constant89<>+0(SB), Y6, Y6
+	VPXOR       constant89<>+0(SB), Y6, Y6
+	VMULPS      Y4, Y7, Y7
+	VCVTPS2DQ   Y7, Y7
+	VPSUBD      Y7, Y9, Y9
+	VPADDD      constant89<>+0(SB), Y7, Y7
+	VPXOR       constant89<>+0(SB), Y7, Y7
+	VMULPS      Y4, Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSUBD      Y3, Y9, Y9
+	VPADDD      constant89<>+0(SB), Y3, Y3
+	VPXOR       constant89<>+0(SB), Y3, Y3
+	VMULPS      Y4, Y8, Y8
+	VCVTPS2DQ   Y8, Y8
+	VPSUBD      Y8, Y9, Y9
+	VPADDD      constant89<>+0(SB), Y8, Y8
+	VPXOR       constant89<>+0(SB), Y8, Y8
+	VMULPS      Y4, Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSUBD      Y2, Y9, Y9
+	VPADDD      constant89<>+0(SB), Y2, Y2
+	VPXOR       constant89<>+0(SB), Y2, Y2
+	VMULPS      Y4, Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPSUBD      Y1, Y9, Y9
+	VPADDD      constant89<>+0(SB), Y1, Y1
+	VPXOR       constant89<>+0(SB), Y1, Y1
+	VMULPS      Y4, Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSUBD      Y5, Y9, Y9
+	VPADDD      constant89<>+0(SB), Y5, Y5
+	VPXOR       constant89<>+0(SB), Y5, Y5
+	VMULPS      Y4, Y0, Y0
+	VCVTPS2DQ   Y0, Y0
+	VPSUBD      Y0, Y9, Y4
+	VPADDD      constant89<>+0(SB), Y0, Y0
+	VPXOR       constant89<>+0(SB), Y0, Y0
+	VPMULLD     constant90<>+0(SB), Y4, Y4
+	VMOVUPS     Y4, 192(DX)(AX*4)
+	VXORPS      Y4, Y4, Y4
+	VPSRLD      $0x00, Y6, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x00, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x00, Y3, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x08, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x00, Y2, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x10, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x00, Y5, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x18, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VMOVUPS     Y4, (DX)(AX*4)
+	VXORPS      Y4, Y4, Y4
+	VPSRLD      $0x00, Y7, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x00, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x00, Y8, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x08, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x00, Y1, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x10, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x00, Y0, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x18, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VMOVUPS     Y4, 32(DX)(AX*4)
+	VXORPS      Y4, Y4, Y4
+	VPSRLD      $0x08, Y6, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x00, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x08, Y3, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x08, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x08, Y2, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x10, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x08, Y5, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x18, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VMOVUPS     Y4, 64(DX)(AX*4)
+	VXORPS      Y4, Y4, Y4
+	VPSRLD      $0x08, Y7, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x00, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x08, Y8, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x08, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x08, Y1, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x10, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VPSRLD      $0x08, Y0, Y9
+	VPAND       constant91<>+0(SB), Y9, Y9
+	VPSLLD      $0x18, Y9, Y9
+	VPOR        Y9, Y4, Y4
+	VMOVUPS     Y4, 96(DX)(AX*4)
+	VXORPS      Y4, Y4, Y4
+	VPSRLD      $0x10, Y6, Y6
+	VPAND       constant91<>+0(SB), Y6, Y6
+	VPSLLD      $0x00, Y6, Y6
+	VPOR        Y6, Y4, Y4
+	VPSRLD      $0x10, Y3, Y3
+	VPAND       constant91<>+0(SB), Y3, Y3
+	VPSLLD      $0x08, Y3, Y3
+	VPOR        Y3, Y4, Y3
+	VPSRLD      $0x10, Y2, Y2
+	VPAND       constant91<>+0(SB), Y2, Y2
+	VPSLLD      $0x10, Y2, Y2
+	VPOR        Y2, Y3, Y2
+	VPSRLD      $0x10, Y5, Y3
+	VPAND       constant91<>+0(SB), Y3, Y3
+	VPSLLD      $0x18, Y3, Y3
+	VPOR        Y3, Y2, Y2
+	VMOVUPS     Y2, 128(DX)(AX*4)
+	VXORPS      Y2, Y2, Y2
+	VPSRLD      $0x10, Y7, Y3
+	VPAND       constant91<>+0(SB), Y3, Y3
+	VPSLLD      $0x00, Y3, Y3
+	VPOR        Y3, Y2, Y2
+	VPSRLD      $0x10, Y8, Y3
+	VPAND       constant91<>+0(SB), Y3, Y3
+	VPSLLD      $0x08, Y3, Y3
+	VPOR        Y3, Y2, Y2
+	VPSRLD      $0x10, Y1, Y1
+	VPAND       constant91<>+0(SB), Y1, Y1
+	VPSLLD      $0x10, Y1, Y1
+	VPOR        Y1, Y2, Y1
+	VPSRLD      $0x10, Y0, Y0
+	VPAND       constant91<>+0(SB), Y0, Y0
+	VPSLLD      $0x18, Y0, Y0
+	VPOR        Y0, Y1, Y0
+	VMOVUPS     Y0, 160(DX)(AX*4)
+	ADDQ        $0x40, AX
+
+test188:
+	CMPQ AX, CX
+	JLT  loop187
+	MOVQ CX, done+24(FP)
+	VZEROUPPER
+	RET
+
+DATA constant85<>+0(SB)/8, $0x0d8000000d800000
+DATA constant85<>+8(SB)/8, $0x0d8000000d800000
+DATA constant85<>+16(SB)/8, $0x0d8000000d800000
+DATA constant85<>+24(SB)/8, $0x0d8000000d800000
+GLOBL constant85<>(SB), RODATA|NOPTR, $32
+
+DATA constant86<>+0(SB)/8, $0x3f8100003f810000
+DATA constant86<>+8(SB)/8, $0x3f8100003f810000
+DATA constant86<>+16(SB)/8, $0x3f8100003f810000
+DATA constant86<>+24(SB)/8, $0x3f8100003f810000
+GLOBL constant86<>(SB), RODATA|NOPTR, $32
+
+DATA constant87<>+0(SB)/8, $0x3480000034800000
+DATA constant87<>+8(SB)/8, $0x3480000034800000
+DATA constant87<>+16(SB)/8, $0x3480000034800000
+DATA constant87<>+24(SB)/8, $0x3480000034800000
+GLOBL constant87<>(SB), RODATA|NOPTR, $32
+
+DATA constant88<>+0(SB)/8, $0x8a0000008a000000
+DATA constant88<>+8(SB)/8, $0x8a0000008a000000
+DATA constant88<>+16(SB)/8, $0x8a0000008a000000
+DATA constant88<>+24(SB)/8, $0x8a0000008a000000
+GLOBL constant88<>(SB), RODATA|NOPTR, $32
+
+DATA constant89<>+0(SB)/8, $0x0080808000808080
+DATA constant89<>+8(SB)/8, $0x0080808000808080
+DATA constant89<>+16(SB)/8, $0x0080808000808080
+DATA constant89<>+24(SB)/8, $0x0080808000808080
+GLOBL constant89<>(SB), RODATA|NOPTR, $32
+
+DATA constant90<>+0(SB)/8, $0x0000000c0000000c
+DATA constant90<>+8(SB)/8, $0x0000000c0000000c
+DATA constant90<>+16(SB)/8, $0x0000000c0000000c
+DATA constant90<>+24(SB)/8, $0x0000000c0000000c
+GLOBL constant90<>(SB), RODATA|NOPTR, $32
+
+DATA constant91<>+0(SB)/8, $0x000000ff000000ff
+DATA constant91<>+8(SB)/8, $0x000000ff000000ff
+DATA constant91<>+16(SB)/8, $0x000000ff000000ff
+DATA constant91<>+24(SB)/8, $0x000000ff000000ff
+GLOBL constant91<>(SB), RODATA|NOPTR, $32
+
+// func dots4x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·dots4x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ           x+8(FP), AX
-	MOVQ           bytes+32(FP), CX
-	VBROADCASTI128 (CX), Y0
-	MOVQ           bytes+32(FP), CX
-	VBROADCASTI128 16(CX), Y1
 	MOVQ           scaleStep+72(FP), CX
+	MOVQ           tables+32(FP), DX
+	VBROADCASTI128 32(DX), Y0
+	VMOVUPS        constant92<>+0(SB), Y1
+	VMOVUPS        constant1<>+0(SB), Y2
+	VMOVUPS        constant17<>+0(SB), Y3
 	MOVQ           codes+16(FP), DX
 	MOVQ           scales+24(FP), BX
 	MOVQ           depth+88(FP), SI
 	MOVQ           count+80(FP), DI
 	XORQ           R8, R8
-	JMP            test188
+	JMP            test190
 
-loop187:
-	VXORPS Y2, Y2, Y2
+loop189:
+	VXORPS Y4, Y4, Y4
 	MOVQ   DX, R9
 	MOVQ   BX, R10
 	XORQ   R11, R11
-	JMP    test190
+	JMP    test192
 
-loop189:
+loop191:
 	PREFETCHT0  2048(R9)
 	PREFETCHT0  256(R10)
-	VMOVD       (R10), X3
-	VPSHUFB     constant85<>+0(SB), X3, X3
-	VPSRAW      $0x01, X3, X3
-	VPAND       constant86<>+0(SB), X3, X3
-	VCVTPH2PS   X3, Y3
+	VMOVD       (R10), X5
+	VPSHUFB     constant93<>+0(SB), X5, X5
+	VPSRLW      $0x01, X5, X5
+	VCVTPH2PS   X5, Y5
 	LEAQ        (R10)(CX*4), R10
-	VMOVUPS     (R9), Y4
-	VPSHUFB     constant0<>+0(SB), Y4, Y4
-	VPAND       constant87<>+0(SB), Y4, Y5
-	VPSHUFB     Y5, Y0, Y6
-	VPSHUFB     Y5, Y1, Y5
-	VPUNPCKLBW  Y5, Y6, Y7
-	VPSLLD      $0x10, Y7, Y8
-	VMULPS      (AX)(R11*4), Y8, Y8
-	VPAND       constant7<>+0(SB), Y7, Y7
-	VFMADD231PS 64(AX)(R11*4), Y7, Y8
-	VPUNPCKHBW  Y5, Y6, Y5
-	VPSLLD      $0x10, Y5, Y6
-	VFMADD231PS 128(AX)(R11*4), Y6, Y8
-	VPAND       constant7<>+0(SB), Y5, Y5
-	VFMADD231PS 192(AX)(R11*4), Y5, Y8
-	VFMADD231PS Y8, Y3, Y2
-	VPSRLD      $0x04, Y4, Y4
-	VPAND       constant87<>+0(SB), Y4, Y4
-	VPSHUFB     Y4, Y0, Y5
-	VPSHUFB     Y4, Y1, Y4
-	VPUNPCKLBW  Y4, Y5, Y6
-	VPSLLD      $0x10, Y6, Y7
-	VMULPS      32(AX)(R11*4), Y7, Y7
-	VPAND       constant7<>+0(SB), Y6, Y6
-	VFMADD231PS 96(AX)(R11*4), Y6, Y7
-	VPUNPCKHBW  Y4, Y5, Y4
-	VPSLLD      $0x10, Y4, Y5
-	VFMADD231PS 160(AX)(R11*4), Y5, Y7
-	VPAND       constant7<>+0(SB), Y4, Y4
-	VFMADD231PS 224(AX)(R11*4), Y4, Y7
-	VFMADD231PS Y7, Y3, Y2
+	VMOVUPS     (R9), Y6
+	VPAND       Y1, Y6, Y7
+	VPSHUFB     Y7, Y0, Y7
+	VPSRLD      $0x04, Y6, Y6
+	VPAND       Y1, Y6, Y6
+	VPSHUFB     Y6, Y0, Y6
+	VPMADDUBSW  (AX)(R11*4), Y7, Y8
+	VPMADDUBSW  32(AX)(R11*4), Y6, Y9
+	VPADDW      Y9, Y8, Y8
+	VPMADDWD    Y2, Y8, Y8
+	VPADDD      192(AX)(R11*4), Y8, Y8
+	VPMADDUBSW  64(AX)(R11*4), Y7, Y9
+	VPMADDUBSW  96(AX)(R11*4), Y6, Y10
+	VPADDW      Y10, Y9, Y9
+	VPMADDWD    Y3, Y9, Y9
+	VPMADDUBSW  128(AX)(R11*4), Y7, Y7
+	VPMADDUBSW  160(AX)(R11*4), Y6, Y6
+	VPADDW      Y6, Y7, Y6
+	VPMADDWD    Y2, Y6, Y6
+	VPSLLD      $0x10, Y6, Y6
+	VPADDD      Y6, Y9, Y6
+	VPADDD      Y6, Y8, Y6
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      224(AX)(R11*4), Y5, Y5
+	VFMADD231PS Y6, Y5, Y4
 	ADDQ        $0x00000020, R9
 	ADDQ        $0x40, R11
 
-test190:
+test192:
 	CMPQ         R11, SI
-	JLT          loop189
+	JLT          loop191
 	MOVQ         out+0(FP), R9
 	LEAQ         (R9)(R8*4), R9
+	VPERMPD      $0x4e, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS factor+108(FP), Y5
+	VMULPS       Y5, Y4, Y4
+	VMOVSS       X4, (R9)
+	ADDQ         outStride+40(FP), R9
+	ADDQ         stride+56(FP), DX
+	ADDQ         scaleStride+64(FP), BX
+	ADDQ         $0x01, R8
+
+test190:
+	CMPQ R8, DI
+	JLT  loop189
+	VZEROUPPER
+	RET
+
+DATA constant92<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant92<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant92<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant92<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
+GLOBL constant92<>(SB), RODATA|NOPTR, $32
+
+DATA constant93<>+0(SB)/8, $0x0180018000800080
+DATA constant93<>+8(SB)/8, $0x0380038002800280
+DATA constant93<>+16(SB)/8, $0x0180018000800080
+DATA constant93<>+24(SB)/8, $0x0380038002800280
+GLOBL constant93<>(SB), RODATA|NOPTR, $32
+
+// func dots4x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots4x2AVX2(SB), NOSPLIT, $0-112
+	MOVQ           x+8(FP), AX
+	MOVQ           xStride+48(FP), CX
+	LEAQ           (AX)(CX*1), CX
+	MOVQ           scaleStep+72(FP), DX
+	MOVQ           tables+32(FP), BX
+	VBROADCASTI128 32(BX), Y0
+	VMOVUPS        constant92<>+0(SB), Y1
+	VMOVUPS        constant1<>+0(SB), Y2
+	VMOVUPS        constant17<>+0(SB), Y3
+	MOVQ           codes+16(FP), BX
+	MOVQ           scales+24(FP), SI
+	MOVQ           depth+88(FP), DI
+	MOVQ           count+80(FP), R8
+	XORQ           R9, R9
+	JMP            test194
+
+loop193:
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   BX, R10
+	MOVQ   SI, R11
+	XORQ   R12, R12
+	JMP    test196
+
+loop195:
+	PREFETCHT0  2048(R10)
+	PREFETCHT0  256(R11)
+	VMOVD       (R11), X6
+	VPSHUFB     constant93<>+0(SB), X6, X6
+	VPSRLW      $0x01, X6, X6
+	VCVTPH2PS   X6, Y6
+	LEAQ        (R11)(DX*4), R11
+	VMOVUPS     (R10), Y7
+	VPAND       Y1, Y7, Y8
+	VPSHUFB     Y8, Y0, Y8
+	VPSRLD      $0x04, Y7, Y7
+	VPAND       Y1, Y7, Y7
+	VPSHUFB     Y7, Y0, Y7
+	VPMADDUBSW  (AX)(R12*4), Y8, Y9
+	VPMADDUBSW  32(AX)(R12*4), Y7, Y10
+	VPADDW      Y10, Y9, Y9
+	VPMADDWD    Y2, Y9, Y9
+	VPADDD      192(AX)(R12*4), Y9, Y9
+	VPMADDUBSW  64(AX)(R12*4), Y8, Y10
+	VPMADDUBSW  96(AX)(R12*4), Y7, Y11
+	VPADDW      Y11, Y10, Y10
+	VPMADDWD    Y3, Y10, Y10
+	VPMADDUBSW  128(AX)(R12*4), Y8, Y11
+	VPMADDUBSW  160(AX)(R12*4), Y7, Y12
+	VPADDW      Y12, Y11, Y11
+	VPMADDWD    Y2, Y11, Y11
+	VPSLLD      $0x10, Y11, Y11
+	VPADDD      Y11, Y10, Y10
+	VPADDD      Y10, Y9, Y9
+	VCVTDQ2PS   Y9, Y9
+	VMULPS      224(AX)(R12*4), Y6, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VPMADDUBSW  (CX)(R12*4), Y8, Y9
+	VPMADDUBSW  32(CX)(R12*4), Y7, Y10
+	VPADDW      Y10, Y9, Y9
+	VPMADDWD    Y2, Y9, Y9
+	VPADDD      192(CX)(R12*4), Y9, Y9
+	VPMADDUBSW  64(CX)(R12*4), Y8, Y10
+	VPMADDUBSW  96(CX)(R12*4), Y7, Y11
+	VPADDW      Y11, Y10, Y10
+	VPMADDWD    Y3, Y10, Y10
+	VPMADDUBSW  128(CX)(R12*4), Y8, Y8
+	VPMADDUBSW  160(CX)(R12*4), Y7, Y7
+	VPADDW      Y7, Y8, Y7
+	VPMADDWD    Y2, Y7, Y7
+	VPSLLD      $0x10, Y7, Y7
+	VPADDD      Y7, Y10, Y7
+	VPADDD      Y7, Y9, Y7
+	VCVTDQ2PS   Y7, Y7
+	VMULPS      224(CX)(R12*4), Y6, Y6
+	VFMADD231PS Y7, Y6, Y5
+	ADDQ        $0x00000020, R10
+	ADDQ        $0x40, R12
+
+test196:
+	CMPQ         R12, DI
+	JLT          loop195
+	MOVQ         out+0(FP), R10
+	LEAQ         (R10)(R9*4), R10
+	VPERMPD      $0x4e, Y4, Y6
+	VADDPS       Y6, Y4, Y4
+	VPERMILPS    $0x4e, Y4, Y6
+	VADDPS       Y6, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y6
+	VADDPS       Y6, Y4, Y4
+	VBROADCASTSS factor+108(FP), Y6
+	VMULPS       Y6, Y4, Y4
+	VMOVSS       X4, (R10)
+	ADDQ         outStride+40(FP), R10
+	VPERMPD      $0x4e, Y5, Y4
+	VADDPS       Y4, Y5, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS factor+108(FP), Y5
+	VMULPS       Y5, Y4, Y4
+	VMOVSS       X4, (R10)
+	ADDQ         outStride+40(FP), R10
+	ADDQ         stride+56(FP), BX
+	ADDQ         scaleStride+64(FP), SI
+	ADDQ         $0x01, R9
+
+test194:
+	CMPQ R9, R8
+	JLT  loop193
+	VZEROUPPER
+	RET
+
+// func dots4x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots4x3AVX2(SB), NOSPLIT, $0-112
+	MOVQ           x+8(FP), AX
+	MOVQ           xStride+48(FP), CX
+	LEAQ           (AX)(CX*1), CX
+	MOVQ           xStride+48(FP), DX
+	LEAQ           (CX)(DX*1), DX
+	MOVQ           scaleStep+72(FP), BX
+	MOVQ           tables+32(FP), SI
+	VBROADCASTI128 32(SI), Y0
+	VMOVUPS        constant92<>+0(SB), Y1
+	VMOVUPS        constant1<>+0(SB), Y2
+	VMOVUPS        constant17<>+0(SB), Y3
+	MOVQ           codes+16(FP), SI
+	MOVQ           scales+24(FP), DI
+	MOVQ           depth+88(FP), R8
+	MOVQ           count+80(FP), R9
+	XORQ           R10, R10
+	JMP            test198
+
+loop197:
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	MOVQ   SI, R11
+	MOVQ   DI, R12
+	XORQ   R13, R13
+	JMP    test200
+
+loop199:
+	PREFETCHT0  2048(R11)
+	PREFETCHT0  256(R12)
+	VMOVD       (R12), X7
+	VPSHUFB     constant93<>+0(SB), X7, X7
+	VPSRLW      $0x01, X7, X7
+	VCVTPH2PS   X7, Y7
+	LEAQ        (R12)(BX*4), R12
+	VMOVUPS     (R11), Y8
+	VPAND       Y1, Y8, Y9
+	VPSHUFB     Y9, Y0, Y9
+	VPSRLD      $0x04, Y8, Y8
+	VPAND       Y1, Y8, Y8
+	VPSHUFB     Y8, Y0, Y8
+	VPMADDUBSW  (AX)(R13*4), Y9, Y10
+	VPMADDUBSW  32(AX)(R13*4), Y8, Y11
+	VPADDW      Y11, Y10, Y10
+	VPMADDWD    Y2, Y10, Y10
+	VPADDD      192(AX)(R13*4), Y10, Y10
+	VPMADDUBSW  64(AX)(R13*4), Y9, Y11
+	VPMADDUBSW  96(AX)(R13*4), Y8, Y12
+	VPADDW      Y12, Y11, Y11
+	VPMADDWD    Y3, Y11, Y11
+	VPMADDUBSW  128(AX)(R13*4), Y9, Y12
+	VPMADDUBSW  160(AX)(R13*4), Y8, Y13
+	VPADDW      Y13, Y12, Y12
+	VPMADDWD    Y2, Y12, Y12
+	VPSLLD      $0x10, Y12, Y12
+	VPADDD      Y12, Y11, Y11
+	VPADDD      Y11, Y10, Y10
+	VCVTDQ2PS   Y10, Y10
+	VMULPS      224(AX)(R13*4), Y7, Y11
+	VFMADD231PS Y10, Y11, Y4
+	VPMADDUBSW  (CX)(R13*4), Y9, Y10
+	VPMADDUBSW  32(CX)(R13*4), Y8, Y11
+	VPADDW      Y11, Y10, Y10
+	VPMADDWD    Y2, Y10, Y10
+	VPADDD      192(CX)(R13*4), Y10, Y10
+	VPMADDUBSW  64(CX)(R13*4), Y9, Y11
+	VPMADDUBSW  96(CX)(R13*4), Y8, Y12
+	VPADDW      Y12, Y11, Y11
+	VPMADDWD    Y3, Y11, Y11
+	VPMADDUBSW  128(CX)(R13*4), Y9, Y12
+	VPMADDUBSW  160(CX)(R13*4), Y8, Y13
+	VPADDW      Y13, Y12, Y12
+	VPMADDWD    Y2, Y12, Y12
+	VPSLLD      $0x10, Y12, Y12
+	VPADDD      Y12, Y11, Y11
+	VPADDD      Y11, Y10, Y10
+	VCVTDQ2PS   Y10, Y10
+	VMULPS      224(CX)(R13*4), Y7, Y11
+	VFMADD231PS Y10, Y11, Y5
+	VPMADDUBSW  (DX)(R13*4), Y9, Y10
+	VPMADDUBSW  32(DX)(R13*4), Y8, Y11
+	VPADDW      Y11, Y10, Y10
+	VPMADDWD    Y2, Y10, Y10
+	VPADDD      192(DX)(R13*4), Y10, Y10
+	VPMADDUBSW  64(DX)(R13*4), Y9, Y11
+	VPMADDUBSW  96(DX)(R13*4), Y8, Y12
+	VPADDW      Y12, Y11, Y11
+	VPMADDWD    Y3, Y11, Y11
+	VPMADDUBSW  128(DX)(R13*4), Y9, Y9
+	VPMADDUBSW  160(DX)(R13*4), Y8, Y8
+	VPADDW      Y8, Y9, Y8
+	VPMADDWD    Y2, Y8, Y8
+	VPSLLD      $0x10, Y8, Y8
+	VPADDD      Y8, Y11, Y8
+	VPADDD      Y8, Y10, Y8
+	VCVTDQ2PS   Y8, Y8
+	VMULPS      224(DX)(R13*4), Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	ADDQ        $0x00000020, R11
+	ADDQ        $0x40, R13
+
+test200:
+	CMPQ         R13, R8
+	JLT          loop199
+	MOVQ         out+0(FP), R11
+	LEAQ         (R11)(R10*4), R11
+	VPERMPD      $0x4e, Y4, Y7
+	VADDPS       Y7, Y4, Y4
+	VPERMILPS    $0x4e, Y4, Y7
+	VADDPS       Y7, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y7
+	VADDPS       Y7, Y4, Y4
+	VBROADCASTSS factor+108(FP), Y7
+	VMULPS       Y7, Y4, Y4
+	VMOVSS       X4, (R11)
+	ADDQ         outStride+40(FP), R11
+	VPERMPD      $0x4e, Y5, Y4
+	VADDPS       Y4, Y5, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS factor+108(FP), Y5
+	VMULPS       Y5, Y4, Y4
+	VMOVSS       X4, (R11)
+	ADDQ         outStride+40(FP), R11
+	VPERMPD      $0x4e, Y6, Y4
+	VADDPS       Y4, Y6, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS factor+108(FP), Y5
+	VMULPS       Y5, Y4, Y4
+	VMOVSS       X4, (R11)
+	ADDQ         outStride+40(FP), R11
+	ADDQ         stride+56(FP), SI
+	ADDQ         scaleStride+64(FP), DI
+	ADDQ         $0x01, R10
+
+test198:
+	CMPQ R10, R9
+	JLT  loop197
+	VZEROUPPER
+	RET
+
+// func dots8x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dots8x1AVX2(SB), NOSPLIT, $96-112
+	MOVQ         x+8(FP), AX
+	LEAQ         31(SP), CX
+	ANDQ         $-32, CX
+	VBROADCASTSS mask+104(FP), Y1
+	VMOVQ        shift+96(FP), X0
+	MOVQ         codes+16(FP), DX
+	MOVQ         scales+24(FP), BX
+	MOVQ         depth+88(FP), SI
+	MOVQ         count+80(FP), DI
+	XORQ         R8, R8
+	JMP          test202
+
+loop201:
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   DX, R9
+	MOVQ   BX, R10
+	XORQ   R10, R10
+	JMP    test204
+
+loop203:
+	PREFETCHT0  2048(R9)
+	VPMOVSXBW   (R9), Y6
+	VPSLLW      X0, Y6, Y6
+	VPAND       Y1, Y6, Y6
+	VMOVUPS     Y6, (CX)
+	VPMOVSXBW   16(R9), Y7
+	VPSLLW      X0, Y7, Y7
+	VPAND       Y1, Y7, Y7
+	VMOVUPS     Y7, 32(CX)
+	VCVTPH2PS   X6, Y6
+	VFMADD231PS (AX)(R10*4), Y6, Y2
+	VCVTPH2PS   16(CX), Y6
+	VFMADD231PS 32(AX)(R10*4), Y6, Y3
+	VCVTPH2PS   X7, Y6
+	VFMADD231PS 64(AX)(R10*4), Y6, Y4
+	VCVTPH2PS   48(CX), Y6
+	VFMADD231PS 96(AX)(R10*4), Y6, Y5
+	ADDQ        $0x00000020, R9
+	ADDQ        $0x20, R10
+
+test204:
+	CMPQ         R10, SI
+	JLT          loop203
+	MOVQ         out+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
 	VPERMPD      $0x4e, Y2, Y3
 	VADDPS       Y3, Y2, Y2
 	VPERMILPS    $0x4e, Y2, Y3
@@ -6000,126 +6623,91 @@ test190:
 	ADDQ         scaleStride+64(FP), BX
 	ADDQ         $0x01, R8
 
-test188:
+test202:
 	CMPQ R8, DI
-	JLT  loop187
+	JLT  loop201
 	VZEROUPPER
 	RET
 
-DATA constant85<>+0(SB)/8, $0x0180018000800080
-DATA constant85<>+8(SB)/8, $0x0380038002800280
-DATA constant85<>+16(SB)/8, $0x0180018000800080
-DATA constant85<>+24(SB)/8, $0x0380038002800280
-GLOBL constant85<>(SB), RODATA|NOPTR, $32
-
-DATA constant86<>+0(SB)/8, $0xbfffbfffbfffbfff
-DATA constant86<>+8(SB)/8, $0xbfffbfffbfffbfff
-DATA constant86<>+16(SB)/8, $0xbfffbfffbfffbfff
-DATA constant86<>+24(SB)/8, $0xbfffbfffbfffbfff
-GLOBL constant86<>(SB), RODATA|NOPTR, $32
-
-DATA constant87<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant87<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant87<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant87<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
-GLOBL constant87<>(SB), RODATA|NOPTR, $32
-
-// func dots4x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots8x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dots4x2AVX2(SB), NOSPLIT, $0-112
-	MOVQ           x+8(FP), AX
-	MOVQ           xStride+48(FP), CX
-	LEAQ           (AX)(CX*1), CX
-	MOVQ           bytes+32(FP), DX
-	VBROADCASTI128 (DX), Y0
-	MOVQ           bytes+32(FP), DX
-	VBROADCASTI128 16(DX), Y1
-	MOVQ           scaleStep+72(FP), DX
-	MOVQ           codes+16(FP), BX
-	MOVQ           scales+24(FP), SI
-	MOVQ           depth+88(FP), DI
-	MOVQ           count+80(FP), R8
-	XORQ           R9, R9
-	JMP            test192
+TEXT ·dots8x2AVX2(SB), NOSPLIT, $96-112
+	MOVQ         x+8(FP), AX
+	MOVQ         xStride+48(FP), CX
+	LEAQ         (AX)(CX*1), CX
+	LEAQ         31(SP), DX
+	ANDQ         $-32, DX
+	VBROADCASTSS mask+104(FP), Y1
+	VMOVQ        shift+96(FP), X0
+	MOVQ         codes+16(FP), BX
+	MOVQ         scales+24(FP), SI
+	MOVQ         depth+88(FP), DI
+	MOVQ         count+80(FP), R8
+	XORQ         R9, R9
+	JMP          test206
 
-loop191:
+loop205:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
 	MOVQ   BX, R10
 	MOVQ   SI, R11
-	XORQ   R12, R12
-	JMP    test194
+	XORQ   R11, R11
+	JMP    test208
 
-loop193:
+loop207:
 	PREFETCHT0  2048(R10)
-	PREFETCHT0  256(R11)
-	VMOVD       (R11), X4
-	VPSHUFB     constant85<>+0(SB), X4, X4
-	VPSRAW      $0x01, X4, X4
-	VPAND       constant86<>+0(SB), X4, X4
-	VCVTPH2PS   X4, Y4
-	LEAQ        (R11)(DX*4), R11
-	VMOVUPS     (R10), Y5
-	VPSHUFB     constant0<>+0(SB), Y5, Y5
-	VPAND       constant87<>+0(SB), Y5, Y6
-	VPSHUFB     Y6, Y0, Y7
-	VPSHUFB     Y6, Y1, Y6
-	VPUNPCKLBW  Y6, Y7, Y8
-	VPSLLD      $0x10, Y8, Y9
-	VMULPS      (AX)(R12*4), Y9, Y10
-	VMULPS      (CX)(R12*4), Y9, Y9
-	VPAND       constant7<>+0(SB), Y8, Y8
-	VFMADD231PS 64(AX)(R12*4), Y8, Y10
-	VFMADD231PS 64(CX)(R12*4), Y8, Y9
-	VPUNPCKHBW  Y6, Y7, Y6
-	VPSLLD      $0x10, Y6, Y7
-	VFMADD231PS 128(AX)(R12*4), Y7, Y10
-	VFMADD231PS 128(CX)(R12*4), Y7, Y9
-	VPAND       constant7<>+0(SB), Y6, Y6
-	VFMADD231PS 192(AX)(R12*4), Y6, Y10
-	VFMADD231PS 192(CX)(R12*4), Y6, Y9
-	VFMADD231PS Y10, Y4, Y2
-	VFMADD231PS Y9, Y4, Y3
-	VPSRLD      $0x04, Y5, Y5
-	VPAND       constant87<>+0(SB), Y5, Y5
-	VPSHUFB     Y5, Y0, Y6
-	VPSHUFB     Y5, Y1, Y5
-	VPUNPCKLBW  Y5, Y6, Y7
-	VPSLLD      $0x10, Y7, Y8
-	VMULPS      32(AX)(R12*4), Y8, Y9
-	VMULPS      32(CX)(R12*4), Y8, Y8
-	VPAND       constant7<>+0(SB), Y7, Y7
-	VFMADD231PS 96(AX)(R12*4), Y7, Y9
-	VFMADD231PS 96(CX)(R12*4), Y7, Y8
-	VPUNPCKHBW  Y5, Y6, Y5
-	VPSLLD      $0x10, Y5, Y6
-	VFMADD231PS 160(AX)(R12*4), Y6, Y9
-	VFMADD231PS 160(CX)(R12*4), Y6, Y8
-	VPAND       constant7<>+0(SB), Y5, Y5
-	VFMADD231PS 224(AX)(R12*4), Y5, Y9
-	VFMADD231PS 224(CX)(R12*4), Y5, Y8
-	VFMADD231PS Y9, Y4, Y2
-	VFMADD231PS Y8, Y4, Y3
+	VPMOVSXBW   (R10), Y10
+	VPSLLW      X0, Y10, Y10
+	VPAND       Y1, Y10, Y10
+	VMOVUPS     Y10, (DX)
+	VPMOVSXBW   16(R10), Y11
+	VPSLLW      X0, Y11, Y11
+	VPAND       Y1, Y11, Y11
+	VMOVUPS     Y11, 32(DX)
+	VCVTPH2PS   X10, Y10
+	VFMADD231PS (AX)(R11*4), Y10, Y2
+	VFMADD231PS (CX)(R11*4), Y10, Y6
+	VCVTPH2PS   16(DX), Y10
+	VFMADD231PS 32(AX)(R11*4), Y10, Y3
+	VFMADD231PS 32(CX)(R11*4), Y10, Y7
+	VCVTPH2PS   X11, Y10
+	VFMADD231PS 64(AX)(R11*4), Y10, Y4
+	VFMADD231PS 64(CX)(R11*4), Y10, Y8
+	VCVTPH2PS   48(DX), Y10
+	VFMADD231PS 96(AX)(R11*4), Y10, Y5
+	VFMADD231PS 96(CX)(R11*4), Y10, Y9
 	ADDQ        $0x00000020, R10
-	ADDQ        $0x40, R12
+	ADDQ        $0x20, R11
 
-test194:
-	CMPQ         R12, DI
-	JLT          loop193
+test208:
+	CMPQ         R11, DI
+	JLT          loop207
 	MOVQ         out+0(FP), R10
 	LEAQ         (R10)(R9*4), R10
-	VPERMPD      $0x4e, Y2, Y4
-	VADDPS       Y4, Y2, Y2
-	VPERMILPS    $0x4e, Y2, Y4
-	VADDPS       Y4, Y2, Y2
-	VPERMILPS    $0xb1, Y2, Y4
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS factor+108(FP), Y4
-	VMULPS       Y4, Y2, Y2
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS factor+108(FP), Y3
+	VMULPS       Y3, Y2, Y2
 	VMOVSS       X2, (R10)
 	ADDQ         outStride+40(FP), R10
-	VPERMPD      $0x4e, Y3, Y2
-	VADDPS       Y2, Y3, Y2
+	VADDPS       Y7, Y6, Y2
+	VADDPS       Y9, Y8, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMPD      $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
 	VPERMILPS    $0x4e, Y2, Y3
 	VADDPS       Y3, Y2, Y2
 	VPERMILPS    $0xb1, Y2, Y3
@@ -6132,334 +6720,32 @@ test194:
 	ADDQ         scaleStride+64(FP), SI
 	ADDQ         $0x01, R9
 
-test192:
-	CMPQ R9, R8
-	JLT  loop191
-	VZEROUPPER
-	RET
-
-// func dots4x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dots4x3AVX2(SB), NOSPLIT, $0-112
-	MOVQ           x+8(FP), AX
-	MOVQ           xStride+48(FP), CX
-	LEAQ           (AX)(CX*1), CX
-	MOVQ           xStride+48(FP), DX
-	LEAQ           (CX)(DX*1), DX
-	MOVQ           bytes+32(FP), BX
-	VBROADCASTI128 (BX), Y0
-	MOVQ           bytes+32(FP), BX
-	VBROADCASTI128 16(BX), Y1
-	MOVQ           scaleStep+72(FP), BX
-	MOVQ           codes+16(FP), SI
-	MOVQ           scales+24(FP), DI
-	MOVQ           depth+88(FP), R8
-	MOVQ           count+80(FP), R9
-	XORQ           R10, R10
-	JMP            test196
-
-loop195:
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	MOVQ   SI, R11
-	MOVQ   DI, R12
-	XORQ   R13, R13
-	JMP    test198
-
-loop197:
-	PREFETCHT0  2048(R11)
-	PREFETCHT0  256(R12)
-	VMOVD       (R12), X5
-	VPSHUFB     constant85<>+0(SB), X5, X5
-	VPSRAW      $0x01, X5, X5
-	VPAND       constant86<>+0(SB), X5, X5
-	VCVTPH2PS   X5, Y5
-	LEAQ        (R12)(BX*4), R12
-	VMOVUPS     (R11), Y6
-	VPSHUFB     constant0<>+0(SB), Y6, Y6
-	VPAND       constant87<>+0(SB), Y6, Y7
-	VPSHUFB     Y7, Y0, Y8
-	VPSHUFB     Y7, Y1, Y7
-	VPUNPCKLBW  Y7, Y8, Y9
-	VPSLLD      $0x10, Y9, Y10
-	VMULPS      (AX)(R13*4), Y10, Y11
-	VMULPS      (CX)(R13*4), Y10, Y12
-	VMULPS      (DX)(R13*4), Y10, Y10
-	VPAND       constant7<>+0(SB), Y9, Y9
-	VFMADD231PS 64(AX)(R13*4), Y9, Y11
-	VFMADD231PS 64(CX)(R13*4), Y9, Y12
-	VFMADD231PS 64(DX)(R13*4), Y9, Y10
-	VPUNPCKHBW  Y7, Y8, Y7
-	VPSLLD      $0x10, Y7, Y8
-	VFMADD231PS 128(AX)(R13*4), Y8, Y11
-	VFMADD231PS 128(CX)(R13*4), Y8, Y12
-	VFMADD231PS 128(DX)(R13*4), Y8, Y10
-	VPAND       constant7<>+0(SB), Y7, Y7
-	VFMADD231PS 192(AX)(R13*4), Y7, Y11
-	VFMADD231PS 192(CX)(R13*4), Y7, Y12
-	VFMADD231PS 192(DX)(R13*4), Y7, Y10
-	VFMADD231PS Y11, Y5, Y2
-	VFMADD231PS Y12, Y5, Y3
-	VFMADD231PS Y10, Y5, Y4
-	VPSRLD      $0x04, Y6, Y6
-	VPAND       constant87<>+0(SB), Y6, Y6
-	VPSHUFB     Y6, Y0, Y7
-	VPSHUFB     Y6, Y1, Y6
-	VPUNPCKLBW  Y6, Y7, Y8
-	VPSLLD      $0x10, Y8, Y9
-	VMULPS      32(AX)(R13*4), Y9, Y10
-	VMULPS      32(CX)(R13*4), Y9, Y11
-	VMULPS      32(DX)(R13*4), Y9, Y9
-	VPAND       constant7<>+0(SB), Y8, Y8
-	VFMADD231PS 96(AX)(R13*4), Y8, Y10
-	VFMADD231PS 96(CX)(R13*4), Y8, Y11
-	VFMADD231PS 96(DX)(R13*4), Y8, Y9
-	VPUNPCKHBW  Y6, Y7, Y6
-	VPSLLD      $0x10, Y6, Y7
-	VFMADD231PS 160(AX)(R13*4), Y7, Y10
-	VFMADD231PS 160(CX)(R13*4), Y7, Y11
-	VFMADD231PS 160(DX)(R13*4), Y7, Y9
-	VPAND       constant7<>+0(SB), Y6, Y6
-	VFMADD231PS 224(AX)(R13*4), Y6, Y10
-	VFMADD231PS 224(CX)(R13*4), Y6, Y11
-	VFMADD231PS 224(DX)(R13*4), Y6, Y9
-	VFMADD231PS Y10, Y5, Y2
-	VFMADD231PS Y11, Y5, Y3
-	VFMADD231PS Y9, Y5, Y4
-	ADDQ        $0x00000020, R11
-	ADDQ        $0x40, R13
-
-test198:
-	CMPQ         R13, R8
-	JLT          loop197
-	MOVQ         out+0(FP), R11
-	LEAQ         (R11)(R10*4), R11
-	VPERMPD      $0x4e, Y2, Y5
-	VADDPS       Y5, Y2, Y2
-	VPERMILPS    $0x4e, Y2, Y5
-	VADDPS       Y5, Y2, Y2
-	VPERMILPS    $0xb1, Y2, Y5
-	VADDPS       Y5, Y2, Y2
-	VBROADCASTSS factor+108(FP), Y5
-	VMULPS       Y5, Y2, Y2
-	VMOVSS       X2, (R11)
-	ADDQ         outStride+40(FP), R11
-	VPERMPD      $0x4e, Y3, Y2
-	VADDPS       Y2, Y3, Y2
-	VPERMILPS    $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0xb1, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS factor+108(FP), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R11)
-	ADDQ         outStride+40(FP), R11
-	VPERMPD      $0x4e, Y4, Y2
-	VADDPS       Y2, Y4, Y2
-	VPERMILPS    $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0xb1, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS factor+108(FP), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R11)
-	ADDQ         outStride+40(FP), R11
-	ADDQ         stride+56(FP), SI
-	ADDQ         scaleStride+64(FP), DI
-	ADDQ         $0x01, R10
-
-test196:
-	CMPQ R10, R9
-	JLT  loop195
-	VZEROUPPER
-	RET
-
-// func dots8x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dots8x1AVX2(SB), NOSPLIT, $0-112
-	MOVQ         x+8(FP), AX
-	VBROADCASTSS mask+104(FP), Y1
-	VMOVQ        shift+96(FP), X0
-	MOVQ         codes+16(FP), CX
-	MOVQ         scales+24(FP), DX
-	MOVQ         depth+88(FP), BX
-	MOVQ         count+80(FP), SI
-	XORQ         DI, DI
-	JMP          test200
-
-loop199:
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	MOVQ   CX, R8
-	MOVQ   DX, R9
-	XORQ   R9, R9
-	JMP    test202
-
-loop201:
-	PREFETCHT0   2048(R8)
-	VPMOVSXBW    (R8), Y6
-	VPSLLW       X0, Y6, Y6
-	VPAND        Y1, Y6, Y7
-	VCVTPH2PS    X7, Y6
-	VFMADD231PS  (AX)(R9*4), Y6, Y2
-	VEXTRACTI128 $0x01, Y7, X7
-	VCVTPH2PS    X7, Y6
-	VFMADD231PS  32(AX)(R9*4), Y6, Y3
-	VPMOVSXBW    16(R8), Y6
-	VPSLLW       X0, Y6, Y6
-	VPAND        Y1, Y6, Y7
-	VCVTPH2PS    X7, Y6
-	VFMADD231PS  64(AX)(R9*4), Y6, Y4
-	VEXTRACTI128 $0x01, Y7, X7
-	VCVTPH2PS    X7, Y6
-	VFMADD231PS  96(AX)(R9*4), Y6, Y5
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x20, R9
-
-test202:
-	CMPQ         R9, BX
-	JLT          loop201
-	MOVQ         out+0(FP), R8
-	LEAQ         (R8)(DI*4), R8
-	VADDPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMPD      $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0xb1, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS factor+108(FP), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R8)
-	ADDQ         outStride+40(FP), R8
-	ADDQ         stride+56(FP), CX
-	ADDQ         scaleStride+64(FP), DX
-	ADDQ         $0x01, DI
-
-test200:
-	CMPQ DI, SI
-	JLT  loop199
-	VZEROUPPER
-	RET
-
-// func dots8x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dots8x2AVX2(SB), NOSPLIT, $0-112
-	MOVQ         x+8(FP), AX
-	MOVQ         xStride+48(FP), CX
-	LEAQ         (AX)(CX*1), CX
-	VBROADCASTSS mask+104(FP), Y1
-	VMOVQ        shift+96(FP), X0
-	MOVQ         codes+16(FP), DX
-	MOVQ         scales+24(FP), BX
-	MOVQ         depth+88(FP), SI
-	MOVQ         count+80(FP), DI
-	XORQ         R8, R8
-	JMP          test204
-
-loop203:
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	MOVQ   DX, R9
-	MOVQ   BX, R10
-	XORQ   R10, R10
-	JMP    test206
-
-loop205:
-	PREFETCHT0   2048(R9)
-	VPMOVSXBW    (R9), Y10
-	VPSLLW       X0, Y10, Y10
-	VPAND        Y1, Y10, Y11
-	VCVTPH2PS    X11, Y10
-	VFMADD231PS  (AX)(R10*4), Y10, Y2
-	VFMADD231PS  (CX)(R10*4), Y10, Y6
-	VEXTRACTI128 $0x01, Y11, X11
-	VCVTPH2PS    X11, Y10
-	VFMADD231PS  32(AX)(R10*4), Y10, Y3
-	VFMADD231PS  32(CX)(R10*4), Y10, Y7
-	VPMOVSXBW    16(R9), Y10
-	VPSLLW       X0, Y10, Y10
-	VPAND        Y1, Y10, Y11
-	VCVTPH2PS    X11, Y10
-	VFMADD231PS  64(AX)(R10*4), Y10, Y4
-	VFMADD231PS  64(CX)(R10*4), Y10, Y8
-	VEXTRACTI128 $0x01, Y11, X11
-	VCVTPH2PS    X11, Y10
-	VFMADD231PS  96(AX)(R10*4), Y10, Y5
-	VFMADD231PS  96(CX)(R10*4), Y10, Y9
-	ADDQ         $0x00000020, R9
-	ADDQ         $0x20, R10
-
 test206:
-	CMPQ         R10, SI
-	JLT          loop205
-	MOVQ         out+0(FP), R9
-	LEAQ         (R9)(R8*4), R9
-	VADDPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMPD      $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0xb1, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS factor+108(FP), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R9)
-	ADDQ         outStride+40(FP), R9
-	VADDPS       Y7, Y6, Y2
-	VADDPS       Y9, Y8, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMPD      $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0x4e, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VPERMILPS    $0xb1, Y2, Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS factor+108(FP), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R9)
-	ADDQ         outStride+40(FP), R9
-	ADDQ         stride+56(FP), DX
-	ADDQ         scaleStride+64(FP), BX
-	ADDQ         $0x01, R8
-
-test204:
-	CMPQ R8, DI
-	JLT  loop203
+	CMPQ R9, R8
+	JLT  loop205
 	VZEROUPPER
 	RET
 
-// func dots8x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots8x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dots8x3AVX2(SB), NOSPLIT, $0-112
+TEXT ·dots8x3AVX2(SB), NOSPLIT, $96-112
 	MOVQ         x+8(FP), AX
 	MOVQ         xStride+48(FP), CX
 	LEAQ         (AX)(CX*1), CX
 	MOVQ         xStride+48(FP), DX
 	LEAQ         (CX)(DX*1), DX
+	LEAQ         31(SP), BX
+	ANDQ         $-32, BX
 	VBROADCASTSS mask+104(FP), Y1
 	VMOVQ        shift+96(FP), X0
-	MOVQ         codes+16(FP), BX
-	MOVQ         scales+24(FP), SI
-	MOVQ         depth+88(FP), DI
-	MOVQ         count+80(FP), R8
-	XORQ         R9, R9
-	JMP          test208
+	MOVQ         codes+16(FP), SI
+	MOVQ         scales+24(FP), DI
+	MOVQ         depth+88(FP), R8
+	MOVQ         count+80(FP), R9
+	XORQ         R10, R10
+	JMP          test210
 
-loop207:
+loop209:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
@@ -6472,45 +6758,45 @@ loop207:
 	VXORPS Y11, Y11, Y11
 	VXORPS Y12, Y12, Y12
 	VXORPS Y13, Y13, Y13
-	MOVQ   BX, R10
 	MOVQ   SI, R11
-	XORQ   R11, R11
-	JMP    test210
+	MOVQ   DI, R12
+	XORQ   R12, R12
+	JMP    test212
 
-loop209:
-	PREFETCHT0   2048(R10)
-	VPMOVSXBW    (R10), Y14
-	VPSLLW       X0, Y14, Y14
-	VPAND        Y1, Y14, Y15
-	VCVTPH2PS    X15, Y14
-	VFMADD231PS  (AX)(R11*4), Y14, Y2
-	VFMADD231PS  (CX)(R11*4), Y14, Y6
-	VFMADD231PS  (DX)(R11*4), Y14, Y10
-	VEXTRACTI128 $0x01, Y15, X15
-	VCVTPH2PS    X15, Y14
-	VFMADD231PS  32(AX)(R11*4), Y14, Y3
-	VFMADD231PS  32(CX)(R11*4), Y14, Y7
-	VFMADD231PS  32(DX)(R11*4), Y14, Y11
-	VPMOVSXBW    16(R10), Y14
-	VPSLLW       X0, Y14, Y14
-	VPAND        Y1, Y14, Y15
-	VCVTPH2PS    X15, Y14
-	VFMADD231PS  64(AX)(R11*4), Y14, Y4
-	VFMADD231PS  64(CX)(R11*4), Y14, Y8
-	VFMADD231PS  64(DX)(R11*4), Y14, Y12
-	VEXTRACTI128 $0x01, Y15, X15
-	VCVTPH2PS    X15, Y14
-	VFMADD231PS  96(AX)(R11*4), Y14, Y5
-	VFMADD231PS  96(CX)(R11*4), Y14, Y9
-	VFMADD231PS  96(DX)(R11*4), Y14, Y13
-	ADDQ         $0x00000020, R10
-	ADDQ         $0x20, R11
+loop211:
+	PREFETCHT0  2048(R11)
+	VPMOVSXBW   (R11), Y14
+	VPSLLW      X0, Y14, Y14
+	VPAND       Y1, Y14, Y14
+	VMOVUPS     Y14, (BX)
+	VPMOVSXBW   16(R11), Y15
+	VPSLLW      X0, Y15, Y15
+	VPAND       Y1, Y15, Y15
+	VMOVUPS     Y15, 32(BX)
+	VCVTPH2PS   X14, Y14
+	VFMADD231PS (AX)(R12*4), Y14, Y2
+	VFMADD231PS (CX)(R12*4), Y14, Y6
+	VFMADD231PS (DX)(R12*4), Y14, Y10
+	VCVTPH2PS   16(BX), Y14
+	VFMADD231PS 32(AX)(R12*4), Y14, Y3
+	VFMADD231PS 32(CX)(R12*4), Y14, Y7
+	VFMADD231PS 32(DX)(R12*4), Y14, Y11
+	VCVTPH2PS   X15, Y14
+	VFMADD231PS 64(AX)(R12*4), Y14, Y4
+	VFMADD231PS 64(CX)(R12*4), Y14, Y8
+	VFMADD231PS 64(DX)(R12*4), Y14, Y12
+	VCVTPH2PS   48(BX), Y14
+	VFMADD231PS 96(AX)(R12*4), Y14, Y5
+	VFMADD231PS 96(CX)(R12*4), Y14, Y9
+	VFMADD231PS 96(DX)(R12*4), Y14, Y13
+	ADDQ        $0x00000020, R11
+	ADDQ        $0x20, R12
 
-test210:
-	CMPQ         R11, DI
-	JLT          loop209
-	MOVQ         out+0(FP), R10
-	LEAQ         (R10)(R9*4), R10
+test212:
+	CMPQ         R12, R8
+	JLT          loop211
+	MOVQ         out+0(FP), R11
+	LEAQ         (R11)(R10*4), R11
 	VADDPS       Y3, Y2, Y2
 	VADDPS       Y5, Y4, Y3
 	VADDPS       Y3, Y2, Y2
@@ -6522,8 +6808,8 @@ test210:
 	VADDPS       Y3, Y2, Y2
 	VBROADCASTSS factor+108(FP), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R10)
-	ADDQ         outStride+40(FP), R10
+	VMOVSS       X2, (R11)
+	ADDQ         outStride+40(FP), R11
 	VADDPS       Y7, Y6, Y2
 	VADDPS       Y9, Y8, Y3
 	VADDPS       Y3, Y2, Y2
@@ -6535,8 +6821,8 @@ test210:
 	VADDPS       Y3, Y2, Y2
 	VBROADCASTSS factor+108(FP), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R10)
-	ADDQ         outStride+40(FP), R10
+	VMOVSS       X2, (R11)
+	ADDQ         outStride+40(FP), R11
 	VADDPS       Y11, Y10, Y2
 	VADDPS       Y13, Y12, Y3
 	VADDPS       Y3, Y2, Y2
@@ -6548,19 +6834,19 @@ test210:
 	VADDPS       Y3, Y2, Y2
 	VBROADCASTSS factor+108(FP), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVSS       X2, (R10)
-	ADDQ         outStride+40(FP), R10
-	ADDQ         stride+56(FP), BX
-	ADDQ         scaleStride+64(FP), SI
-	ADDQ         $0x01, R9
+	VMOVSS       X2, (R11)
+	ADDQ         outStride+40(FP), R11
+	ADDQ         stride+56(FP), SI
+	ADDQ         scaleStride+64(FP), DI
+	ADDQ         $0x01, R10
 
-test208:
-	CMPQ R9, R8
-	JLT  loop207
+test210:
+	CMPQ R10, R9
+	JLT  loop209
 	VZEROUPPER
 	RET
 
-// func dots16x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots16x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·dots16x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ x+8(FP), AX
@@ -6569,9 +6855,9 @@ TEXT ·dots16x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), BX
 	MOVQ count+80(FP), SI
 	XORQ DI, DI
-	JMP  test212
+	JMP  test214
 
-loop211:
+loop213:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6579,9 +6865,9 @@ loop211:
 	MOVQ   CX, R8
 	MOVQ   DX, R9
 	XORQ   R9, R9
-	JMP    test214
+	JMP    test216
 
-loop213:
+loop215:
 	PREFETCHT0  2048(R8)
 	VPMOVZXWD   (R8), Y4
 	VPSLLD      $0x10, Y4, Y4
@@ -6598,9 +6884,9 @@ loop213:
 	ADDQ        $0x00000040, R8
 	ADDQ        $0x20, R9
 
-test214:
+test216:
 	CMPQ         R9, BX
-	JLT          loop213
+	JLT          loop215
 	MOVQ         out+0(FP), R8
 	LEAQ         (R8)(DI*4), R8
 	VADDPS       Y1, Y0, Y0
@@ -6620,13 +6906,13 @@ test214:
 	ADDQ         scaleStride+64(FP), DX
 	ADDQ         $0x01, DI
 
-test212:
+test214:
 	CMPQ DI, SI
-	JLT  loop211
+	JLT  loop213
 	VZEROUPPER
 	RET
 
-// func dots16x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots16x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·dots16x2AVX2(SB), NOSPLIT, $0-112
 	MOVQ x+8(FP), AX
@@ -6637,9 +6923,9 @@ TEXT ·dots16x2AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), SI
 	MOVQ count+80(FP), DI
 	XORQ R8, R8
-	JMP  test216
+	JMP  test218
 
-loop215:
+loop217:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6651,9 +6937,9 @@ loop215:
 	MOVQ   DX, R9
 	MOVQ   BX, R10
 	XORQ   R10, R10
-	JMP    test218
+	JMP    test220
 
-loop217:
+loop219:
 	PREFETCHT0  2048(R9)
 	VPMOVZXWD   (R9), Y8
 	VPSLLD      $0x10, Y8, Y8
@@ -6674,9 +6960,9 @@ loop217:
 	ADDQ        $0x00000040, R9
 	ADDQ        $0x20, R10
 
-test218:
+test220:
 	CMPQ         R10, SI
-	JLT          loop217
+	JLT          loop219
 	MOVQ         out+0(FP), R9
 	LEAQ         (R9)(R8*4), R9
 	VADDPS       Y1, Y0, Y0
@@ -6709,13 +6995,13 @@ test218:
 	ADDQ         scaleStride+64(FP), BX
 	ADDQ         $0x01, R8
 
-test216:
+test218:
 	CMPQ R8, DI
-	JLT  loop215
+	JLT  loop217
 	VZEROUPPER
 	RET
 
-// func dots16x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots16x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·dots16x3AVX2(SB), NOSPLIT, $0-112
 	MOVQ x+8(FP), AX
@@ -6728,9 +7014,9 @@ TEXT ·dots16x3AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), DI
 	MOVQ count+80(FP), R8
 	XORQ R9, R9
-	JMP  test220
+	JMP  test222
 
-loop219:
+loop221:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6746,9 +7032,9 @@ loop219:
 	MOVQ   BX, R10
 	MOVQ   SI, R11
 	XORQ   R11, R11
-	JMP    test222
+	JMP    test224
 
-loop221:
+loop223:
 	PREFETCHT0  2048(R10)
 	VPMOVZXWD   (R10), Y12
 	VPSLLD      $0x10, Y12, Y12
@@ -6773,9 +7059,9 @@ loop221:
 	ADDQ        $0x00000040, R10
 	ADDQ        $0x20, R11
 
-test222:
+test224:
 	CMPQ         R11, DI
-	JLT          loop221
+	JLT          loop223
 	MOVQ         out+0(FP), R10
 	LEAQ         (R10)(R9*4), R10
 	VADDPS       Y1, Y0, Y0
@@ -6821,13 +7107,13 @@ test222:
 	ADDQ         scaleStride+64(FP), SI
 	ADDQ         $0x01, R9
 
-test220:
+test222:
 	CMPQ R9, R8
-	JLT  loop219
+	JLT  loop221
 	VZEROUPPER
 	RET
 
-// func dots32x1AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots32x1AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·dots32x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ x+8(FP), AX
@@ -6836,9 +7122,9 @@ TEXT ·dots32x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), BX
 	MOVQ count+80(FP), SI
 	XORQ DI, DI
-	JMP  test224
+	JMP  test226
 
-loop223:
+loop225:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6846,9 +7132,9 @@ loop223:
 	MOVQ   CX, R8
 	MOVQ   DX, R9
 	XORQ   R9, R9
-	JMP    test226
+	JMP    test228
 
-loop225:
+loop227:
 	PREFETCHT0  2048(R8)
 	PREFETCHT0  2112(R8)
 	VMOVUPS     (R8), Y4
@@ -6862,9 +7148,9 @@ loop225:
 	ADDQ        $0x00000080, R8
 	ADDQ        $0x20, R9
 
-test226:
+test228:
 	CMPQ         R9, BX
-	JLT          loop225
+	JLT          loop227
 	MOVQ         out+0(FP), R8
 	LEAQ         (R8)(DI*4), R8
 	VADDPS       Y1, Y0, Y0
@@ -6884,13 +7170,13 @@ test226:
 	ADDQ         scaleStride+64(FP), DX
 	ADDQ         $0x01, DI
 
-test224:
+test226:
 	CMPQ DI, SI
-	JLT  loop223
+	JLT  loop225
 	VZEROUPPER
 	RET
 
-// func dots32x2AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots32x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·dots32x2AVX2(SB), NOSPLIT, $0-112
 	MOVQ x+8(FP), AX
@@ -6901,9 +7187,9 @@ TEXT ·dots32x2AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), SI
 	MOVQ count+80(FP), DI
 	XORQ R8, R8
-	JMP  test228
+	JMP  test230
 
-loop227:
+loop229:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6915,9 +7201,9 @@ loop227:
 	MOVQ   DX, R9
 	MOVQ   BX, R10
 	XORQ   R10, R10
-	JMP    test230
+	JMP    test232
 
-loop229:
+loop231:
 	PREFETCHT0  2048(R9)
 	PREFETCHT0  2112(R9)
 	VMOVUPS     (R9), Y8
@@ -6935,9 +7221,9 @@ loop229:
 	ADDQ        $0x00000080, R9
 	ADDQ        $0x20, R10
 
-test230:
+test232:
 	CMPQ         R10, SI
-	JLT          loop229
+	JLT          loop231
 	MOVQ         out+0(FP), R9
 	LEAQ         (R9)(R8*4), R9
 	VADDPS       Y1, Y0, Y0
@@ -6970,13 +7256,13 @@ test230:
 	ADDQ         scaleStride+64(FP), BX
 	ADDQ         $0x01, R8
 
-test228:
+test230:
 	CMPQ R8, DI
-	JLT  loop227
+	JLT  loop229
 	VZEROUPPER
 	RET
 
-// func dots32x3AVX2(out *float32, x *float32, codes *byte, scales *byte, bytes *[2][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
+// func dots32x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·dots32x3AVX2(SB), NOSPLIT, $0-112
 	MOVQ x+8(FP), AX
@@ -6989,9 +7275,9 @@ TEXT ·dots32x3AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), DI
 	MOVQ count+80(FP), R8
 	XORQ R9, R9
-	JMP  test232
+	JMP  test234
 
-loop231:
+loop233:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -7007,9 +7293,9 @@ loop231:
 	MOVQ   BX, R10
 	MOVQ   SI, R11
 	XORQ   R11, R11
-	JMP    test234
+	JMP    test236
 
-loop233:
+loop235:
 	PREFETCHT0  2048(R10)
 	PREFETCHT0  2112(R10)
 	VMOVUPS     (R10), Y12
@@ -7031,9 +7317,9 @@ loop233:
 	ADDQ        $0x00000080, R10
 	ADDQ        $0x20, R11
 
-test234:
+test236:
 	CMPQ         R11, DI
-	JLT          loop233
+	JLT          loop235
 	MOVQ         out+0(FP), R10
 	LEAQ         (R10)(R9*4), R10
 	VADDPS       Y1, Y0, Y0
@@ -7079,8 +7365,8 @@ test234:
 	ADDQ         scaleStride+64(FP), SI
 	ADDQ         $0x01, R9
 
-test232:
+test234:
 	CMPQ R9, R8
-	JLT  loop231
+	JLT  loop233
 	VZEROUPPER
 	RET

@@ -128,50 +128,52 @@ func strip6AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride
 	return
 }
 
-func dots4x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func digitsAVX2(x []float32) (done int) { return }
+
+func dots4x1AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots4x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots4x2AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots4x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots4x3AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots8x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots8x1AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots8x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots8x2AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots8x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots8x3AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots16x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots16x1AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots16x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots16x2AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots16x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots16x3AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots32x1AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots32x1AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots32x2AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots32x2AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }
 
-func dots32x3AVX2(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
+func dots32x3AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32) {
 	return
 }

@@ -20,18 +20,19 @@ type Dots struct {
 	Format quant.Format
 	Codes  []byte
 	Stride int
-	// Scales, optional and for FP4 alone, is finite E4M3: one for each block of ScaleRows x ScaleBlock.
+	// Scales, optional and for FP4 alone, is E4M3, finite and not negative: one for each block of ScaleRows x ScaleBlock.
 	Scales    []byte
 	ScaleRows int
 }
 
 // decoding is how the routines read a format. An FP8 code, with its sign extended, is shifted left and masked:
-// that is the FP16 of its value over factor. An FP4 code looks up the low byte of its BF16, and then the high one.
+// that is the FP16 of its value over factor. An FP4 code c looks up bytes in tables: for NEON, the low
+// and the high one of the BF16 of 2c; for AVX2, 2c + 12.
 type decoding struct {
 	shift  int
 	mask   uint32
 	factor float32
-	bytes  [2][16]byte
+	tables [3][16]byte
 }
 
 var decodings = [...]*decoding{
@@ -41,16 +42,16 @@ var decodings = [...]*decoding{
 }
 
 func fp4Decoding(format quant.Format) *decoding {
-	d := &decoding{factor: 256} // of the scales
-	for code := range d.bytes[0] {
-		value := toBF16(format.Decode(uint32(code)))
-		d.bytes[0][code], d.bytes[1][code] = byte(value), byte(value>>8)
+	d := &decoding{factor: 256 / 2} // the scales are read as E4M3 codes are
+	for code := range d.tables[0] {
+		doubled := 2 * format.Decode(uint32(code))
+		d.tables[0][code], d.tables[1][code], d.tables[2][code] = byte(toBF16(doubled)), byte(toBF16(doubled)>>8), byte(doubled+12)
 	}
 	return d
 }
 
 // dotsRoutine is Dots for a fixed number of rows. Strides are in bytes.
-type dotsRoutine = func(out, x *float32, codes, scales *byte, bytes *[2][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32)
+type dotsRoutine = func(out, x *float32, codes, scales *byte, tables *[3][16]byte, outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32)
 
 // dotsRoutines are those for codes of one width, for one row of X and up. Their depth is a multiple of step.
 type dotsRoutines struct {
@@ -71,11 +72,11 @@ var (
 	}
 )
 
-// Arrange puts a row of X in the order in which Dots meets a format's codes. With AVX2, a lane
-// takes eight neighbouring FP4 codes in turn, so each 8 x 8 of X is transposed.
+// Arrange rewrites a row of X as Dots takes it for a format's codes. With AVX2, FP4 is multiplied
+// in integers: each value is rounded, by at most 2^-23 of the largest among its eight.
 func Arrange(x []float32, format quant.Format) {
-	for ; avx2 && format.Bits() == 4 && len(x) >= Lanes*Lanes; x = x[Lanes*Lanes:] {
-		Transpose(Matrix{x, Lanes}, Matrix{x, Lanes}.Stored(), Lanes, Lanes)
+	if format.Bits() == 4 {
+		digitsAVX2(x)
 	}
 }
 
@@ -126,7 +127,7 @@ func (d *Dots) vector(byRows []dotsRoutine, depth int) {
 			scales = &d.Scales[j/d.ScaleRows*d.across()]
 		}
 		for i := 0; i < d.Rows; i += len(byRows) {
-			byRows[min(len(byRows), d.Rows-i)-1](&d.Out.Data[i*d.Out.Stride+j], &d.X.Data[i*d.X.Stride], &d.Codes[j*d.Stride], scales, &how.bytes,
+			byRows[min(len(byRows), d.Rows-i)-1](&d.Out.Data[i*d.Out.Stride+j], &d.X.Data[i*d.X.Stride], &d.Codes[j*d.Stride], scales, &how.tables,
 				4*d.Out.Stride, 4*d.X.Stride, d.Stride, scaleStride, scaleStep, min(together, d.Count-j), depth, how.shift, how.mask, how.factor)
 		}
 	}

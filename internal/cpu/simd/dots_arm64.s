@@ -92,7 +92,6 @@ along:
 	MOVB  (SCALES), SPARE;               \
 	ADD   SCALE_STEP, SCALES;            \
 	LSL   $7, SPARE;                     \
-	AND   $~0x4000, SPARE;               \
 	VDUP  SPARE, V5.H8;                  \
 	FCVTL(5, 5);                         \
 	VFMLA V5.S4, V4.S4, sum.S4
@@ -131,7 +130,7 @@ TEXT ·dots8NEON(SB), NOSPLIT, $0-112
 	END(16)
 
 TEXT ·dots4NEON(SB), NOSPLIT, $0-112
-	MOVD  bytes+32(FP), SPARE
+	MOVD  tables+32(FP), SPARE
 	VLD1  (SPARE), [V28.B16, V29.B16]
 	VMOVI $15, V30.B16
 	MOVD  scaleStep+72(FP), SCALE_STEP

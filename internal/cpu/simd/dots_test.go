@@ -42,6 +42,9 @@ func TestDotsTwins(t *testing.T) {
 				d := Dots{Rows: rows, Count: count, Depth: depth, Format: c.format, Stride: stride, ScaleRows: c.scaleRows}
 				if d.Codes = randomCodes(random, c.format, count*(depth+padding)); c.scaleRows > 0 {
 					d.Scales = randomCodes(random, quant.E4M3, count*d.across())
+					for j := range d.Scales {
+						d.Scales[j] &= 0x7F
+					}
 				}
 				run := func() []float32 {
 					values := rand.New(rand.NewPCG(3, 4))
@@ -80,6 +83,24 @@ func TestDotsDecodeEveryFP8CodeExactly(t *testing.T) {
 			if want := format.Decode(uint32(code)); numeric.Finite(want) {
 				require.Zero(t, math.Abs(float64(got-want)), "%v code %#x", format, code)
 			}
+		}
+	}
+}
+
+// BenchmarkDots multiplies rows of SmolLM2-135M's width, which stay in the L2 cache.
+func BenchmarkDots(b *testing.B) {
+	const count, depth = 128, 576
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, format := range []quant.Format{quant.FP32, quant.BF16, quant.E4M3, quant.E2M1} {
+		for _, rows := range []int{1, 3} {
+			b.Run(fmt.Sprint(format, " by ", rows), func(b *testing.B) {
+				d := Dots{Rows: rows, Count: count, Depth: depth, Format: format, Codes: randomCodes(random, format, count*depth), Stride: depth * format.Bits() / 8}
+				d.X, d.Out = Matrix{make([]float32, rows*depth), depth}, Matrix{make([]float32, rows*count), count}
+				for b.Loop() {
+					d.Run()
+				}
+				b.ReportMetric(float64(b.N)*count*depth/float64(b.Elapsed().Nanoseconds()), "weights/ns")
+			})
 		}
 	}
 }

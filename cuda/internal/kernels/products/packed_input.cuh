@@ -3,21 +3,15 @@
 #pragma once
 #include "elementwise/source.cuh"
 #include "layers/norm.cuh"
+#include "products/packed_codes.cuh"
 
 constexpr int kThreads = 32 * WARPS, kTerms = A_FORMAT == kFP32 ? 3 : 1;
-// A term's row, in runs: an odd number, which keeps neighbouring rows in different banks. With kGuards, its last
-// run has what multiplies the row's results: see backend.HugeShift.
+// A term's row has zeros up to the end of its step, and one run more, which keeps neighbouring rows in different
+// banks. With kGuards, that run has what multiplies the row's results: see backend.HugeShift.
+constexpr int kPitch = kSteps * kStep / kRun + 1, kOwnRuns = (kPitch - 1 + kThreads - 1) / kThreads;
 constexpr bool kGuards = A_FORMAT == kBF16 && B_FORMAT != kBF16;
-constexpr int kPitch = DEPTH / kRun / 2 * 2 + 3;
-constexpr int kOwnRuns = (DEPTH / kRun + kThreads - 1) / kThreads;
 
 #define NORM_PARAMETERS const float *gamma, const float *beta, float epsilon, int rms, int zero_centered, float2 *stats
-
-// Codes are decoded two at a time, from the halves of a 32-bit word. This gives the first element of a run's pair.
-constexpr int kCodesInHalf = 16 / Layout<B_FORMAT>::bits;
-__device__ constexpr int first_of_pair(int pair) {
-  return pair / kCodesInHalf * 2 * kCodesInHalf + pair % kCodesInHalf;
-}
 
 // The whole block writes the terms of one row. It writes the norm's statistics if stats is not null.
 __device__ __forceinline__ void stage_row(uint4* terms, const Source& source, Size row, NORM_PARAMETERS) {
@@ -58,17 +52,16 @@ __device__ __forceinline__ void stage_row(uint4* terms, const Source& source, Si
 
 #pragma unroll
   for (int r = 0; r < kOwnRuns; ++r) {
-    if (column(r) >= DEPTH) break;
+    if (column(r) >= kSteps * kStep) break;
     if constexpr (ROUND == kBF16 || A_FORMAT == kBF16) round_run<kBF16>(x[r]);
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
-      unsigned pairs[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int at = first_of_pair(i);
-        pairs[i] = __byte_perm(__float_as_uint(x[r][at]), __float_as_uint(x[r][at + kCodesInHalf]), 0x7632);
-      }
-      terms[term * kPitch + column(r) / kRun] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+      const auto pair = [&](int i) {
+        return __byte_perm(__float_as_uint(x[r][element_of_pair(i, 0)]), __float_as_uint(x[r][element_of_pair(i, 1)]),
+                           0x7632);
+      };
+      terms[term * kPitch + column(r) / kRun] =
+          column(r) < DEPTH ? make_uint4(pair(0), pair(1), pair(2), pair(3)) : uint4{};
 #pragma unroll
       for (float& value : x[r]) value -= __uint_as_float(__float_as_uint(value) & 0xFFFF0000u);
     }

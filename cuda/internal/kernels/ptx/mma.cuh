@@ -71,9 +71,27 @@ __device__ __forceinline__ void mma(float* d, const unsigned* a, const unsigned*
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
+// prefetch asks L2 for a line of global memory.
+__device__ __forceinline__ void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 // copy_async starts to copy 16 bytes from global memory.
 __device__ __forceinline__ void copy_async(unsigned to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+// copy_async_or_clear reads nothing unless inside is set, and then writes zeros.
+__device__ __forceinline__ void copy_async_or_clear(void* to, const void* from, bool inside) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(unsigned(__cvta_generic_to_shared(to))),
+               "l"(from), "r"(inside ? 16 : 0)
+               : "memory");
+}
+
+__device__ __forceinline__ void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// await_copy_groups waits for all of this thread's groups of copies but the newest Pending.
+template <int Pending>
+__device__ __forceinline__ void await_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
 // await_copies waits for all of this thread's copy_async calls.

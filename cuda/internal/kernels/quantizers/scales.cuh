@@ -57,15 +57,11 @@ struct BlockScales {
   int row_shift, col_shift;
   Size cols;
 
-  __device__ Index index(Size row, Size col) const {
-    return Index(row >> row_shift) * (((cols - 1) >> col_shift) + 1) + (col >> col_shift);
-  }
-
   __device__ float at(Size row, Size col) const {
     if constexpr (F == kAbsent) {
       return 1.0f;
     } else {
-      return element<F>(factors, index(row, col));
+      return element<F>(factors, Index(row >> row_shift) * (((cols - 1) >> col_shift) + 1) + (col >> col_shift));
     }
   }
 };

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	dotsSignature = "(out, x *float32, codes, scales *byte, bytes *[2][16]byte, " +
+	dotsSignature = "(out, x *float32, codes, scales *byte, tables *[3][16]byte, " +
 		"outStride, xStride, stride, scaleStride, scaleStep, count, depth, shift int, mask uint32, factor float32)"
 	// Four sums for each of three rows leave registers for decoding.
 	mostDotsRows = 3
@@ -18,6 +18,7 @@ const (
 )
 
 func dots() {
+	digits()
 	for _, width := range []int{4, 8, 16, 32} {
 		for rows := 1; rows <= mostDotsRows; rows++ {
 			dotsOf(width, rows)
@@ -82,25 +83,31 @@ func dotsDecoder(width int) dotsStep {
 		return fp4Step()
 	}
 	var shift, mask reg.VecVirtual
+	// On AMD's processors one pipe does all that crosses a register's halves, so upper halves go by way of memory.
+	var halves operand.Mem
 	if width == 8 {
+		halves = operand.Mem{Base: build.GP64()}
+		build.LEAQ(build.AllocLocal(96).Offset(31), halves.Base)
+		build.ANDQ(operand.I8(-32), halves.Base)
 		shift, mask = build.XMM(), scalar("mask")
 		build.VMOVQ(parameterAddress("shift"), shift)
 	}
 	return func(sums [][]reg.VecVirtual, x []operand.Mem, codes operand.Mem, _ reg.Register) {
-		var halves reg.VecVirtual
+		var fp16 [4]value
+		for i := 0; i < len(fp16) && width == 8; i += 2 {
+			sixteen := and(unary(build.VPSLLW, shift, unary(build.VPMOVSXBW, codes.Offset(8*i))), mask)
+			store(halves.Offset(16*i), sixteen)
+			fp16[i], fp16[i+1] = sixteen.AsX(), halves.Offset(16*i+16)
+		}
 		for chain := range sums[0] {
-			at, w := codes.Offset(chain*width), build.YMM()
-			switch {
-			case width == 32:
+			var w reg.VecVirtual
+			switch at := codes.Offset(chain * width); width {
+			case 32:
 				w = load(at)
-			case width == 16:
+			case 16:
 				w = loadBF16(at)
-			case chain%2 == 0:
-				halves = and(unary(build.VPSLLW, shift, unary(build.VPMOVSXBW, at)), mask)
-				build.VCVTPH2PS(halves.AsX(), w)
 			default:
-				build.VEXTRACTI128(operand.U8(1), halves, halves.AsX())
-				build.VCVTPH2PS(halves.AsX(), w)
+				w = unary(build.VCVTPH2PS, fp16[chain])
 			}
 			for i, own := range sums {
 				build.VFMADD231PS(x[i].Offset(32*chain), w, own[chain])
@@ -109,59 +116,3 @@ func dotsDecoder(width int) dotsStep {
 	}
 }
 
-// fp4Step keeps the eight codes of each 32 bits in their lane. So a lane's products share one
-// scale, which multiplies their sum.
-func fp4Step() dotsStep {
-	var tables [2]reg.VecVirtual
-	for i := range tables {
-		tables[i] = build.YMM()
-		build.VBROADCASTI128(operand.Mem{Base: integer("bytes"), Disp: 16 * i}, tables[i])
-	}
-	scaleStep := integer("scaleStep")
-	shuffle := binary(build.VPSHUFB)
-	// Unpacking spreads a half of 16 bytes over all four lanes, so each lane's bytes go to both halves first.
-	bothHalves := table(func(i int) uint32 { return []uint32{0x05040100, 0x0D0C0908, 0x07060302, 0x0F0E0B0A}[i%4] })
-	twoLanesEach := table(func(i int) uint32 { return 0x00800080 + uint32(i%4)*0x01000100 })
-	return func(sums [][]reg.VecVirtual, x []operand.Mem, codes operand.Mem, scales reg.Register) {
-		build.PREFETCHT0(operand.Mem{Base: scales, Disp: readAhead / 8})
-		scale := build.YMM()
-		build.VMOVD(operand.Mem{Base: scales}, scale.AsX())
-		build.VPSHUFB(twoLanesEach, scale.AsX(), scale.AsX())
-		build.VPSRAW(operand.U8(1), scale.AsX(), scale.AsX())
-		build.VPAND(words(0xBFFF), scale.AsX(), scale.AsX())
-		build.VCVTPH2PS(scale.AsX(), scale)
-		build.LEAQ(operand.Mem{Base: scales, Index: scaleStep, Scale: 4}, scales)
-		both := shuffle(codes, bothHalves)
-		for nibble := range 2 {
-			if nibble == 1 {
-				both = right(both, 4)
-			}
-			picks, partial := and(both, bits(0x0F0F0F0F)), make([]reg.VecVirtual, len(sums))
-			low, high := shuffle(tables[0], picks), shuffle(tables[1], picks)
-			for half, unpack := range []func(...operand.Op){build.VPUNPCKLBW, build.VPUNPCKHBW} {
-				pairs := binary(unpack)(low, high)
-				for odd := range 2 {
-					w := widenHalf(pairs, odd)
-					for i := range partial {
-						if at := x[i].Offset(32 * (4*half + 2*odd + nibble)); partial[i] == nil {
-							partial[i] = mul(w, at)
-						} else {
-							build.VFMADD231PS(at, w, partial[i])
-						}
-					}
-				}
-			}
-			for i, own := range sums {
-				build.VFMADD231PS(partial[i], scale, own[0])
-			}
-		}
-	}
-}
-
-// widenHalf returns the first or the second BF16 of each lane, in FP32.
-func widenHalf(pairs reg.VecVirtual, which int) reg.VecVirtual {
-	if which == 0 {
-		return left(pairs, 16)
-	}
-	return and(pairs, bits(0xFFFF0000))
-}
