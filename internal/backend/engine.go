@@ -64,6 +64,8 @@ type Info struct {
 	ScaledFP8 bool
 	// BF16 is whether BF16 operands go to tensor cores.
 	BF16 bool
+	// BF16Instructions is whether a CPU multiplies them as they are.
+	BF16Instructions bool
 }
 
 // MultipliesFP8 reports whether MatMul takes operands of these specs as they

@@ -27,7 +27,7 @@ func newEngine(threads int) *engine {
 	if threads == 1 {
 		cores = "core"
 	}
-	info := backend.Info{Name: "cpu", Model: fmt.Sprintf("%d %s %s, %s", threads, runtime.GOARCH, cores, simd.Name())}
+	info := backend.Info{Name: "cpu", Model: fmt.Sprintf("%d %s %s, %s", threads, runtime.GOARCH, cores, simd.Name()), BF16Instructions: simd.MultipliesBF16()}
 	return &engine{Engine: reference.Engine{Capabilities: info}, threads: threads}
 }
 

@@ -22,12 +22,12 @@ import (
 func TestKernels(t *testing.T) {
 	e := mixed{newEngine(1), newEngine(3)}
 	kerneltest.Run(t, e)
-	kerneltest.RunCases(t, e, []kerneltest.Case{{Name: "MatMul/two slabs", Short: true, Build: twoSlabs}})
+	kerneltest.RunCases(t, e, []kerneltest.Case{{Name: "MatMul/two slabs", Short: true, Build: twoSlabs(quant.FP32)}, {Name: "MatMul/two slabs of BF16", Build: twoSlabs(quant.BF16)}})
 }
 
 func TestInfo(t *testing.T) {
 	model := fmt.Sprintf("3 %s cores, %s", runtime.GOARCH, simd.Name())
-	assert.Equal(t, backend.Info{Name: "cpu", Model: model}, newEngine(3).Info())
+	assert.Equal(t, backend.Info{Name: "cpu", Model: model, BF16Instructions: simd.MultipliesBF16()}, newEngine(3).Info())
 	assert.Equal(t, newEngine(runtime.GOMAXPROCS(0)).Info(), New().Info())
 }
 
@@ -51,16 +51,18 @@ func (m mixed) Compile(kernels []backend.Kernel, options backend.Options) (backe
 	return compiled, err
 }
 
-func twoSlabs(s *kerneltest.Setup) {
-	const depth, cols = slabSize / tileCols, tileCols + 7
-	// Sums of these are exact in any order.
-	input := func(name string, rows, cols int) backend.Tensor {
-		return s.Input(name, quant.FP32, rows, cols, kerneltest.Cycle(1, -2, 3, 0, 5, -1, 2, 4, -3, 1, -6))
+func twoSlabs(format quant.Format) func(*kerneltest.Setup) {
+	const rows, depth, cols = backend.FewRows + 19, slabSize/tileCols + 40, tileCols + 7
+	return func(s *kerneltest.Setup) {
+		// Sums of these are exact in any order.
+		input := func(name string, format quant.Format, rows, cols int) backend.Tensor {
+			return s.Input(name, format, rows, cols, kerneltest.Cycle(1, -2, 3, 0, 5, -1, 2, 4, -3, 1, -6))
+		}
+		s.Run(&backend.MatMul{
+			A: backend.Factor{Packed: backend.Plain(input("A", format, rows, depth))}, B: backend.Factor{Packed: backend.Plain(input("B", format, cols, depth))},
+			Bias: input("Bias", quant.FP32, 1, cols), Addend: input("Addend", quant.FP32, rows, cols), Out: s.Output("Out", quant.FP32, rows, cols),
+		})
 	}
-	s.Run(&backend.MatMul{
-		A: backend.Factor{Packed: backend.Plain(input("A", 2, depth))}, B: backend.Factor{Packed: backend.Plain(input("B", cols, depth))},
-		Bias: input("Bias", 1, cols), Addend: input("Addend", 2, cols), Out: s.Output("Out", quant.FP32, 2, cols),
-	})
 }
 
 // compile places the kernels' tensors, which hold zeros.

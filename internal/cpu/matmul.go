@@ -27,6 +27,9 @@ func (p *program) matMul(k *backend.MatMul) error {
 	} else if k.HasFewRows() {
 		p.fewRows(k)
 		return nil
+	} else if suitsTiles(k) {
+		p.tileProducts(1, 1, k)
+		return nil
 	}
 	_, depth := k.A.Shape()
 	slabCols := max(slabSize/depth/tileCols, 1) * tileCols
@@ -41,6 +44,15 @@ func (p *program) matMul(k *backend.MatMul) error {
 
 // batchedMatMul takes the products as slabs, as many at once as slabSize allows.
 func (p *program) batchedMatMul(k *backend.BatchedMatMul) {
+	if suitsTiles(k.Part(0)) {
+		parts := make([]*backend.MatMul, k.Batch)
+		for i := range parts {
+			parts[i] = k.Part(i)
+		}
+		alpha, beta := k.Coefficients()
+		p.tileProducts(alpha, beta, parts...)
+		return
+	}
 	atOnce := max(slabSize/k.Part(0).B.Codes.Len(), 1)
 	for first := 0; first < k.Batch; first += atOnce {
 		p.scratch.restart()
@@ -142,7 +154,7 @@ func (p *program) multiply(slabs ...*slab) {
 		down++
 	}
 	across = max(across, ceilDiv(threads, down))
-	height, width := backend.RoundUp(ceilDiv(rows, down), simd.Lanes), backend.RoundUp(ceilDiv(s.cols, across), simd.Panel)
+	height, width := backend.RoundUp(ceilDiv(rows, down), simd.Lanes), backend.RoundUp(ceilDiv(s.cols, across), simd.PanelsAtOnce()*simd.Panel)
 	down, across = ceilDiv(rows, height), ceilDiv(s.cols, width)
 	room := staging{p.scratch.local(height * stagedStride), p.scratch.local(height * width), p.scratch.local(width)}
 	p.eachSlab(slabs, down*across, func(w worker, s *slab, i int) {

@@ -37,7 +37,7 @@ func planUses(recipe quant.Recipe, info backend.Info, inputGrad, weightGrad bool
 // Native is autograd.Native, for a valid recipe.
 func Native(info backend.Info, recipe quant.Recipe) [3]bool {
 	native := func(a, b use) bool {
-		return a.native || a.Spec.Format == quant.FP32 || info.BF16 && !a.quantized() && !b.quantized()
+		return a.native || a.Spec.Format == quant.FP32 || (info.BF16 || info.BF16Instructions) && !a.quantized() && !b.quantized()
 	}
 	all := planUses(recipe, info, true, true)
 	x, w, g := all[weights.Input], all[weights.Weight], all[weights.Gradient]

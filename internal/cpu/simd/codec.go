@@ -84,6 +84,10 @@ func Decode(dst []float32, codes []byte, scale float32, format quant.Format) {
 func WidenFP8(dst []uint16, codes []byte, format quant.Format) {
 	c := codecs[format]
 	rebias := uint32(toBF16(c.leastNormal/2)) * 0x10001 // in both halves
+	if avx512 {
+		done := widenFP8AVX512(dst, codes, &c.bf16)
+		dst, codes = dst[done:], codes[done:]
+	}
 	for i := widenFP8AVX2(dst, codes, (*[8]uint16)(c.bf16[:]), (*[8]uint16)(c.bf16[0x78:]), int(c.dropped)-16, rebias); i < len(dst); i++ {
 		dst[i] = c.bf16[codes[i]]
 	}

@@ -6,8 +6,8 @@ import (
 	"github.com/octocoral-ml/octocoral/internal/expr"
 )
 
-// Block is how many elements a formula's accumulator holds.
-const Block = 8 * Lanes
+// Block is how many elements a formula's accumulator holds with AVX-512. With AVX2 it holds half.
+const Block = 16 * Lanes
 
 // Formula is expr.Steps as a program over registers, each of which is a slice.
 //

@@ -7,6 +7,14 @@ const (
 	Strip = 6
 )
 
+// PanelsAtOnce returns the multiple of panels that Product is fastest on.
+func PanelsAtOnce() int {
+	if avx512 {
+		return 4
+	}
+	return 1
+}
+
 // Product is C = Alpha * A B + Bias + Addend, for operands that are in cache. An
 // element's bits do not depend on Rows, Panels or its place among them.
 type Product struct {
@@ -56,24 +64,37 @@ func (p *Product) checkBounds() {
 	}
 }
 
-var stripsAVX2 = [Strip]func(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32){
-	strip1AVX2, strip2AVX2, strip3AVX2, strip4AVX2, strip5AVX2, strip6AVX2,
-}
+type stripRoutines = [Strip]func(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32)
+
+// broadStrips take their panels in fours.
+var (
+	stripsAVX2   = stripRoutines{strip1AVX2, strip2AVX2, strip3AVX2, strip4AVX2, strip5AVX2, strip6AVX2}
+	stripsAVX512 = stripRoutines{strip1AVX512, strip2AVX512, strip3AVX512, strip4AVX512, strip5AVX512, strip6AVX512}
+	broadStrips  = stripRoutines{broadStrip1AVX512, broadStrip2AVX512, broadStrip3AVX512, broadStrip4AVX512, broadStrip5AVX512, broadStrip6AVX512}
+)
 
 func (p *Product) vectorStrip(row, rows int) {
-	var addend, bias *float32
-	if p.Addend.Data != nil {
-		addend = &p.Addend.Data[row*p.Addend.Stride]
+	for first := 0; first < p.Panels; {
+		routines, panels, col := &stripsAVX2, p.Panels-first, first*Panel
+		if avx512 && panels >= 4 {
+			routines, panels = &broadStrips, panels&^3
+		} else if avx512 {
+			routines = &stripsAVX512
+		}
+		var addend, bias *float32
+		if p.Addend.Data != nil {
+			addend = &p.Addend.Data[row*p.Addend.Stride+col]
+		}
+		if p.Bias != nil {
+			bias = &p.Bias[col]
+		}
+		c, a, b := &p.C.Data[row*p.C.Stride+col], &p.A.Data[row*p.A.Stride], &p.B.Data[first*p.BPanel]
+		if first += panels; neon {
+			stripNEON(c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, panels, rows, p.Alpha)
+		} else {
+			routines[rows-1](c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, 4*Panel*panels, p.Alpha)
+		}
 	}
-	if p.Bias != nil {
-		bias = &p.Bias[0]
-	}
-	c, a, b := &p.C.Data[row*p.C.Stride], &p.A.Data[row*p.A.Stride], &p.B.Data[0]
-	if neon {
-		stripNEON(c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, p.Panels, rows, p.Alpha)
-		return
-	}
-	stripsAVX2[rows-1](c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, 4*Panel*p.Panels, p.Alpha)
 }
 
 func (p *Product) plainStrip(first, rows int) {

@@ -15,8 +15,8 @@ import (
 
 // plainly calls f with the assembly turned off. Tests that use it are not parallel.
 func plainly(f func()) {
-	defer func(a, n bool) { avx2, neon = a, n }(avx2, neon)
-	avx2, neon = false, false
+	defer func(a, w, n bool) { avx2, avx512, neon = a, w, n }(avx2, avx512, neon)
+	avx2, avx512, neon = false, false, false
 	f()
 }
 
@@ -159,7 +159,12 @@ func compareTwins(t *testing.T, f twin, n int, draw func(*rand.Rand) float32, to
 	}
 	var want []float32
 	plainly(func() { want = run() })
-	for i, got := range run() {
+	results := run()
+	if avx512 { // then AVX2's too
+		avx512 = false
+		results, want, avx512 = append(results, run()...), append(want, want...), true
+	}
+	for i, got := range results {
 		same := math.Float32bits(got) == math.Float32bits(want[i]) || got != got && want[i] != want[i]
 		near := math.Abs(float64(got-want[i])) < tolerance*(1+math.Abs(float64(want[i])))
 		if !same && !near {
@@ -221,19 +226,19 @@ func TestProductTwins(t *testing.T) {
 		for options := range 16 {
 			compareTwins(t, func(c, a, b, bias, addend []float32) []float32 {
 				p := Product{
-					Rows: rows, Panels: 1 + options%3, Depth: 1 + (rows+options)%11, Alpha: 0.7,
-					C: Matrix{c, 50}, A: Matrix{a, 13}, AStep: 1, B: Matrix{b, Panel}, BPanel: 200,
+					Rows: rows, Panels: 1 + (rows+options)%9, Depth: 1 + (rows+options)%11, Alpha: 0.7,
+					C: Matrix{c, 150}, A: Matrix{a, 13}, AStep: 1, B: Matrix{b, Panel}, BPanel: 200,
 				}
 				if options&1 != 0 {
-					p.A.Stride, p.AStep, p.B.Stride, p.BPanel = 1, 17, 49, Panel
+					p.A.Stride, p.AStep, p.B.Stride, p.BPanel = 1, 17, 149, Panel
 				}
 				if options&2 != 0 {
 					p.Bias = bias
 				}
-				p.Addend = []Matrix{{}, {addend, 51}, p.C, {}}[options/4]
+				p.Addend = []Matrix{{}, {addend, 151}, p.C, {}}[options/4]
 				p.Run()
 				return nil
-			}, 800, normal, 1e-5)
+			}, 2200, normal, 1e-5)
 		}
 	}
 }

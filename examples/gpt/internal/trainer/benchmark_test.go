@@ -26,17 +26,19 @@ func timedTrainer(b *testing.B, device *autograd.Device, size string, settings S
 	return trainer
 }
 
-// BenchmarkStep shows what a step of tiny allocates on the heap, on the CPU.
+// BenchmarkStep is for profiles of a step on the CPU, and shows what one allocates on the heap.
 func BenchmarkStep(b *testing.B) {
-	for _, name := range []string{"fp32", "bf16", "fp8", "fp4"} {
-		b.Run(name, func(b *testing.B) {
-			trainer := timedTrainer(b, nil, "tiny", Settings{Batch: 16}, name)
-			b.ReportAllocs()
-			for b.Loop() {
-				_, err := trainer.Step()
-				require.NoError(b, err)
-			}
-		})
+	for size, batch := range map[string]int{"tiny": 16, "10m": 4} {
+		for _, name := range []string{"fp32", "bf16", "fp8", "fp4"} {
+			b.Run(size+"/"+name, func(b *testing.B) {
+				trainer := timedTrainer(b, nil, size, Settings{Batch: batch}, name)
+				b.ReportAllocs()
+				for b.Loop() {
+					_, err := trainer.Step()
+					require.NoError(b, err)
+				}
+			})
+		}
 	}
 }
 

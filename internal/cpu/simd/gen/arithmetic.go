@@ -16,7 +16,7 @@ func pairwise(name string, f func(x, y value) reg.VecVirtual) {
 	r.end()
 }
 
-func arithmetic() {
+func elementwise() {
 	pairwise("add", add)
 	pairwise("multiply", mul)
 	pairwise("divide", div)
@@ -28,8 +28,16 @@ func arithmetic() {
 	r.eachLight(func() { store(dst, clamp(mul(factor, x), lowest, limit)) })
 	r.end()
 
-	r = begin("spread", "dst, x []float32, run int")
-	dst = r.floats("dst")
+	r = begin("clamp", "x []float32, low, high float32")
+	x = r.floats("x")
+	low, high := scalar("low"), scalar("high")
+	r.eachLight(func() { store(x, clamp(x, low, high)) })
+	r.end()
+}
+
+func spread() {
+	r := begin("spread", "dst, x []float32, run int")
+	dst := r.floats("dst")
 	next, run, end := base("x"), integer("run"), build.GP64()
 	build.ANDQ(operand.I8(-lanes), r.count)
 	repeat(r.index, r.count, 0, func() {
@@ -40,12 +48,6 @@ func arithmetic() {
 		build.CMOVQGT(r.count, end)
 		repeat(r.index, end, lanes, func() { store(dst, v) })
 	})
-	r.end()
-
-	r = begin("clamp", "x []float32, low, high float32")
-	x = r.floats("x")
-	low, high := scalar("low"), scalar("high")
-	r.eachLight(func() { store(x, clamp(x, low, high)) })
 	r.end()
 }
 

@@ -9,12 +9,15 @@ import (
 )
 
 func codecs() {
+	encode(4)
+	encode(16)
 	for _, width := range []int{4, 8, 16} {
-		encode(width)
 		decode(width)
 	}
 	widenFP8()
 }
+
+func encodeFP8() { encode(8) }
 
 // encode rounds by adding an anchor: a power of two whose last bit weighs one step
 // of the format at the value's exponent. The sum's low bits then count those steps.
@@ -30,7 +33,11 @@ func encode(width int) {
 		anchor := addInt(binade, lift)
 		code := addInt(subInt(add(magnitude, anchor), anchor), rightBy(subInt(binade, leastNormal), dropped))
 		code = or(code, left(right(y, 31), uint8(width-1)))
-		storeCodes(codes, toWords(choose(unordered(y, y), nan, code)), width)
+		if code = choose(unordered(y, y), nan, code); wide {
+			build.VPMOVDB(code, codes)
+		} else {
+			storeCodes(codes, toWords(code), width)
+		}
 	})
 	r.end()
 }
@@ -99,6 +106,25 @@ func widenFP8() {
 		build.VPBLENDVB(binary(build.VPCMPGTW)(magnitude, words(7)), x, binary(build.VPSHUFB)(least, place), x)
 		build.VPBLENDVB(binary(build.VPCMPGTW)(magnitude, words(0x77)), binary(build.VPSHUFB)(greatest, place), x, x)
 		store(dst, or(x, and(code, words(0x8000))))
+	})
+	r.end()
+}
+
+// widenFP8ByTable looks up 32 magnitudes at once, in each half of a table of 128.
+func widenFP8ByTable() {
+	r := begin("widenFP8", "dst []uint16, codes []byte, values *[256]uint16")
+	dst, codes, values := r.slice("dst", 2), r.slice("codes", 1), operand.Mem{Base: integer("values")}
+	var quarters [4]reg.VecVirtual
+	for i := range quarters {
+		quarters[i] = load(values.Offset(64 * i))
+	}
+	r.every(2*wideLanes, func() {
+		code, upper := unary(build.VPMOVSXBW, codes), build.K()
+		low, high := clone(code), clone(code)
+		build.VPERMI2W(quarters[1], quarters[0], low)
+		build.VPERMI2W(quarters[3], quarters[2], high)
+		build.VPTESTMW(words(0x40), code, upper)
+		store(dst, or(unary(build.VPBLENDMW, high, low, upper), and(code, words(0x8000))))
 	})
 	r.end()
 }

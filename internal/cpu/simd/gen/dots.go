@@ -115,4 +115,3 @@ func dotsDecoder(width int) dotsStep {
 		}
 	}
 }
-

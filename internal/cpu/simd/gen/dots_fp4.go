@@ -39,7 +39,7 @@ func digits() {
 		for i, v := range block {
 			whole := unary(build.VCVTPS2DQ, mul(v, inverse))
 			total = subInt(total, whole)
-			block[i] = binary(build.VPXOR)(addInt(whole, bits(0x808080)), bits(0x808080))
+			block[i] = xor(addInt(whole, bits(0x808080)), bits(0x808080))
 		}
 		store(x.Offset(32*xCorrection), binary(build.VPMULLD)(total, bits(fp4Offset)))
 		for vector := range 2 * xDigits {

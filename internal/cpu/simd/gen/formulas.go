@@ -19,7 +19,7 @@ type instruction func(accumulator []reg.VecVirtual, y, z operand.Mem)
 func inPlace(update func(x, y, z value)) instruction {
 	return func(accumulator []reg.VecVirtual, y, z operand.Mem) {
 		for i, x := range accumulator {
-			update(x, y.Offset(32*i), z.Offset(32*i))
+			update(x, y.Offset(4*width()*i), z.Offset(4*width()*i))
 		}
 	}
 }
@@ -68,7 +68,7 @@ func formula() {
 	for i := range accumulator {
 		accumulator[i] = zero()
 	}
-	r.every(blockVectors*lanes, func() {
+	r.every(blockVectors*width(), func() {
 		count(length, 3, func(at reg.Register) {
 			field := func(i int) reg.Register {
 				number := build.GP64()
@@ -98,7 +98,7 @@ func formula() {
 	r.end()
 }
 
-func negate(x value) reg.VecVirtual { return binary(build.VPXOR)(x, bits(1<<31)) }
+func negate(x value) reg.VecVirtual { return xor(x, bits(1<<31)) }
 
 // sigmoid is 1 / (1 + exp(-x)), for as many vectors side by side as the registers hold.
 func sigmoid(accumulator []reg.VecVirtual, _, _ operand.Mem) {

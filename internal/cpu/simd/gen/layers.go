@@ -57,31 +57,34 @@ func exponentials() {
 	softmax()
 }
 
-// softmax works down 16 columns: two vectors side by side.
+// softmax works down 16 columns: one vector, or two side by side.
 func softmax() {
+	const columns = 16
 	r := begin("softmax", "x []float32, largest, total *[16]float32")
-	x := r.floats("x")
-	pass := func(body func(half int, at operand.Mem)) {
-		r.every(2*lanes, func() {
-			body(0, x)
-			body(1, x.Offset(32))
+	x, parts, size := r.floats("x"), columns/width(), 4*width()
+	pass := func(body func(part int, at operand.Mem)) {
+		r.every(columns, func() {
+			for part := range parts {
+				body(part, x.Offset(size*part))
+			}
 		})
 	}
-	lowest := number(float32(math.Inf(-1)))
-	largest, total := [2]reg.VecVirtual{load(lowest), load(lowest)}, [2]reg.VecVirtual{zero(), zero()}
-	pass(func(half int, at operand.Mem) { build.VMAXPS(at, largest[half], largest[half]) })
-	pass(func(half int, at operand.Mem) {
-		e := exp(sub(at, largest[half]))
-		store(at, e)
-		build.VADDPS(e, total[half], total[half])
-	})
-	var inverse [2]reg.VecVirtual
-	for half := range inverse {
-		store(operand.Mem{Base: integer("largest"), Disp: 32 * half}, largest[half])
-		store(operand.Mem{Base: integer("total"), Disp: 32 * half}, total[half])
-		inverse[half] = div(number(1), total[half])
+	var largest, total, inverse []reg.VecVirtual
+	for range parts {
+		largest, total = append(largest, load(number(float32(math.Inf(-1))))), append(total, zero())
 	}
-	pass(func(half int, at operand.Mem) { store(at, mul(inverse[half], at)) })
+	pass(func(part int, at operand.Mem) { build.VMAXPS(at, largest[part], largest[part]) })
+	pass(func(part int, at operand.Mem) {
+		e := exp(sub(at, largest[part]))
+		store(at, e)
+		build.VADDPS(e, total[part], total[part])
+	})
+	for part := range parts {
+		store(operand.Mem{Base: integer("largest"), Disp: size * part}, largest[part])
+		store(operand.Mem{Base: integer("total"), Disp: size * part}, total[part])
+		inverse = append(inverse, div(number(1), total[part]))
+	}
+	pass(func(part int, at operand.Mem) { store(at, mul(inverse[part], at)) })
 	r.end()
 }
 

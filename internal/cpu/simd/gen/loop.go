@@ -44,16 +44,16 @@ func (r *routine) slice(name string, size uint8) operand.Mem {
 
 func (r *routine) floats(name string) operand.Mem { return r.slice(name, 4) }
 
-// packed is slice for a []byte that holds elements of width bits.
-func (r *routine) packed(name string, width int) operand.Mem {
+// packed is slice for a []byte that holds elements of so many bits.
+func (r *routine) packed(name string, bits int) operand.Mem {
 	length := build.Load(build.Param(name).Len(), build.GP64())
 	build.SHLQ(operand.U8(3), length)
-	for w := width; w > 1; w /= 2 {
+	for w := bits; w > 1; w /= 2 {
 		build.SHRQ(operand.U8(1), length)
 	}
 	r.limit(length)
 	pointer := base(name)
-	r.advance = append(r.advance, func() { build.ADDQ(operand.U8(width), pointer) })
+	r.advance = append(r.advance, func() { build.ADDQ(operand.U8(bits*width()/8), pointer) })
 	return operand.Mem{Base: pointer}
 }
 
@@ -63,12 +63,12 @@ func (r *routine) limit(length reg.Register) {
 }
 
 // each runs body on every vector.
-func (r *routine) each(body func()) { r.every(lanes, body) }
+func (r *routine) each(body func()) { r.every(width(), body) }
 
 // eachLight is each for a body so short that the loop's branch would set the pace.
 func (r *routine) eachLight(body func()) {
-	build.ANDQ(operand.I8(-lanes), r.count)
-	unroll(r.index, r.count, lanes, body)
+	build.ANDQ(operand.I8(-width()), r.count)
+	unroll(r.index, r.count, width(), body)
 }
 
 // every runs body on every run of step elements.

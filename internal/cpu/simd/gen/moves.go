@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -9,12 +11,15 @@ import (
 // A move's strides are in bytes, and the sides that it vectorises are multiples of 8.
 const moveSignature = "(dst, src *byte, dstStride, srcStride, rows, cols int)"
 
-func moves() {
-	copyRows("copyFP32", 4, 4, func(dst, src operand.Mem) { store(dst, src) }, nil)
-	copyRows("widenBF16", 4, 2, func(dst, src operand.Mem) { store(dst, loadBF16(src)) }, nil)
-	copyRows("narrowBF16", 2, 4, func(dst, src operand.Mem) { build.VMOVDQU(toWords(right(roundBF16(src), 16)), dst) }, narrowTwo)
+func transposes() {
 	transpose("transposeFP32", 4)
 	transpose("transposeBF16", 2)
+}
+
+func copies() {
+	copyRows("copyFP32", 4, 4, func(dst, src operand.Mem) { store(dst, src) }, nil)
+	copyRows("widenBF16", 4, 2, func(dst, src operand.Mem) { store(dst, loadBF16(src)) }, nil)
+	copyRows("narrowBF16", 2, 4, func(dst, src operand.Mem) { storeBF16(dst, src) }, narrowTwo)
 
 	r := begin("roundBF16", "dst, x []float32")
 	dst, x := r.floats("dst"), r.floats("x")
@@ -23,6 +28,14 @@ func moves() {
 }
 
 func loadBF16(src value) reg.VecVirtual { return left(unary(build.VPMOVZXWD, src), 16) }
+
+func storeBF16(dst operand.Mem, v value) {
+	if codes := right(roundBF16(v), 16); wide {
+		build.VPMOVDW(codes, dst)
+	} else {
+		build.VMOVDQU(toWords(codes), dst)
+	}
+}
 
 // roundBF16 leaves the code in each lane's upper half.
 func roundBF16(v value) reg.VecVirtual {
@@ -56,9 +69,11 @@ func narrowTwo(dst, src operand.Mem) {
 	store(dst, unary(build.VPERMQ, operand.U8(0xD8), codes))
 }
 
-// copyRows moves two vectors at a time with two, or else with one twice.
+// copyRows moves 16 elements at a time: with one wide vector, with two, or else with one twice.
 func copyRows(name string, dstSize, srcSize uint8, one, two func(dst, src operand.Mem)) {
-	if two == nil {
+	if wide {
+		two = one
+	} else if two == nil {
 		two = func(dst, src operand.Mem) {
 			one(dst, src)
 			one(dst.Offset(lanes*int(dstSize)), src.Offset(lanes*int(srcSize)))
@@ -73,6 +88,8 @@ func copyRows(name string, dstSize, srcSize uint8, one, two func(dst, src operan
 		build.XORQ(col, col)
 		to, from := operand.Mem{Base: dst, Index: col, Scale: dstSize}, operand.Mem{Base: src, Index: col, Scale: srcSize}
 		repeat(col, pairs, 2*lanes, func() { two(to, from) })
+		defer func(was bool) { wide = was }(wide)
+		wide = false
 		repeat(col, cols, lanes, func() { one(to, from) })
 		build.ADDQ(dstStride, dst)
 		build.ADDQ(srcStride, src)
@@ -108,16 +125,19 @@ func transpose(name string, size uint8) {
 	leave()
 }
 
-// transposeBlock interleaves lanes, then pairs of lanes, then halves.
+// transposeQuads transposes each 4 x 4 of lanes: it interleaves lanes, and then pairs of them.
+func transposeQuads(rows []reg.VecVirtual) (quads []reg.VecVirtual) {
+	for four := range slices.Chunk(rows, 4) {
+		for _, unpack := range []func(...operand.Op){build.VUNPCKLPS, build.VUNPCKHPS} {
+			upper, lower := binary(unpack)(four[0], four[1]), binary(unpack)(four[2], four[3])
+			quads = append(quads, binary(build.VUNPCKLPD)(upper, lower), binary(build.VUNPCKHPD)(upper, lower))
+		}
+	}
+	return quads
+}
+
 func transposeBlock(rows [lanes]reg.VecVirtual) (columns [lanes]reg.VecVirtual) {
-	var pairs, quads [lanes]reg.VecVirtual
-	for i := 0; i < lanes; i += 2 {
-		pairs[i], pairs[i+1] = binary(build.VUNPCKLPS)(rows[i], rows[i+1]), binary(build.VUNPCKHPS)(rows[i], rows[i+1])
-	}
-	for i := 0; i < lanes; i += 2 {
-		first := i/4*4 + i%4/2
-		quads[i], quads[i+1] = binary(build.VUNPCKLPD)(pairs[first], pairs[first+2]), binary(build.VUNPCKHPD)(pairs[first], pairs[first+2])
-	}
+	quads := transposeQuads(rows[:])
 	for i := range lanes / 2 {
 		columns[i], columns[i+4] = build.YMM(), build.YMM()
 		build.VINSERTF128(operand.U8(1), quads[i+4].AsX(), quads[i], columns[i])

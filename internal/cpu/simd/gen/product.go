@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -13,14 +14,22 @@ const tallestStrip = 6
 
 func products() {
 	for rows := 1; rows <= tallestStrip; rows++ {
-		strip(rows)
+		strip(fmt.Sprint("strip", rows), rows, 2)
 	}
 }
 
-// strip generates simd.Product for a few rows. Strides are in bytes, and addend and
-// bias may be nil.
-func strip(rows int) {
-	declare(fmt.Sprint("strip", rows),
+// wideProducts have registers for four panels, of a vector each.
+func wideProducts() {
+	for rows := 1; rows <= tallestStrip; rows++ {
+		strip(fmt.Sprint("strip", rows), rows, 1)
+		strip(fmt.Sprint("broadStrip", rows), rows, 4)
+	}
+}
+
+// strip generates simd.Product for a few rows, and so many vectors of each at a time. Strides
+// are in bytes, and addend and bias may be nil.
+func strip(name string, rows, vectors int) {
+	declare(name,
 		"(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32)")
 	a := []reg.Register{integer("a")}
 	for stride := integer("aStride"); len(a) < rows; {
@@ -33,27 +42,42 @@ func strip(rows int) {
 	build.MOVQ(integer("b"), panel)
 
 	build.Label("panel")
-	eachRow("c", column, rows, func(_ int, at operand.Mem) { build.PREFETCHT0(at) })
-	sums := make([][2]reg.VecVirtual, rows)
-	for i := range sums {
-		sums[i] = [2]reg.VecVirtual{zero(), zero()}
+	eachVector("c", column, rows, vectors, func(_, j int, at operand.Mem) {
+		if wide || j == 0 {
+			build.PREFETCHT0(at)
+		}
+	})
+	sums := make([][]reg.VecVirtual, rows)
+	for i := range rows * vectors {
+		sums[i/vectors] = append(sums[i/vectors], zero())
 	}
 	b, along := build.GP64(), build.GP64()
 	build.MOVQ(panel, b)
 	build.XORQ(along, along)
+	places, panels := []operand.Mem{{Base: b}, {Base: b, Disp: 32}}[:min(vectors, 2)], 1
+	if vectors == 4 {
+		next := integer("bPanel")
+		places, panels = []operand.Mem{{Base: b}, {Base: b, Index: next, Scale: 1}, {Base: b, Index: next, Scale: 2}, {Base: b, Index: sum(next, next, 2), Scale: 1}}, 4
+	}
 	unrolled(integer("depth"), func() {
-		halves := [2]reg.VecVirtual{load(operand.Mem{Base: b}), load(operand.Mem{Base: b, Disp: 32})}
+		var right []reg.VecVirtual
+		for _, at := range places {
+			right = append(right, load(at))
+		}
 		for i, row := range sums {
 			factor := unary(build.VBROADCASTSS, operand.Mem{Base: a[i], Index: along, Scale: 1})
-			build.VFMADD231PS(halves[0], factor, row[0])
-			build.VFMADD231PS(halves[1], factor, row[1])
+			for j, total := range row {
+				build.VFMADD231PS(right[j], factor, total)
+			}
 		}
 		build.ADDQ(bStride, b)
 		build.ADDQ(aStep, along)
 	})
 	finish(sums, column)
-	build.ADDQ(integer("bPanel"), panel)
-	build.ADDQ(operand.U8(64), column)
+	for range panels {
+		build.ADDQ(integer("bPanel"), panel)
+	}
+	build.ADDQ(operand.U32(64*panels), column)
 	build.CMPQ(column, parameterAddress("width"))
 	build.JLT(operand.LabelRef("panel"))
 	leave()
@@ -76,35 +100,30 @@ func unrolled(left reg.Register, body func()) {
 }
 
 // finish stores alpha*sums + bias + addend.
-func finish(sums [][2]reg.VecVirtual, column reg.Register) {
-	alpha := scalar("alpha")
-	for _, row := range sums {
-		build.VMULPS(alpha, row[0], row[0])
-		build.VMULPS(alpha, row[1], row[1])
+func finish(sums [][]reg.VecVirtual, column reg.Register) {
+	alpha, rows, vectors := scalar("alpha"), len(sums), len(sums[0])
+	for _, total := range slices.Concat(sums...) {
+		build.VMULPS(alpha, total, total)
 	}
 	for _, name := range []string{"bias", "addend"} {
 		absent := newLabel("absent")
 		build.CMPQ(parameterAddress(name), operand.U8(0))
 		build.JEQ(absent)
-		eachRow(name, column, len(sums), func(i int, at operand.Mem) {
-			build.VADDPS(at, sums[i][0], sums[i][0])
-			build.VADDPS(at.Offset(32), sums[i][1], sums[i][1])
-		})
+		eachVector(name, column, rows, vectors, func(i, j int, at operand.Mem) { build.VADDPS(at, sums[i][j], sums[i][j]) })
 		build.Label(string(absent))
 	}
-	eachRow("c", column, len(sums), func(i int, at operand.Mem) {
-		store(at, sums[i][0])
-		store(at.Offset(32), sums[i][1])
-	})
+	eachVector("c", column, rows, vectors, func(i, j int, at operand.Mem) { store(at, sums[i][j]) })
 }
 
-// eachRow visits a matrix parameter's rows at a column. The bias is the same in every row.
-func eachRow(name string, column reg.Register, rows int, visit func(i int, at operand.Mem)) {
+// eachVector visits a matrix parameter's rows from a column on. The bias is the same in every row.
+func eachVector(name string, column reg.Register, rows, vectors int, visit func(i, j int, at operand.Mem)) {
 	at := integer(name)
 	for i := range rows {
 		if i > 0 && name != "bias" {
 			build.ADDQ(parameterAddress(name+"Stride"), at)
 		}
-		visit(i, operand.Mem{Base: at, Index: column, Scale: 1})
+		for j := range vectors {
+			visit(i, j, operand.Mem{Base: at, Index: column, Scale: 1, Disp: 4 * width() * j})
+		}
 	}
 }

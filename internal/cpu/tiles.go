@@ -1,0 +1,122 @@
+package cpu
+
+import (
+	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
+	"github.com/octocoral-ml/octocoral/quant"
+)
+
+// A task packs a slab of B, which stays in its L2 cache. It then packs a block of A's rows
+// at a time, which stays in L1 for stepDepth while the slab streams past it.
+var (
+	stepDepth, slabDepth = tune("STEP", 512), 2048
+	tileSlabSize         = tune("SLAB", 600) << 10 // elements
+)
+
+func suitsTiles(k *backend.MatMul) bool {
+	return k.A.Codes.Format == quant.BF16 && k.B.Codes.Format == quant.BF16 && simd.MultipliesBF16()
+}
+
+func tileFactor(f backend.Factor) simd.Factor {
+	rows, depth := f.Shape()
+	return simd.Factor{Stored: storedAt(f.Codes, 0, 0), Rows: rows, Depth: depth, Transposed: f.Transposed}
+}
+
+// share returns the size of each of that many equal parts, in whole blocks.
+func share(total, parts int) int { return backend.RoundUp(ceilDiv(total, parts), simd.TileBlock) }
+
+// tileWork is how products of one shape are cut, and where a worker keeps its part.
+type tileWork struct {
+	height, width, slabDepth, stepDepth int
+	alpha, beta                         float32
+	a, b, sums, bias                    span
+}
+
+// tileProducts multiplies BF16 as it is, in products of one shape. Each sum runs
+// along the whole depth in order, so the cuts may follow the number of threads.
+func (p *program) tileProducts(alpha, beta float32, products ...*backend.MatMul) {
+	const mostKeptRows = 512 // whose sums wait for the next slab
+	rows, cols := products[0].Out.Rows, products[0].Out.Cols
+	_, depth := products[0].A.Shape()
+	t := &tileWork{alpha: alpha, beta: beta, slabDepth: share(depth, ceilDiv(depth, slabDepth))}
+	t.stepDepth = share(t.slabDepth, ceilDiv(t.slabDepth, stepDepth))
+	down, across := 1, ceilDiv(cols, min(tileSlabSize/t.slabDepth, 2048))
+	if depth > t.slabDepth {
+		down = ceilDiv(rows, mostKeptRows)
+	}
+	// Each task packs its own parts of both factors, which is least work if they are about equal.
+	for threads := ceilDiv(p.engine.threads, len(products)); down*across%threads != 0 && down*across < 4*threads; {
+		if rows/down > cols/across {
+			down++
+		} else {
+			across++
+		}
+	}
+	t.height, t.width = share(rows, down), share(cols, across)
+	down, across = ceilDiv(rows, t.height), ceilDiv(cols, t.width)
+	kept := simd.TileBlock
+	if depth > t.slabDepth {
+		kept = t.height
+	}
+	t.a = p.scratch.local(simd.TilesSize(simd.TileBlock, t.stepDepth) / 4)
+	t.b = p.scratch.local(simd.TilesSize(t.width, backend.RoundUp(t.slabDepth, t.stepDepth)) / 4)
+	t.sums, t.bias = p.scratch.local(kept*t.sumsStride()), p.scratch.local(t.width)
+	p.parallel(len(products)*down*across, func(w worker, i int) {
+		row, col := i%down*t.height, i/down%across*t.width
+		t.compute(w, products[i/(down*across)], tile{row, col, min(t.height, rows-row), min(t.width, cols-col)})
+	})
+}
+
+// sumsStride keeps the rows of the sums in different sets of the cache.
+func (t *tileWork) sumsStride() int { return t.width + simd.Panel }
+
+func (t *tileWork) compute(w worker, k *backend.MatMul, at tile) {
+	a, b := tileFactor(k.A), tileFactor(k.B)
+	finish := simd.Finish{Bias: w.floats(t.bias), Alpha: scaleOf(k.A.Scale) * scaleOf(k.B.Scale) * t.alpha, Beta: t.beta}
+	if clear(finish.Bias); k.Bias.Present() {
+		view{tensor: k.Bias}.load(simd.Matrix{Data: finish.Bias}, 0, at.col, 1, at.cols)
+	}
+	for first := 0; first < a.Depth; first += t.slabDepth {
+		var steps [16]simd.Tiles
+		depth := min(t.slabDepth, a.Depth-first)
+		slab := steps[:ceilDiv(depth, t.stepDepth)]
+		for i := range slab {
+			room := w.bytes(t.b)[i*simd.TilesSize(t.width, t.stepDepth):]
+			slab[i] = simd.Pack(room, b.Part(at.col, first, at.cols, depth).Part(0, i*t.stepDepth, at.cols, t.stepDepth), true)
+		}
+		own := a.Part(at.row, first, at.rows, depth)
+		for row := 0; row < at.rows; row += simd.TileBlock {
+			sums := w.matrix(t.sums, t.sumsStride())
+			if a.Depth > t.slabDepth {
+				sums = sums.From(row, 0)
+			}
+			for i, right := range slab {
+				left := simd.Pack(w.bytes(t.a), own.Part(row, i*t.stepDepth, simd.TileBlock, t.stepDepth), false)
+				left.Multiply(sums, right, first+i > 0, ahead(own, row+simd.TileBlock, i, len(slab)))
+			}
+			if first+depth < a.Depth {
+				continue
+			}
+			if finish.Out = storedAt(k.Out, at.row+row, at.col); k.Addend.Present() {
+				finish.Addend = storedAt(k.Addend, at.row+row, at.col)
+			}
+			finish.Run(sums, min(simd.TileBlock, at.rows-row), at.cols)
+		}
+	}
+}
+
+// ahead returns one of so many parts of a's block at a row, cut along its memory, or nothing beyond a's end.
+func ahead(a simd.Factor, row, part, parts int) simd.Factor {
+	k, rows, depth := 0, simd.TileBlock, a.Depth
+	if a.Transposed {
+		depth = ceilDiv(depth, parts)
+		k = part * depth
+	} else {
+		rows = ceilDiv(rows, parts)
+		row += part * rows
+	}
+	if row >= a.Rows || k >= a.Depth {
+		return simd.Factor{}
+	}
+	return a.Part(row, k, rows, depth)
+}
