@@ -90,9 +90,16 @@ func uncached(t *testing.T, m *Model, text []int32) []float32 {
 func requireCachedMatch(t *testing.T, m *Model, g *Generator, tolerance float64) {
 	text, v := someText(m.config.Context, 1), m.config.Vocabulary
 	want, worst := uncached(t, m, text), 0.0
-	check := func(length int, logits []float32, err error) {
+	var c chooser
+	check := func(length int, logits *decode.Logits, row int) {
+		got, err := logits.Row(row)
 		require.NoError(t, err)
-		distance := relativeL2(want[(length-1)*v:][:v], logits[len(logits)-v:])
+		o := GenerateOptions{Temperature: 2, TopK: 40}
+		fromAll, allErr := c.choose(got, &o, rand.New(rand.NewPCG(uint64(length), 0)))
+		drawn, err := c.draw(logits, row, &o, rand.New(rand.NewPCG(uint64(length), 0)))
+		require.NoError(t, errors.Join(allErr, err))
+		require.Equal(t, fromAll, drawn)
+		distance := relativeL2(want[(length-1)*v:][:v], got)
 		require.Less(t, distance, tolerance, "after %d tokens", length)
 		worst = max(worst, distance)
 	}
@@ -104,11 +111,13 @@ func requireCachedMatch(t *testing.T, m *Model, g *Generator, tolerance float64)
 		}
 		if !g.network.NoSteps {
 			logits, err := s.Step([]int32{1, int32(length)}, []int32{0, text[length-1]})
-			check(length, logits, err)
+			require.NoError(t, err)
+			check(length, logits, 1)
 		}
 		if length%23 == 20 || length == len(text) {
 			logits, err := s.Read(t.Context(), 0, text[:length])
-			check(length, logits, err)
+			require.NoError(t, err)
+			check(length, logits, 0)
 		}
 	}
 	t.Logf("the logits differ by %.2g at most", worst)
@@ -229,7 +238,7 @@ func BenchmarkGenerate(b *testing.B) {
 		g, err := source.NewGenerator(BuildOptions{Device: device})
 		require.NoError(b, err)
 		defer g.Close()
-		g.known, g.ends = source.Config.Vocabulary, nil
+		g.network.Known, g.ends = source.Config.Vocabulary, nil
 		held := device.Memory()
 		b.Run("prompt", func(b *testing.B) {
 			best := 0.0

@@ -16,11 +16,28 @@ type chooser struct {
 	// maxima has the largest logit of each group, and sorted has them in order.
 	maxima, sorted []float32
 	ids            []int32
-	weights        []float32
+	weights, few   []float32
 }
 
 // group is how many neighbouring logits are passed over at once.
 const group = 256
+
+// draw is choose for a row of a pass's results. It fetches them only if their largest are not enough.
+func (c *chooser) draw(logits *decode.Logits, row int, o *GenerateOptions, random *rand.Rand) (int32, error) {
+	if largest := logits.Largest(row); len(largest) > 0 && (o.Temperature == 0 || o.TopK > 0 && o.TopK < len(largest)) {
+		c.few = c.few[:0]
+		for _, entry := range largest {
+			c.few = append(c.few, entry.Value)
+		}
+		at, err := c.choose(c.few, o, random)
+		return largest[at].Column, err
+	}
+	all, err := logits.Row(row)
+	if err != nil {
+		return 0, err
+	}
+	return c.choose(all, o, random)
+}
 
 // choose draws an index from softmax(logits / Temperature), over the tokens that TopK and TopP
 // leave. Of tokens that tie, the lowest ranks first.

@@ -129,7 +129,7 @@ func (b *batch) fill(ctx context.Context, slot int) error {
 	if err != nil {
 		return err
 	}
-	return b.extend(s, logits)
+	return b.extend(s, logits, 0)
 }
 
 func (b *batch) step() error {
@@ -148,7 +148,7 @@ func (b *batch) step() error {
 	logits, err := b.session.Step(b.lengths, b.ids)
 	for slot, s := range b.slots {
 		if s.cached && err == nil {
-			err = b.extend(s, logits[slot*b.network.Vocabulary:])
+			err = b.extend(s, logits, slot)
 		}
 	}
 	return err
@@ -165,8 +165,8 @@ func (b *batch) makeRoom(s *sequence) error {
 }
 
 // extend draws a sequence's next token.
-func (b *batch) extend(s *sequence, logits []float32) error {
-	id, err := b.chooser.choose(logits[:b.known], &s.GenerateOptions, s.random)
+func (b *batch) extend(s *sequence, logits *decode.Logits, row int) error {
+	id, err := b.chooser.draw(logits, row, &s.GenerateOptions, s.random)
 	if err != nil {
 		return err
 	}

@@ -18,9 +18,7 @@ import (
 type Generator struct {
 	network *decode.Network
 	context int
-	// known is how many tokens stand for text: a vocabulary may be padded beyond its tokenizer.
-	known int
-	ends  []int32
+	ends    []int32
 
 	calls  sync.WaitGroup
 	mutex  sync.Mutex // guards the rest
@@ -58,9 +56,10 @@ func (s Source) NewGenerator(options BuildOptions) (*Generator, error) {
 }
 
 func (m *Model) generatorFrom(f *freezer) (*Generator, error) {
-	g := &Generator{network: f.Network, context: m.config.Context, known: m.config.Vocabulary, ends: m.source.EndTokens()}
+	g := &Generator{network: f.Network, context: m.config.Context, ends: m.source.EndTokens()}
+	f.Known = m.config.Vocabulary
 	if t, err := m.Tokenizer(); err == nil {
-		g.known = min(g.known, t.Size())
+		f.Known = min(f.Known, t.Size())
 	}
 	if f.freeze(m); f.Scope.Err() != nil {
 		return nil, fmt.Errorf("model: %w", errors.Join(f.Scope.Err(), f.Scope.Close()))

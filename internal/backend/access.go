@@ -212,6 +212,10 @@ func (k *CrossEntropy) rebind(b binder) Kernel {
 	})
 }
 
+func (k *Largest) rebind(b binder) Kernel {
+	return copied(k, func(k *Largest) { b.bind(Reads, &k.In.Tensor); b.bind(Writes, &k.Out) })
+}
+
 func (k *Estimate) rebind(b binder) Kernel {
 	return copied(k, func(k *Estimate) {
 		b.bind(Reads, &k.Grad)

@@ -137,3 +137,21 @@ func (k *CrossEntropy) Scale() float32 {
 	}
 	return k.GradScale * Elements[float32](k.Factor)[0]
 }
+
+// MostLargest is how many of a row's values Largest can keep.
+const MostLargest = 64
+
+// Largest lists the largest values of each row, from the largest down, and of equal ones the first
+// column first. An Inf sets Control.NonFinite. So does a NaN, which leaves its row's list undefined.
+type Largest struct {
+	// In starts at its tensor's first column.
+	In Columns
+	// Out is Int32. Each row is Entries, of which there are no more than In's columns.
+	Out Tensor
+}
+
+// Entry is a value of a row, and where it is.
+type Entry struct {
+	Column int32
+	Value  float32
+}

@@ -22,21 +22,30 @@ var causalMask = func() (mask [queries * queries]float32) {
 	return mask
 }()
 
-// heads is what both passes know of an Attention.
+// heads finds each head of an Attention.
 type heads struct {
 	*backend.Attention
 	backend.AttentionShape
-	padded  int // Width, in whole panels
-	scale   float32
+	scale float32
+}
+
+func newHeads(a *backend.Attention) heads {
+	return heads{a, a.Shape(), float32(1 / math.Sqrt(float64(a.Shape().Width)))}
+}
+
+// panelHeads is what both passes need of a worker's memory.
+type panelHeads struct {
+	heads
+	padded  int  // Width, in whole panels
 	k, v    span // Keys x padded
 	lanes   span // Width x queries: a panel of Q or of dOut, transposed
 	weights span // Keys x queries
 	rows    span // queries x padded: a panel of results
 }
 
-func (p *program) newHeads(a *backend.Attention) *heads {
-	h := &heads{Attention: a, AttentionShape: a.Shape()}
-	h.padded, h.scale = backend.RoundUp(h.Width, simd.Panel), float32(1/math.Sqrt(float64(h.Width)))
+func (p *program) newPanelHeads(a *backend.Attention) *panelHeads {
+	h := &panelHeads{heads: newHeads(a)}
+	h.padded = backend.RoundUp(h.Width, simd.Panel)
 	h.k, h.v = p.scratch.local(h.Keys*h.padded), p.scratch.local(h.Keys*h.padded)
 	h.lanes, h.weights = p.scratch.local(h.Width*queries), p.scratch.local(h.Keys*queries)
 	h.rows = p.scratch.local(queries * h.padded)
@@ -46,7 +55,7 @@ func (p *program) newHeads(a *backend.Attention) *heads {
 // panel is count queries of one head, from first on.
 type panel struct{ sequence, head, first, count int }
 
-func (h *heads) panelAt(sequence, head, first int) panel {
+func (h *panelHeads) panelAt(sequence, head, first int) panel {
 	return panel{sequence, head, first, min(queries, h.Queries-first)}
 }
 
@@ -65,21 +74,21 @@ func (h *heads) logSums(at panel) []float32 {
 }
 
 // load copies count tokens' vectors into the worker's memory.
-func (h *heads) load(w worker, to span, from simd.Stored, count int) simd.Matrix {
+func (h *panelHeads) load(w worker, to span, from simd.Stored, count int) simd.Matrix {
 	m := w.matrix(to, h.padded)
 	simd.Load(m, from, count, h.Width)
 	return m
 }
 
 // loadKeys copies a head's keys and values, but not the hidden ones.
-func (h *heads) loadKeys(w worker, sequence, kvHead int) (k, v simd.Matrix) {
+func (h *panelHeads) loadKeys(w worker, sequence, kvHead int) (k, v simd.Matrix) {
 	length := h.Length(sequence)
 	return h.load(w, h.k, h.keyRows(h.K, sequence, kvHead), length), h.load(w, h.v, h.keyRows(h.V, sequence, kvHead), length)
 }
 
 // across returns the product of the vectors of a panel's keys, in a, with those of its
 // count queries, in from. Its result has a row for each key.
-func (h *heads) across(w worker, dst span, a simd.Matrix, from simd.Stored, count int) simd.Product {
+func (h *panelHeads) across(w worker, dst span, a simd.Matrix, from simd.Stored, count int) simd.Product {
 	lanes := w.matrix(h.lanes, queries)
 	if count < queries {
 		clear(lanes.Data)
@@ -89,7 +98,7 @@ func (h *heads) across(w worker, dst span, a simd.Matrix, from simd.Stored, coun
 }
 
 // scores returns a panel's masked scores, plus an optional bias, for the keys that its last query sees.
-func (h *heads) scores(w worker, at panel, bias []float32) []float32 {
+func (h *panelHeads) scores(w worker, at panel, bias []float32) []float32 {
 	product := h.across(w, h.weights, w.matrix(h.k, h.padded), h.queryRows(h.Q, at), at.count)
 	product.Alpha, product.Bias = h.scale, bias
 	// The diagonal starts at the last key of the first query.
@@ -104,7 +113,7 @@ func (h *heads) scores(w worker, at panel, bias []float32) []float32 {
 }
 
 // gather stores, for each of count queries, alpha times the sum of the keys' vectors by their weights.
-func (h *heads) gather(w worker, dst simd.Stored, weights []float32, vectors simd.Matrix, count int, alpha float32) {
+func (h *panelHeads) gather(w worker, dst simd.Stored, weights []float32, vectors simd.Matrix, count int, alpha float32) {
 	product := simd.Product{
 		Rows: count, Panels: h.padded / simd.Panel, Depth: len(weights) / queries, C: w.matrix(h.rows, h.padded),
 		A: simd.Matrix{Data: weights, Stride: 1}, AStep: queries, B: vectors, BPanel: simd.Panel, Alpha: alpha,
@@ -114,7 +123,7 @@ func (h *heads) gather(w worker, dst simd.Stored, weights []float32, vectors sim
 }
 
 // scatter adds to each key's sum alpha times count queries' vectors by their weights.
-func (h *heads) scatter(sums simd.Matrix, weights []float32, vectors simd.Matrix, count int, alpha float32) {
+func (h *panelHeads) scatter(sums simd.Matrix, weights []float32, vectors simd.Matrix, count int, alpha float32) {
 	product := simd.Product{
 		Rows: len(weights) / queries, Panels: h.padded / simd.Panel, Depth: count, C: sums, Addend: sums,
 		A: simd.Matrix{Data: weights, Stride: queries}, AStep: 1, B: vectors, BPanel: simd.Panel, Alpha: alpha,
@@ -123,7 +132,11 @@ func (h *heads) scatter(sums simd.Matrix, weights []float32, vectors simd.Matrix
 }
 
 func (p *program) attention(a *backend.Attention) {
-	h := p.newHeads(a)
+	if attendsByTiles(a) {
+		p.tileAttention(a)
+		return
+	}
+	h := p.newPanelHeads(a)
 	p.parallel(a.Batch*a.Heads, func(w worker, task int) {
 		sequence, head := task/a.Heads, task%a.Heads
 		_, v := h.loadKeys(w, sequence, head/h.Group)
@@ -143,7 +156,11 @@ func (p *program) attention(a *backend.Attention) {
 //
 // A task takes all the heads of a group in turn, as they add to the same dK and dV.
 func (p *program) attentionBackward(k *backend.AttentionBackward) {
-	h := p.newHeads(&k.Forward)
+	if attendsByTiles(&k.Forward) {
+		p.tileAttentionBackward(k)
+		return
+	}
+	h := p.newPanelHeads(&k.Forward)
 	dKSums, dVSums := p.scratch.local(h.Keys*h.padded), p.scratch.local(h.Keys*h.padded)
 	dScores, grads := p.scratch.local(h.Keys*queries), p.scratch.local(queries*h.padded)
 	biases, kvHeads := p.scratch.local(2*queries), h.Heads/h.Group

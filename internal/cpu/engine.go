@@ -85,6 +85,8 @@ func (p *program) plan(kernel backend.Kernel) error {
 		p.embedBackward(k)
 	case *backend.CrossEntropy:
 		p.crossEntropy(k)
+	case *backend.Largest:
+		p.largest(k)
 	case *backend.Estimate:
 		p.estimate(k)
 	case *backend.GradNorm:

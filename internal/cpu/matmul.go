@@ -88,8 +88,8 @@ type slab struct {
 	packed backend.Tensor
 }
 
-// staging is where a worker keeps its copies of a tile of A, of the output and of the bias.
-type staging struct{ a, c, bias span }
+// staging is where a worker keeps its copies of a tile of A, of the output and of the bias, and its simd.Streams.
+type staging struct{ a, c, bias, ahead span }
 
 // panel returns packed B from row k on, in the panel that starts at col, and the
 // distance to the next panel.
@@ -156,7 +156,7 @@ func (p *program) multiply(slabs ...*slab) {
 	across = max(across, ceilDiv(threads, down))
 	height, width := backend.RoundUp(ceilDiv(rows, down), simd.Lanes), backend.RoundUp(ceilDiv(s.cols, across), simd.PanelsAtOnce()*simd.Panel)
 	down, across = ceilDiv(rows, height), ceilDiv(s.cols, width)
-	room := staging{p.scratch.local(height * stagedStride), p.scratch.local(height * width), p.scratch.local(width)}
+	room := staging{p.scratch.local(height * stagedStride), p.scratch.local(height * width), p.scratch.local(width), p.scratch.local(16)}
 	p.eachSlab(slabs, down*across, func(w worker, s *slab, i int) {
 		row, col := i%down*height, i/down*width
 		s.compute(w, room, tile{row, col, min(height, rows-row), min(width, s.cols-col)})
@@ -186,19 +186,61 @@ func (s *slab) compute(w worker, room staging, t tile) {
 			simd.Scale(product.C.Row(row, t.cols), product.C.Row(row, t.cols), s.beta)
 		}
 	}
+	product.Ahead = &backend.As[[2]simd.Stream](w.bytes(room.ahead))[0]
 	for k := 0; k < s.depth; k += tileDepth {
 		product.Depth = min(tileDepth, s.depth-k)
-		if s.A.Codes.Format == quant.FP32 && !s.A.Transposed {
-			product.A = matrixOf(s.A.Codes).From(t.row, k)
-		} else {
-			product.A = w.matrix(room.a, stagedStride)
-			view{s.A.Codes, s.A.Transposed}.load(product.A, t.row, k, t.rows, product.Depth)
-		}
 		product.B, product.BPanel = s.panel(k, t.col)
-		product.Run()
+		s.addBlock(w.matrix(room.a, stagedStride), product, t, k, !direct && k+tileDepth >= s.depth)
 		product.Bias, product.Addend = nil, product.C
 	}
-	if !direct {
-		simd.Store(storedAt(s.Out, t.row, col), product.C, t.rows, t.cols)
+}
+
+// addBlock runs a tile's product for the depth from k on, a strip at a time, and rounds each into the
+// output if it stores. Whatever a strip reads or writes in memory is fetched during the arithmetic before.
+func (s *slab) addBlock(staged simd.Matrix, whole simd.Product, t tile, k int, stores bool) {
+	a, strip, out := view{s.A.Codes, s.A.Transposed}, whole, storedAt(s.Out, t.row, s.first+t.col)
+	var rows simd.Stored // of A, if each strip widens its own
+	switch {
+	case a.transposed:
+		a.load(staged, t.row, k, t.rows, whole.Depth)
+	case a.tensor.Format == quant.FP32:
+		staged = matrixOf(a.tensor).From(t.row, k)
+	default:
+		rows = storedAt(a.tensor, t.row, k)
 	}
+	next, nextStep := s.nextOfA(t, k, whole.Panels)
+	written := simd.StreamOf(out.Bytes, out.Stride, simd.Panel*s.Out.Format.Bits()/8)
+	for row := 0; row < t.rows; row += strip.Rows {
+		if strip.Rows, strip.A = simd.StripOf(t.rows-row), staged; rows.Bytes != nil {
+			simd.Load(staged, rows.From(row), strip.Rows, whole.Depth)
+		} else {
+			strip.A = staged.From(row, 0)
+		}
+		if strip.C = whole.C.From(row, 0); whole.Addend.Data != nil {
+			strip.Addend = whole.Addend.From(row, 0)
+		}
+		strip.Ahead[0], strip.Ahead[1] = next, next
+		if strip.Ahead[0][0] += uintptr(row * nextStep); stores {
+			strip.Ahead[1] = written
+			strip.Ahead[1][0] += uintptr(row * out.Stride)
+		}
+		if strip.Run(); stores {
+			simd.Store(out.From(row), strip.C, strip.Rows, t.cols)
+		}
+	}
+}
+
+// nextOfA returns the part of A to fetch during a block's first strip, and how far that moves with each row. It is
+// the next strip or, if A is transposed, a share of the next block, which after the last is that of the tile below.
+func (s *slab) nextOfA(t tile, k, panels int) (next simd.Stream, step int) {
+	size := s.A.Codes.Format.Bits() / 8
+	if !s.A.Transposed {
+		from := storedAt(s.A.Codes, min(t.row+simd.Strip, s.Out.Rows-1), k)
+		return simd.StreamOf(from.Bytes, from.Stride, ceilDiv(min(tileDepth, s.depth-k)*size, panels)), from.Stride
+	}
+	if k += tileDepth; k >= s.depth {
+		t.row, k = min(t.row+t.rows, s.Out.Rows-1), 0
+	}
+	from := storedAt(s.A.Codes, k, t.row)
+	return simd.StreamOf(from.Bytes, t.rows*size/(simd.Strip-1), from.Stride), ceilDiv(panels, simd.Strip) * from.Stride
 }

@@ -12,11 +12,12 @@ import (
 // are shorter, and waking a thread costs as much as a small kernel.
 const patience = 300 * time.Microsecond
 
-// team is the goroutines of one run. Each takes the next task whose step has begun,
-// so one that starts late or is asleep holds up no other.
+// team is the goroutines of one run. Each has an equal run of every step's tasks, so that it
+// finds in its own cache the rows that it had in the step before. It then takes what is left of
+// the others' runs, so one that starts late or is asleep holds up no other.
 type team struct {
 	steps []step
-	next  atomic.Int64 // the first task that nobody has taken
+	next  []cursor // for each goroutine's run
 	_     [cacheLine]byte
 	done  atomic.Int64 // how many tasks have finished
 	_     [cacheLine]byte
@@ -27,16 +28,22 @@ type team struct {
 	failure  atomic.Pointer[error]
 }
 
+// cursor is beyond every task of a run that somebody has taken.
+type cursor struct {
+	atomic.Int64
+	_ [cacheLine - 8]byte
+}
+
 // runSteps works on the calling goroutine and on one more for each further worker,
 // all of which end before it returns.
 func runSteps(steps []step, workers []worker) error {
-	t := &team{steps: steps}
+	t := &team{steps: steps, next: make([]cursor, len(workers))}
 	t.stepDone.L = &t.mutex
 	var others sync.WaitGroup
-	for _, w := range workers[1:] {
-		others.Go(func() { t.work(w) })
+	for i, w := range workers[1:] {
+		others.Go(func() { t.work(w, i+1) })
 	}
-	t.work(workers[0])
+	t.work(workers[0], 0)
 	others.Wait()
 	if err := t.failure.Load(); err != nil {
 		return *err
@@ -44,23 +51,38 @@ func runSteps(steps []step, workers []worker) error {
 	return nil
 }
 
-func (t *team) work(w worker) {
+func (t *team) work(w worker, own int) {
 	for _, s := range t.steps {
 		t.await(s.first)
-		for task := t.next.Load(); task < s.end; task = t.next.Load() {
-			if !t.next.CompareAndSwap(task, task+1) {
-				continue
-			}
-			if t.failure.Load() == nil {
-				t.perform(s, w, int(task-s.first))
-			}
-			if t.done.Add(1) == s.end && t.sleepers.Load() > 0 {
-				t.mutex.Lock()
-				t.stepDone.Broadcast()
-				t.mutex.Unlock()
-			}
+		var count int64
+		for i := range t.next {
+			count += t.take(s, w, (own+i)%len(t.next))
+		}
+		if count > 0 && t.done.Add(count) == s.end && t.sleepers.Load() > 0 {
+			t.mutex.Lock()
+			t.stepDone.Broadcast()
+			t.mutex.Unlock()
 		}
 	}
+}
+
+// take does the tasks of one run that nobody else does, and returns how many those were.
+func (t *team) take(s step, w worker, run int) (count int64) {
+	runs := int64(len(t.next))
+	start := func(run int) int64 { return s.first + ((s.end-s.first)*int64(run)+runs-1)/runs }
+	for first, end, next := start(run), start(run+1), &t.next[run]; first < end; {
+		seen := next.Load()
+		task := max(seen, first)
+		if task >= end {
+			break
+		} else if !next.CompareAndSwap(seen, task+1) {
+			continue
+		}
+		if count++; t.failure.Load() == nil {
+			t.perform(s, w, int(task-s.first))
+		}
+	}
+	return count
 }
 
 // perform turns a panic, such as that of a token outside its table, into the run's

@@ -46,7 +46,7 @@ func (p *program) tileProducts(alpha, beta float32, products ...*backend.MatMul)
 	}
 	// Each task packs its own parts of both factors, which is least work if they are about equal.
 	for threads := ceilDiv(p.engine.threads, len(products)); down*across%threads != 0 && down*across < 4*threads; {
-		if rows/down > cols/across {
+		if tune("ROWS", 2)*rows/down > cols/across {
 			down++
 		} else {
 			across++
@@ -58,8 +58,8 @@ func (p *program) tileProducts(alpha, beta float32, products ...*backend.MatMul)
 	if depth > t.slabDepth {
 		kept = t.height
 	}
-	t.a = p.scratch.local(simd.TilesSize(simd.TileBlock, t.stepDepth) / 4)
-	t.b = p.scratch.local(simd.TilesSize(t.width, backend.RoundUp(t.slabDepth, t.stepDepth)) / 4)
+	t.a = p.tiles(simd.TileBlock, t.stepDepth)
+	t.b = p.tiles(t.width, backend.RoundUp(t.slabDepth, t.stepDepth))
 	t.sums, t.bias = p.scratch.local(kept*t.sumsStride()), p.scratch.local(t.width)
 	p.parallel(len(products)*down*across, func(w worker, i int) {
 		row, col := i%down*t.height, i/down%across*t.width

@@ -2,9 +2,11 @@ package cpu
 
 import (
 	"math"
+	"sort"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
 )
 
 func (p *program) embed(k *backend.Embed) {
@@ -84,6 +86,23 @@ func (p *program) crossEntropy(k *backend.CrossEntropy) {
 				x[target] -= total
 				simd.Scale(x, x, k.Scale()/total)
 				write(row, x)
+			}
+		}
+	})
+}
+
+func (p *program) largest(k *backend.Largest) {
+	buffer := p.scratch.local(k.In.Count)
+	p.parallel(k.In.Rows, func(w worker, row int) {
+		list, length := backend.Elements[backend.Entry](k.Out.Slice(row, 1)), 0
+		for column, value := range read(k.In.Row(row), w.floats(buffer)) {
+			if !numeric.Finite(value) {
+				p.flagNonFinite()
+			}
+			if at := sort.Search(length, func(i int) bool { return list[i].Value < value }); at < len(list) {
+				length = min(length+1, len(list))
+				copy(list[at+1:length], list[at:])
+				list[at] = backend.Entry{Column: int32(column), Value: value + 0}
 			}
 		}
 	})

@@ -19,6 +19,8 @@ type Network struct {
 	Head   Layer
 	// KeyWidth is that of a token's keys in one block: key-value heads * D.
 	KeyWidth, Vocabulary int
+	// Known is how many tokens stand for text: a vocabulary may be padded beyond its tokenizer.
+	Known int
 	// NoSteps says that some input's scale is a quantile of each column. Of one row, that would
 	// clip the larger half. So each token must be a reading of the whole text.
 	NoSteps bool

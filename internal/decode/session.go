@@ -8,10 +8,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
-	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
 	"github.com/octocoral-ml/octocoral/internal/lower"
 	"github.com/octocoral-ml/octocoral/internal/program"
-	"github.com/octocoral-ml/octocoral/quant"
 )
 
 // PassTokens is the most of a prompt that one pass takes. It bounds the activations, and the
@@ -40,8 +38,7 @@ type pass struct {
 	// input is Int32: the sequences' lengths, and then their ids.
 	input  backend.Tensor
 	sent   []int32
-	result backend.Readback
-	logits []float32
+	logits *Logits
 }
 
 // passShape is tokens for each of the slots from first on.
@@ -75,7 +72,7 @@ func (s *Session) Grow(capacity int) error {
 }
 
 // Read fills a slot with a text, and returns the logits of the token that follows.
-func (s *Session) Read(ctx context.Context, slot int, text []int32) (logits []float32, err error) {
+func (s *Session) Read(ctx context.Context, slot int, text []int32) (logits *Logits, err error) {
 	const kept = 2 // the last of a text's passes may be shorter than the others
 	length, passes := 0, (len(text)+PassTokens-1)/PassTokens
 	for ids := range slices.Chunk(text, (len(text)+passes-1)/passes) {
@@ -101,8 +98,8 @@ func (s *Session) Read(ctx context.Context, slot int, text []int32) (logits []fl
 	return logits, nil
 }
 
-// Step makes each id the last token of its slot, which then has that length. It returns the logits that follow, (slots, V).
-func (s *Session) Step(lengths, ids []int32) (logits []float32, err error) {
+// Step makes each id the last token of its slot, which then has that length. It returns the logits that follow, a row for each slot.
+func (s *Session) Step(lengths, ids []int32) (logits *Logits, err error) {
 	if s.step == nil {
 		if s.step, err = s.compile(passShape{0, s.slots, 1}, true); err != nil {
 			return nil, err
@@ -118,33 +115,29 @@ func (s *Session) compile(shape passShape, capture bool) (*pass, error) {
 	r := recording{lower.NewRecorder(p.scope, lower.Settings{})}
 	r.Prologues = true
 	ids := lower.Leaf(backend.Plain(p.input.Slice(shape.slots, count)), tensor.Shape{shape.slots, shape.tokens})
-	p.result.Src = s.network.record(r, ids, func(block int) backend.CachedAttention {
+	logits := s.network.record(r, ids, func(block int) backend.CachedAttention {
 		return s.cache.of(block, shape.first, p.input.Slice(0, shape.slots))
 	})
+	if logits.Present() {
+		p.logits = newLogits(r.Recorder, backend.Columns{Tensor: logits, Count: s.network.Known})
+	}
 	p.Program = p.scope.Link(capture, r.Builder)[0]
 	if err := p.scope.Err(); err != nil {
 		return nil, errors.Join(err, p.scope.Close())
 	}
-	p.logits = make([]float32, p.result.Src.Len())
-	if p.result.Dst = backend.Bytes(p.logits); p.result.Src.Format == quant.BF16 {
-		p.result.Dst = backend.Bytes(make([]uint16, len(p.logits)))
-	}
 	return p, nil
 }
 
-func (p *pass) run(lengths, ids []int32) ([]float32, error) {
+func (p *pass) run(lengths, ids []int32) (*Logits, error) {
 	p.sent = append(append(p.sent[:0], lengths...), ids...)
 	if err := p.scope.Heap.Write(p.input, backend.Bytes(p.sent)); err != nil {
 		return nil, err
 	}
 	var control backend.Control
-	if err := p.Run(&control, p.result); err != nil {
+	if err := p.Run(&control, p.logits.readbacks...); err != nil {
 		return nil, err
 	} else if control.NonFinite != 0 {
 		return nil, ErrNonFinite
-	}
-	if p.result.Src.Format == quant.BF16 {
-		simd.Load(simd.Matrix{Data: p.logits}, simd.Stored{Bytes: p.result.Dst, BF16: true}, 1, len(p.logits))
 	}
 	return p.logits, nil
 }

@@ -108,6 +108,8 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 		embedBackward(k)
 	case *backend.CrossEntropy:
 		crossEntropy(k)
+	case *backend.Largest:
+		largest(k, control)
 	case *backend.Estimate:
 		estimate(k)
 	case *backend.GradNorm:

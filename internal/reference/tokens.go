@@ -1,9 +1,12 @@
 package reference
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
 )
 
 func embed(k *backend.Embed) {
@@ -59,5 +62,18 @@ func crossEntropy(k *backend.CrossEntropy) {
 	}
 	if k.GradScale != 0 {
 		store(k.Logits, logits)
+	}
+}
+
+func largest(k *backend.Largest, control *backend.Control) {
+	for row := range k.In.Rows {
+		var entries []backend.Entry
+		for column, value := range load(k.In.Row(row)) {
+			if entries = append(entries, backend.Entry{Column: int32(column), Value: value + 0}); !numeric.Finite(value) {
+				control.NonFinite = 1
+			}
+		}
+		slices.SortStableFunc(entries, func(a, b backend.Entry) int { return cmp.Compare(b.Value, a.Value) })
+		copy(backend.Elements[backend.Entry](k.Out.Slice(row, 1)), entries)
 	}
 }

@@ -40,6 +40,8 @@ func (p *plan) add(k backend.Kernel) {
 		p.embedBackward(k)
 	case *backend.CrossEntropy:
 		p.crossEntropy(k)
+	case *backend.Largest:
+		p.largest(k)
 	case *backend.Scatter:
 		p.scatter(k)
 	case *backend.Reduce:

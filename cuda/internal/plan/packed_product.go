@@ -52,7 +52,7 @@ func (p *plan) layOutPacked(k *backend.MatMul) packedLayout {
 	b := k.B.Codes
 	l := packedLayout{rows: min(1<<bits.Len(uint(k.Out.Rows-1)), packedTile), warps: 8, ring: 2, terms: 1}
 	steps, tiles := blocksFor(b.RowSize(), stepBytes), blocksFor(b.Rows, packedTile)
-	if steps >= tune("WIDE", 16) {
+	if steps >= tune("WIDE", 64) {
 		l.warps = 16
 	}
 	if p.arch == 90 {

@@ -18,7 +18,7 @@ var SharedStructs = []any{
 // SharedConstants are the numbers that both sides use, by their names in kernels.
 var SharedConstants = map[string]int{
 	"kRun": runLength, "kTile": tileSide, "kTileThreads": tileThreads, "kInputs": backend.MostInputs, "kUniformRow": backend.UniformRow,
-	"kHugeExponent": backend.HugeExponent, "kHugeShift": backend.HugeShift,
+	"kHugeExponent": backend.HugeExponent, "kHugeShift": backend.HugeShift, "kMostLargest": backend.MostLargest,
 }
 
 // SharedEnums are the enumerations that both sides use, by their names in kernels.

@@ -55,3 +55,18 @@ func (p *plan) crossEntropy(k *backend.CrossEntropy) {
 	p.launchSized(variant{"layers/cross_entropy.cu", "cross_entropy", settings}, g,
 		logits.Cols, logits, k.Targets, k.Losses, k.GradScale, k.Counted, k.Factor, k.LogSums)
 }
+
+func (p *plan) largest(k *backend.Largest) {
+	const blockKeys = 16 * tileThreads
+	values, keys, stride, cols, count := k.In.Tensor, backend.Tensor{}, k.In.Cols, k.In.Count, k.Out.Cols/2
+	for blocks := 0; blocks != 1; {
+		var kept backend.Tensor
+		if blocks = blocksFor(cols, blockKeys); blocks > 1 {
+			kept = p.scratch(backend.Int32, k.Out.Rows, blocks*k.Out.Cols)
+		}
+		p.launchSized(variant{"layers/largest.cu", "largest", defines("FORMAT", k.In.Format)}, geometry{grid: dim3{x: blocks, y: k.Out.Rows}, block: dim3{x: tileThreads}},
+			values, keys, stride, cols, count, kept, k.Out, p.control)
+		p.overlap()
+		values, keys, stride, cols = backend.Tensor{}, kept, blocks*count, blocks*count
+	}
+}

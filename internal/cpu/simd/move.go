@@ -29,6 +29,9 @@ type Stored struct {
 	BF16   bool
 }
 
+// From returns the rows from one on.
+func (s Stored) From(row int) Stored { return Stored{s.Bytes[row*s.Stride:], s.Stride, s.BF16} }
+
 func (s Stored) row(row, cols int) []byte {
 	size := 4
 	if s.BF16 {

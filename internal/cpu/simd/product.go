@@ -1,5 +1,7 @@
 package simd
 
+import "unsafe"
+
 const (
 	// Panel is the number of columns that the product's kernels compute at once.
 	Panel = 16
@@ -31,17 +33,32 @@ type Product struct {
 	// Bias is an optional row. The optional Addend has C's shape, and may be C.
 	Bias   []float32
 	Addend Matrix
+	// Ahead, optional, is memory that will be needed next. It is fetched bit by bit during each strip.
+	Ahead *[2]Stream
+}
+
+// Stream is Strip cache lines for each panel: an address, and the bytes from line to line and from panel to panel.
+type Stream = [3]uintptr
+
+// StreamOf starts at the first of some bytes. It may run past their end.
+func StreamOf(bytes []byte, line, panel int) Stream {
+	return Stream{uintptr(unsafe.Pointer(unsafe.SliceData(bytes))), uintptr(line), uintptr(panel)}
+}
+
+// StripOf returns how many of the rows that are left to take next. Fewer than four
+// leave the multipliers idle, so eight are split evenly.
+func StripOf(left int) int {
+	if left == 8 {
+		return 4
+	}
+	return min(Strip, left)
 }
 
 // Run computes the product, a strip of rows at a time.
 func (p *Product) Run() {
 	p.checkBounds()
 	for row := 0; row < p.Rows; {
-		rows := min(Strip, p.Rows-row)
-		// Fewer than four rows leave the multipliers idle, so eight are split evenly.
-		if p.Rows-row == 8 {
-			rows = 4
-		}
+		rows := StripOf(p.Rows - row)
 		if avx2 || neon {
 			p.vectorStrip(row, rows)
 		} else {
@@ -64,7 +81,7 @@ func (p *Product) checkBounds() {
 	}
 }
 
-type stripRoutines = [Strip]func(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32)
+type stripRoutines = [Strip]func(c, a, b, addend, bias *float32, ahead *[2]Stream, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32)
 
 // broadStrips take their panels in fours.
 var (
@@ -92,7 +109,7 @@ func (p *Product) vectorStrip(row, rows int) {
 		if first += panels; neon {
 			stripNEON(c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, panels, rows, p.Alpha)
 		} else {
-			routines[rows-1](c, a, b, addend, bias, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, 4*Panel*panels, p.Alpha)
+			routines[rows-1](c, a, b, addend, bias, p.Ahead, 4*p.C.Stride, 4*p.A.Stride, 4*p.AStep, 4*p.B.Stride, 4*p.BPanel, 4*p.Addend.Stride, p.Depth, 4*Panel*panels, p.Alpha)
 		}
 	}
 }

@@ -192,22 +192,22 @@ func outsideAVX2(marks []byte, x []float32, low float32, high float32) (done int
 func adamAVX2(w []float32, m []float32, v []float32, grad []float32, factor float32, beta1 float32, beta2 float32, correct2 float32, epsilon float32, shrink float32, step float32) (done int)
 
 //go:noescape
-func strip1AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip1AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip2AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip2AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip3AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip3AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip4AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip4AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip5AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip5AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip6AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip6AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
 func digitsAVX2(x []float32) (done int)
@@ -249,40 +249,40 @@ func dots32x2AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[
 func dots32x3AVX2(out *float32, x *float32, codes *byte, scales *byte, tables *[3][16]byte, outStride int, xStride int, stride int, scaleStride int, scaleStep int, count int, depth int, shift int, mask uint32, factor float32)
 
 //go:noescape
-func strip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func broadStrip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func broadStrip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func broadStrip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func broadStrip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func broadStrip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func broadStrip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func broadStrip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func broadStrip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func broadStrip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func broadStrip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func strip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func strip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
-func broadStrip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+func broadStrip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 
 //go:noescape
 func widenFP8AVX512(dst []uint16, codes []byte, values *[256]uint16) (done int)
@@ -300,10 +300,10 @@ func pairTilesAVX512(dst *byte, src *byte, srcStride int, dstStep int, srcStep i
 func pairAndTurnTilesAVX512(dst *byte, src *byte, srcStride int, dstStep int, srcStep int, count int)
 
 //go:noescape
-func amxTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, steps int, blocks int, adds bool)
+func amxTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, gap int, steps int, blocks int, adds bool)
 
 //go:noescape
-func dotTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, steps int, blocks int, adds bool)
+func dotTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, gap int, steps int, blocks int, adds bool)
 
 //go:noescape
 func finishFP32AVX512(out *byte, addend *byte, sums *float32, bias *float32, outStride int, sumsStride int, rows int, cols int, alpha float32, beta float32)

@@ -7129,6 +7129,8 @@ TEXT ·transposeFP32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dstStride+16(FP), CX
 	MOVQ srcStride+24(FP), DX
 	MOVQ cols+40(FP), BX
+	MOVQ cols+40(FP), SI
+	ANDQ $-16, SI
 	MOVQ rows+32(FP), SI
 	XORQ DI, DI
 	JMP  test205
@@ -7218,42 +7220,36 @@ TEXT ·transposeBF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dstStride+16(FP), CX
 	MOVQ srcStride+24(FP), DX
 	MOVQ cols+40(FP), BX
-	MOVQ rows+32(FP), SI
-	XORQ DI, DI
+	MOVQ cols+40(FP), SI
+	ANDQ $-16, SI
+	MOVQ rows+32(FP), DI
+	XORQ R8, R8
 	JMP  test209
 
 loop208:
-	MOVQ dst+0(FP), R8
-	LEAQ (R8)(DI*4), R8
-	XORQ R9, R9
+	MOVQ dst+0(FP), R9
+	LEAQ (R9)(R8*4), R9
+	XORQ R10, R10
 	JMP  test211
 
 loop210:
-	LEAQ        (AX)(R9*2), R10
-	VPMOVZXWD   (R10), Y0
-	VPSLLD      $0x10, Y0, Y0
-	ADDQ        DX, R10
-	VPMOVZXWD   (R10), Y1
-	VPSLLD      $0x10, Y1, Y1
-	ADDQ        DX, R10
-	VPMOVZXWD   (R10), Y2
-	VPSLLD      $0x10, Y2, Y2
-	ADDQ        DX, R10
-	VPMOVZXWD   (R10), Y3
-	VPSLLD      $0x10, Y3, Y3
-	ADDQ        DX, R10
-	VPMOVZXWD   (R10), Y4
-	VPSLLD      $0x10, Y4, Y4
-	ADDQ        DX, R10
-	VPMOVZXWD   (R10), Y5
-	VPSLLD      $0x10, Y5, Y5
-	ADDQ        DX, R10
-	VPMOVZXWD   (R10), Y6
-	VPSLLD      $0x10, Y6, Y6
-	ADDQ        DX, R10
-	VPMOVZXWD   (R10), Y7
-	VPSLLD      $0x10, Y7, Y7
-	ADDQ        DX, R10
+	LEAQ        (AX)(R10*2), R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y3
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y4
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y5
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y6
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y7
+	ADDQ        DX, R11
 	VUNPCKLPS   Y1, Y0, Y8
 	VUNPCKLPS   Y3, Y2, Y9
 	VUNPCKLPD   Y9, Y8, Y10
@@ -7278,32 +7274,137 @@ loop210:
 	VPERM2F128  $0x31, Y5, Y2, Y2
 	VINSERTF128 $0x01, X3, Y0, Y5
 	VPERM2F128  $0x31, Y3, Y0, Y0
-	VMOVUPS     Y4, (R8)
-	ADDQ        CX, R8
-	VMOVUPS     Y7, (R8)
-	ADDQ        CX, R8
-	VMOVUPS     Y8, (R8)
-	ADDQ        CX, R8
-	VMOVUPS     Y5, (R8)
-	ADDQ        CX, R8
-	VMOVUPS     Y6, (R8)
-	ADDQ        CX, R8
-	VMOVUPS     Y1, (R8)
-	ADDQ        CX, R8
-	VMOVUPS     Y2, (R8)
-	ADDQ        CX, R8
-	VMOVUPS     Y0, (R8)
-	ADDQ        CX, R8
-	ADDQ        $0x08, R9
+	VPSLLD      $0x10, Y4, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y4, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VPSLLD      $0x10, Y7, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y7, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VPSLLD      $0x10, Y8, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y8, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VPSLLD      $0x10, Y5, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y5, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VPSLLD      $0x10, Y6, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y6, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VPSLLD      $0x10, Y1, Y3
+	VMOVUPS     Y3, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y1, Y1
+	VMOVUPS     Y1, (R9)
+	ADDQ        CX, R9
+	VPSLLD      $0x10, Y2, Y1
+	VMOVUPS     Y1, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y2, Y1
+	VMOVUPS     Y1, (R9)
+	ADDQ        CX, R9
+	VPSLLD      $0x10, Y0, Y1
+	VMOVUPS     Y1, (R9)
+	ADDQ        CX, R9
+	VANDPS      constant7<>+0(SB), Y0, Y0
+	VMOVUPS     Y0, (R9)
+	ADDQ        CX, R9
+	ADDQ        $0x10, R10
 
 test211:
-	CMPQ R9, BX
+	CMPQ R10, SI
 	JLT  loop210
+	JMP  test213
+
+loop212:
+	LEAQ        (AX)(R10*2), R11
+	VPMOVZXWD   (R11), Y0
+	VPSLLD      $0x10, Y0, Y0
+	ADDQ        DX, R11
+	VPMOVZXWD   (R11), Y1
+	VPSLLD      $0x10, Y1, Y1
+	ADDQ        DX, R11
+	VPMOVZXWD   (R11), Y2
+	VPSLLD      $0x10, Y2, Y2
+	ADDQ        DX, R11
+	VPMOVZXWD   (R11), Y3
+	VPSLLD      $0x10, Y3, Y3
+	ADDQ        DX, R11
+	VPMOVZXWD   (R11), Y4
+	VPSLLD      $0x10, Y4, Y4
+	ADDQ        DX, R11
+	VPMOVZXWD   (R11), Y5
+	VPSLLD      $0x10, Y5, Y5
+	ADDQ        DX, R11
+	VPMOVZXWD   (R11), Y6
+	VPSLLD      $0x10, Y6, Y6
+	ADDQ        DX, R11
+	VPMOVZXWD   (R11), Y7
+	VPSLLD      $0x10, Y7, Y7
+	ADDQ        DX, R11
+	VUNPCKLPS   Y1, Y0, Y8
+	VUNPCKLPS   Y3, Y2, Y9
+	VUNPCKLPD   Y9, Y8, Y10
+	VUNPCKHPD   Y9, Y8, Y8
+	VUNPCKHPS   Y1, Y0, Y0
+	VUNPCKHPS   Y3, Y2, Y1
+	VUNPCKLPD   Y1, Y0, Y2
+	VUNPCKHPD   Y1, Y0, Y0
+	VUNPCKLPS   Y5, Y4, Y1
+	VUNPCKLPS   Y7, Y6, Y3
+	VUNPCKLPD   Y3, Y1, Y9
+	VUNPCKHPD   Y3, Y1, Y1
+	VUNPCKHPS   Y5, Y4, Y3
+	VUNPCKHPS   Y7, Y6, Y4
+	VUNPCKLPD   Y4, Y3, Y5
+	VUNPCKHPD   Y4, Y3, Y3
+	VINSERTF128 $0x01, X9, Y10, Y4
+	VPERM2F128  $0x31, Y9, Y10, Y6
+	VINSERTF128 $0x01, X1, Y8, Y7
+	VPERM2F128  $0x31, Y1, Y8, Y1
+	VINSERTF128 $0x01, X5, Y2, Y8
+	VPERM2F128  $0x31, Y5, Y2, Y2
+	VINSERTF128 $0x01, X3, Y0, Y5
+	VPERM2F128  $0x31, Y3, Y0, Y0
+	VMOVUPS     Y4, (R9)
+	ADDQ        CX, R9
+	VMOVUPS     Y7, (R9)
+	ADDQ        CX, R9
+	VMOVUPS     Y8, (R9)
+	ADDQ        CX, R9
+	VMOVUPS     Y5, (R9)
+	ADDQ        CX, R9
+	VMOVUPS     Y6, (R9)
+	ADDQ        CX, R9
+	VMOVUPS     Y1, (R9)
+	ADDQ        CX, R9
+	VMOVUPS     Y2, (R9)
+	ADDQ        CX, R9
+	VMOVUPS     Y0, (R9)
+	ADDQ        CX, R9
+	ADDQ        $0x08, R10
+
+test213:
+	CMPQ R10, BX
+	JLT  loop212
 	LEAQ (AX)(DX*8), AX
-	ADDQ $0x08, DI
+	ADDQ $0x08, R8
 
 test209:
-	CMPQ DI, SI
+	CMPQ R8, DI
 	JLT  loop208
 	VZEROUPPER
 	RET
@@ -7338,9 +7439,9 @@ supported:
 	VPSLLD       $0x17, Y3, Y5
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test213
+	JMP          test215
 
-loop212:
+loop214:
 	VMULPS       (BX)(AX*4), Y0, Y6
 	VANDPS       constant6<>+0(SB), Y6, Y7
 	VPMINSD      Y1, Y7, Y7
@@ -7366,9 +7467,9 @@ loop212:
 	ADDQ         $0x04, DX
 	ADDQ         $0x08, AX
 
-test213:
+test215:
 	CMPQ AX, CX
-	JLT  loop212
+	JLT  loop214
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -7415,9 +7516,9 @@ supported:
 	VPSLLD       $0x17, Y3, Y5
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test215
+	JMP          test217
 
-loop214:
+loop216:
 	VMULPS       (BX)(AX*4), Y0, Y6
 	VANDPS       constant6<>+0(SB), Y6, Y7
 	VPMINSD      Y1, Y7, Y7
@@ -7440,9 +7541,9 @@ loop214:
 	ADDQ         $0x10, DX
 	ADDQ         $0x08, AX
 
-test215:
+test217:
 	CMPQ AX, CX
-	JLT  loop214
+	JLT  loop216
 	MOVQ CX, done+72(FP)
 	VZEROUPPER
 	RET
@@ -7476,9 +7577,9 @@ supported:
 	VPSUBD       constant48<>+0(SB), Y1, Y3
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test217
+	JMP          test219
 
-loop216:
+loop218:
 	VPBROADCASTD (BX), Y4
 	VPSRLVD      constant59<>+0(SB), Y4, Y4
 	VANDPS       constant60<>+0(SB), Y4, Y5
@@ -7495,9 +7596,9 @@ loop216:
 	ADDQ         $0x04, BX
 	ADDQ         $0x08, AX
 
-test217:
+test219:
 	CMPQ AX, CX
-	JLT  loop216
+	JLT  loop218
 	MOVQ CX, done+64(FP)
 	VZEROUPPER
 	RET
@@ -7552,9 +7653,9 @@ supported:
 	VPSUBD       constant48<>+0(SB), Y1, Y4
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test219
+	JMP          test221
 
-loop218:
+loop220:
 	VPMOVZXBD (BX), Y5
 	VANDPS    constant61<>+0(SB), Y5, Y6
 	VPSLLVD   Y2, Y6, Y7
@@ -7573,9 +7674,9 @@ loop218:
 	ADDQ      $0x08, BX
 	ADDQ      $0x08, AX
 
-test219:
+test221:
 	CMPQ AX, CX
-	JLT  loop218
+	JLT  loop220
 	MOVQ CX, done+64(FP)
 	VZEROUPPER
 	RET
@@ -7621,9 +7722,9 @@ supported:
 	VPSUBD       constant48<>+0(SB), Y1, Y4
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test221
+	JMP          test223
 
-loop220:
+loop222:
 	VPMOVZXWD (BX), Y5
 	VANDPS    constant4<>+0(SB), Y5, Y6
 	VPSLLVD   Y2, Y6, Y7
@@ -7642,9 +7743,9 @@ loop220:
 	ADDQ      $0x10, BX
 	ADDQ      $0x08, AX
 
-test221:
+test223:
 	CMPQ AX, CX
-	JLT  loop220
+	JLT  loop222
 	MOVQ CX, done+64(FP)
 	VZEROUPPER
 	RET
@@ -7676,9 +7777,9 @@ supported:
 	VMOVQ          shift+64(FP), X2
 	ANDQ           $-16, CX
 	XORQ           AX, AX
-	JMP            test223
+	JMP            test225
 
-loop222:
+loop224:
 	VPMOVSXBW (BX)(AX*1), Y4
 	VANDPS    constant62<>+0(SB), Y4, Y5
 	VPSLLW    X2, Y5, Y6
@@ -7697,9 +7798,9 @@ loop222:
 	VMOVUPS   Y4, (DX)(AX*2)
 	ADDQ      $0x10, AX
 
-test223:
+test225:
 	CMPQ AX, CX
-	JLT  loop222
+	JLT  loop224
 	MOVQ CX, done+80(FP)
 	VZEROUPPER
 	RET
@@ -7785,9 +7886,9 @@ supported:
 	MOVQ    random_base+24(FP), BX
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test225
+	JMP     test227
 
-loop224:
+loop226:
 	VMOVUPS     (DX)(AX*4), Y0
 	VANDPS      constant6<>+0(SB), Y0, Y1
 	VMOVUPS     constant68<>+0(SB), Y2
@@ -7812,9 +7913,9 @@ loop224:
 	VMOVUPS     Y0, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test225:
+test227:
 	CMPQ AX, CX
-	JLT  loop224
+	JLT  loop226
 	MOVQ CX, done+48(FP)
 	VZEROUPPER
 	RET
@@ -7866,9 +7967,9 @@ supported:
 	MOVQ    x_base+0(FP), DX
 	ANDQ    $-8, CX
 	XORQ    AX, AX
-	JMP     test227
+	JMP     test229
 
-loop226:
+loop228:
 	VMOVUPS  constant71<>+0(SB), Y0
 	VMAXPS   (DX)(AX*4), Y0, Y0
 	VMOVUPS  constant68<>+0(SB), Y1
@@ -7889,9 +7990,9 @@ loop226:
 	VMOVUPS  Y0, (DX)(AX*4)
 	ADDQ     $0x08, AX
 
-test227:
+test229:
 	CMPQ AX, CX
-	JLT  loop226
+	JLT  loop228
 	MOVQ CX, done+24(FP)
 	VZEROUPPER
 	RET
@@ -7925,9 +8026,9 @@ supported:
 	VBROADCASTSS widest+28(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test229
+	JMP          test231
 
-loop228:
+loop230:
 	VMOVUPS     (DX)(AX*4), Y2
 	VANDPS      constant6<>+0(SB), Y2, Y2
 	VMINPS      Y2, Y0, Y2
@@ -7947,9 +8048,9 @@ loop228:
 	VMOVUPS     Y2, (DX)(AX*4)
 	ADDQ        $0x08, AX
 
-test229:
+test231:
 	CMPQ AX, CX
-	JLT  loop228
+	JLT  loop230
 	MOVQ CX, done+32(FP)
 	VZEROUPPER
 	RET
@@ -7982,9 +8083,9 @@ supported:
 	MOVQ    signs+24(FP), BX
 	ANDQ    $-16, CX
 	XORQ    AX, AX
-	JMP     test231
+	JMP     test233
 
-loop230:
+loop232:
 	VMOVUPS     (DX)(AX*4), Y0
 	VMULPS      (BX), Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
@@ -8043,9 +8144,9 @@ loop230:
 	VMOVUPS     Y0, 32(DX)(AX*4)
 	ADDQ        $0x10, AX
 
-test231:
+test233:
 	CMPQ AX, CX
-	JLT  loop230
+	JLT  loop232
 	MOVQ CX, done+32(FP)
 	VZEROUPPER
 	RET
@@ -8128,9 +8229,9 @@ supported:
 	VMOVUPS constant79<>+0(SB), Y0
 	ANDQ    $-32, CX
 	XORQ    AX, AX
-	JMP     test233
+	JMP     test235
 
-loop232:
+loop234:
 	VBROADCASTSS row+24(FP), Y1
 	VBROADCASTSS stream+28(FP), Y2
 	VBROADCASTSS draw+32(FP), Y3
@@ -8247,9 +8348,9 @@ loop232:
 	VPADDD       constant84<>+0(SB), Y0, Y0
 	ADDQ         $0x20, AX
 
-test233:
+test235:
 	CMPQ AX, CX
-	JLT  loop232
+	JLT  loop234
 	MOVQ CX, done+48(FP)
 	VZEROUPPER
 	RET
@@ -8332,28 +8433,28 @@ supported:
 	MOVQ    x_base+24(FP), BX
 	MOVQ    run+48(FP), SI
 	ANDQ    $-8, CX
-	JMP     test235
+	JMP     test237
 
-loop234:
+loop236:
 	VBROADCASTSS (BX), Y0
 	ADDQ         $0x04, BX
 	LEAQ         (AX)(SI*1), DI
 	CMPQ         DI, CX
 	CMOVQGT      CX, DI
-	JMP          test237
+	JMP          test239
 
-loop236:
+loop238:
 	VMOVUPS Y0, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test237:
+test239:
 	CMPQ AX, DI
-	JLT  loop236
+	JLT  loop238
 	ADDQ $0x00, AX
 
-test235:
+test237:
 	CMPQ AX, CX
-	JLT  loop234
+	JLT  loop236
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -8380,9 +8481,9 @@ supported:
 	VBROADCASTSS keep+48(FP), Y0
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test239
+	JMP          test241
 
-loop238:
+loop240:
 	VANDPS  (BX)(AX*4), Y0, Y1
 	VCMPPS  $0x03, Y1, Y1, Y2
 	VANDPS  constant6<>+0(SB), Y1, Y3
@@ -8391,9 +8492,9 @@ loop238:
 	VMOVUPS Y1, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test239:
+test241:
 	CMPQ AX, CX
-	JLT  loop238
+	JLT  loop240
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -8417,26 +8518,7 @@ supported:
 	VMOVUPS (BX), Y0
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), SI
-	JMP     test241
-
-loop240:
-	VMOVUPS (DX)(AX*4), Y1
-	VPMINSD Y0, Y1, Y2
-	VMOVUPS Y2, (DX)(AX*4)
-	VPMAXSD Y0, Y1, Y0
-	VMOVUPS Y0, Y0
-	ADDQ    $0x08, AX
-	VMOVUPS (DX)(AX*4), Y1
-	VPMINSD Y0, Y1, Y2
-	VMOVUPS Y2, (DX)(AX*4)
-	VPMAXSD Y0, Y1, Y0
-	VMOVUPS Y0, Y0
-	ADDQ    $0x08, AX
-
-test241:
-	CMPQ AX, SI
-	JLT  loop240
-	JMP  test243
+	JMP     test243
 
 loop242:
 	VMOVUPS (DX)(AX*4), Y1
@@ -8445,10 +8527,29 @@ loop242:
 	VPMAXSD Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
+	VMOVUPS (DX)(AX*4), Y1
+	VPMINSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMAXSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
 
 test243:
+	CMPQ AX, SI
+	JLT  loop242
+	JMP  test245
+
+loop244:
+	VMOVUPS (DX)(AX*4), Y1
+	VPMINSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMAXSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
+
+test245:
 	CMPQ    AX, CX
-	JLT     loop242
+	JLT     loop244
 	VMOVUPS Y0, (BX)
 	MOVQ    CX, done+32(FP)
 	VZEROUPPER
@@ -8473,26 +8574,7 @@ supported:
 	VMOVUPS (BX), Y0
 	ANDQ    $-8, CX
 	LEAQ    -8(CX), SI
-	JMP     test245
-
-loop244:
-	VMOVUPS (DX)(AX*4), Y1
-	VPMAXSD Y0, Y1, Y2
-	VMOVUPS Y2, (DX)(AX*4)
-	VPMINSD Y0, Y1, Y0
-	VMOVUPS Y0, Y0
-	ADDQ    $0x08, AX
-	VMOVUPS (DX)(AX*4), Y1
-	VPMAXSD Y0, Y1, Y2
-	VMOVUPS Y2, (DX)(AX*4)
-	VPMINSD Y0, Y1, Y0
-	VMOVUPS Y0, Y0
-	ADDQ    $0x08, AX
-
-test245:
-	CMPQ AX, SI
-	JLT  loop244
-	JMP  test247
+	JMP     test247
 
 loop246:
 	VMOVUPS (DX)(AX*4), Y1
@@ -8501,10 +8583,29 @@ loop246:
 	VPMINSD Y0, Y1, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x08, AX
+	VMOVUPS (DX)(AX*4), Y1
+	VPMAXSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMINSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
 
 test247:
+	CMPQ AX, SI
+	JLT  loop246
+	JMP  test249
+
+loop248:
+	VMOVUPS (DX)(AX*4), Y1
+	VPMAXSD Y0, Y1, Y2
+	VMOVUPS Y2, (DX)(AX*4)
+	VPMINSD Y0, Y1, Y0
+	VMOVUPS Y0, Y0
+	ADDQ    $0x08, AX
+
+test249:
 	CMPQ    AX, CX
-	JLT     loop246
+	JLT     loop248
 	VMOVUPS Y0, (BX)
 	MOVQ    CX, done+32(FP)
 	VZEROUPPER
@@ -8534,9 +8635,9 @@ supported:
 	VBROADCASTSS high+52(FP), Y1
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test249
+	JMP          test251
 
-loop248:
+loop250:
 	VMOVUPS   (BX)(AX*4), Y2
 	VCMPPS    $0x11, Y0, Y2, Y3
 	VCMPPS    $0x11, Y2, Y1, Y2
@@ -8546,9 +8647,9 @@ loop248:
 	ADDQ      $0x01, DX
 	ADDQ      $0x08, AX
 
-test249:
+test251:
 	CMPQ AX, CX
-	JLT  loop248
+	JLT  loop250
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -8593,9 +8694,9 @@ supported:
 	VSUBPS       Y2, Y8, Y8
 	ANDQ         $-8, CX
 	XORQ         AX, AX
-	JMP          test251
+	JMP          test253
 
-loop250:
+loop252:
 	VMULPS  (DI)(AX*4), Y0, Y9
 	VMULPS  (BX)(AX*4), Y1, Y10
 	VMULPS  Y9, Y7, Y11
@@ -8616,20 +8717,20 @@ loop250:
 	VMOVUPS Y9, (DX)(AX*4)
 	ADDQ    $0x08, AX
 
-test251:
+test253:
 	CMPQ AX, CX
-	JLT  loop250
+	JLT  loop252
 	MOVQ CX, done+128(FP)
 	VZEROUPPER
 	RET
 
-// func strip1AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip1AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, FMA3, MMX+
-TEXT ·strip1AVX2(SB), NOSPLIT, $8-108
+TEXT ·strip1AVX2(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
-	MOVQ aStep+56(FP), CX
-	MOVQ bStride+64(FP), DX
+	MOVQ aStride+56(FP), CX
+	MOVQ aStep+64(FP), CX
+	MOVQ bStride+72(FP), DX
 	XORQ BX, BX
 	MOVQ b+16(FP), SI
 	MOVQ SI, (SP)
@@ -8637,14 +8738,51 @@ TEXT ·strip1AVX2(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), SI
 	PREFETCHT0 (SI)(BX*1)
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	MOVQ       (SP), SI
-	XORQ       DI, DI
-	MOVQ       depth+88(FP), R8
-	JMP        test253
+	MOVQ       ahead+40(FP), SI
+	TESTQ      SI, SI
+	JEQ        none254
+	LEAQ       (BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      16(SI), DI
+	ADDQ       (SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	LEAQ       (BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      40(SI), DI
+	ADDQ       24(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
 
-loop252:
+none254:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   (SP), SI
+	XORQ   DI, DI
+	MOVQ   depth+96(FP), R8
+	JMP    test256
+
+loop255:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -8675,12 +8813,12 @@ loop252:
 	ADDQ         CX, DI
 	SUBQ         $0x04, R8
 
-test253:
+test256:
 	CMPQ R8, $0x04
-	JGE  loop252
-	JMP  test255
+	JGE  loop255
+	JMP  test258
 
-loop254:
+loop257:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VBROADCASTSS (AX)(DI*1), Y4
@@ -8690,45 +8828,45 @@ loop254:
 	ADDQ         CX, DI
 	SUBQ         $0x01, R8
 
-test255:
+test258:
 	CMPQ         R8, $0x01
-	JGE          loop254
-	VBROADCASTSS alpha+104(FP), Y2
+	JGE          loop257
+	VBROADCASTSS alpha+112(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y2, Y1, Y1
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent256
+	JEQ          absent259
 	MOVQ         bias+32(FP), SI
 	VADDPS       (SI)(BX*1), Y0, Y0
 	VADDPS       32(SI)(BX*1), Y1, Y1
 
-absent256:
+absent259:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent257
+	JEQ    absent260
 	MOVQ   addend+24(FP), SI
 	VADDPS (SI)(BX*1), Y0, Y0
 	VADDPS 32(SI)(BX*1), Y1, Y1
 
-absent257:
+absent260:
 	MOVQ    c+0(FP), SI
 	VMOVUPS Y0, (SI)(BX*1)
 	VMOVUPS Y1, 32(SI)(BX*1)
-	MOVQ    bPanel+72(FP), SI
+	MOVQ    bPanel+80(FP), SI
 	ADDQ    SI, (SP)
 	ADDQ    $0x00000040, BX
-	CMPQ    BX, width+96(FP)
+	CMPQ    BX, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip2AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip2AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, FMA3, MMX+
-TEXT ·strip2AVX2(SB), NOSPLIT, $8-108
+TEXT ·strip2AVX2(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), CX
-	MOVQ aStep+56(FP), DX
-	MOVQ bStride+64(FP), BX
+	MOVQ aStep+64(FP), DX
+	MOVQ bStride+72(FP), BX
 	XORQ SI, SI
 	MOVQ b+16(FP), DI
 	MOVQ DI, (SP)
@@ -8736,18 +8874,55 @@ TEXT ·strip2AVX2(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), DI
 	PREFETCHT0 (DI)(SI*1)
-	ADDQ       cStride+40(FP), DI
+	ADDQ       cStride+48(FP), DI
 	PREFETCHT0 (DI)(SI*1)
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	MOVQ       (SP), DI
-	XORQ       R8, R8
-	MOVQ       depth+88(FP), R9
-	JMP        test259
+	MOVQ       ahead+40(FP), DI
+	TESTQ      DI, DI
+	JEQ        none261
+	LEAQ       (SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      16(DI), R8
+	ADDQ       (DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	LEAQ       (SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      40(DI), R8
+	ADDQ       24(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
 
-loop258:
+none261:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   (SP), DI
+	XORQ   R8, R8
+	MOVQ   depth+96(FP), R9
+	JMP    test263
+
+loop262:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -8790,12 +8965,12 @@ loop258:
 	ADDQ         DX, R8
 	SUBQ         $0x04, R9
 
-test259:
+test263:
 	CMPQ R9, $0x04
-	JGE  loop258
-	JMP  test261
+	JGE  loop262
+	JMP  test265
 
-loop260:
+loop264:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (AX)(R8*1), Y6
@@ -8808,56 +8983,56 @@ loop260:
 	ADDQ         DX, R8
 	SUBQ         $0x01, R9
 
-test261:
+test265:
 	CMPQ         R9, $0x01
-	JGE          loop260
-	VBROADCASTSS alpha+104(FP), Y4
+	JGE          loop264
+	VBROADCASTSS alpha+112(FP), Y4
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y4, Y2, Y2
 	VMULPS       Y4, Y3, Y3
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent262
+	JEQ          absent266
 	MOVQ         bias+32(FP), DI
 	VADDPS       (DI)(SI*1), Y0, Y0
 	VADDPS       32(DI)(SI*1), Y1, Y1
 	VADDPS       (DI)(SI*1), Y2, Y2
 	VADDPS       32(DI)(SI*1), Y3, Y3
 
-absent262:
+absent266:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent263
+	JEQ    absent267
 	MOVQ   addend+24(FP), DI
 	VADDPS (DI)(SI*1), Y0, Y0
 	VADDPS 32(DI)(SI*1), Y1, Y1
-	ADDQ   addendStride+80(FP), DI
+	ADDQ   addendStride+88(FP), DI
 	VADDPS (DI)(SI*1), Y2, Y2
 	VADDPS 32(DI)(SI*1), Y3, Y3
 
-absent263:
+absent267:
 	MOVQ    c+0(FP), DI
 	VMOVUPS Y0, (DI)(SI*1)
 	VMOVUPS Y1, 32(DI)(SI*1)
-	ADDQ    cStride+40(FP), DI
+	ADDQ    cStride+48(FP), DI
 	VMOVUPS Y2, (DI)(SI*1)
 	VMOVUPS Y3, 32(DI)(SI*1)
-	MOVQ    bPanel+72(FP), DI
+	MOVQ    bPanel+80(FP), DI
 	ADDQ    DI, (SP)
 	ADDQ    $0x00000040, SI
-	CMPQ    SI, width+96(FP)
+	CMPQ    SI, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip3AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip3AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, FMA3, MMX+
-TEXT ·strip3AVX2(SB), NOSPLIT, $8-108
+TEXT ·strip3AVX2(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), CX
-	MOVQ aStep+56(FP), BX
-	MOVQ bStride+64(FP), SI
+	MOVQ aStep+64(FP), BX
+	MOVQ bStride+72(FP), SI
 	XORQ DI, DI
 	MOVQ b+16(FP), R8
 	MOVQ R8, (SP)
@@ -8865,22 +9040,59 @@ TEXT ·strip3AVX2(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R8
 	PREFETCHT0 (R8)(DI*1)
-	ADDQ       cStride+40(FP), R8
+	ADDQ       cStride+48(FP), R8
 	PREFETCHT0 (R8)(DI*1)
-	ADDQ       cStride+40(FP), R8
+	ADDQ       cStride+48(FP), R8
 	PREFETCHT0 (R8)(DI*1)
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	MOVQ       (SP), R8
-	XORQ       R9, R9
-	MOVQ       depth+88(FP), R10
-	JMP        test265
+	MOVQ       ahead+40(FP), R8
+	TESTQ      R8, R8
+	JEQ        none268
+	LEAQ       (DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      16(R8), R9
+	ADDQ       (R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	LEAQ       (DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      40(R8), R9
+	ADDQ       24(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
 
-loop264:
+none268:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   (SP), R8
+	XORQ   R9, R9
+	MOVQ   depth+96(FP), R10
+	JMP    test270
+
+loop269:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -8935,12 +9147,12 @@ loop264:
 	ADDQ         BX, R9
 	SUBQ         $0x04, R10
 
-test265:
+test270:
 	CMPQ R10, $0x04
-	JGE  loop264
-	JMP  test267
+	JGE  loop269
+	JMP  test272
 
-loop266:
+loop271:
 	VMOVUPS      (R8), Y6
 	VMOVUPS      32(R8), Y7
 	VBROADCASTSS (AX)(R9*1), Y8
@@ -8956,10 +9168,10 @@ loop266:
 	ADDQ         BX, R9
 	SUBQ         $0x01, R10
 
-test267:
+test272:
 	CMPQ         R10, $0x01
-	JGE          loop266
-	VBROADCASTSS alpha+104(FP), Y6
+	JGE          loop271
+	VBROADCASTSS alpha+112(FP), Y6
 	VMULPS       Y6, Y0, Y0
 	VMULPS       Y6, Y1, Y1
 	VMULPS       Y6, Y2, Y2
@@ -8967,7 +9179,7 @@ test267:
 	VMULPS       Y6, Y4, Y4
 	VMULPS       Y6, Y5, Y5
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent268
+	JEQ          absent273
 	MOVQ         bias+32(FP), R8
 	VADDPS       (R8)(DI*1), Y0, Y0
 	VADDPS       32(R8)(DI*1), Y1, Y1
@@ -8976,47 +9188,47 @@ test267:
 	VADDPS       (R8)(DI*1), Y4, Y4
 	VADDPS       32(R8)(DI*1), Y5, Y5
 
-absent268:
+absent273:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent269
+	JEQ    absent274
 	MOVQ   addend+24(FP), R8
 	VADDPS (R8)(DI*1), Y0, Y0
 	VADDPS 32(R8)(DI*1), Y1, Y1
-	ADDQ   addendStride+80(FP), R8
+	ADDQ   addendStride+88(FP), R8
 	VADDPS (R8)(DI*1), Y2, Y2
 	VADDPS 32(R8)(DI*1), Y3, Y3
-	ADDQ   addendStride+80(FP), R8
+	ADDQ   addendStride+88(FP), R8
 	VADDPS (R8)(DI*1), Y4, Y4
 	VADDPS 32(R8)(DI*1), Y5, Y5
 
-absent269:
+absent274:
 	MOVQ    c+0(FP), R8
 	VMOVUPS Y0, (R8)(DI*1)
 	VMOVUPS Y1, 32(R8)(DI*1)
-	ADDQ    cStride+40(FP), R8
+	ADDQ    cStride+48(FP), R8
 	VMOVUPS Y2, (R8)(DI*1)
 	VMOVUPS Y3, 32(R8)(DI*1)
-	ADDQ    cStride+40(FP), R8
+	ADDQ    cStride+48(FP), R8
 	VMOVUPS Y4, (R8)(DI*1)
 	VMOVUPS Y5, 32(R8)(DI*1)
-	MOVQ    bPanel+72(FP), R8
+	MOVQ    bPanel+80(FP), R8
 	ADDQ    R8, (SP)
 	ADDQ    $0x00000040, DI
-	CMPQ    DI, width+96(FP)
+	CMPQ    DI, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip4AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip4AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, FMA3, MMX+
-TEXT ·strip4AVX2(SB), NOSPLIT, $8-108
+TEXT ·strip4AVX2(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), CX
-	MOVQ aStep+56(FP), SI
-	MOVQ bStride+64(FP), DI
+	MOVQ aStep+64(FP), SI
+	MOVQ bStride+72(FP), DI
 	XORQ R8, R8
 	MOVQ b+16(FP), R9
 	MOVQ R9, (SP)
@@ -9024,26 +9236,63 @@ TEXT ·strip4AVX2(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	MOVQ       (SP), R9
-	XORQ       R10, R10
-	MOVQ       depth+88(FP), R11
-	JMP        test271
+	MOVQ       ahead+40(FP), R9
+	TESTQ      R9, R9
+	JEQ        none275
+	LEAQ       (R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      16(R9), R10
+	ADDQ       (R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	LEAQ       (R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      40(R9), R10
+	ADDQ       24(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
 
-loop270:
+none275:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   (SP), R9
+	XORQ   R10, R10
+	MOVQ   depth+96(FP), R11
+	JMP    test277
+
+loop276:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -9110,12 +9359,12 @@ loop270:
 	ADDQ         SI, R10
 	SUBQ         $0x04, R11
 
-test271:
+test277:
 	CMPQ R11, $0x04
-	JGE  loop270
-	JMP  test273
+	JGE  loop276
+	JMP  test279
 
-loop272:
+loop278:
 	VMOVUPS      (R9), Y8
 	VMOVUPS      32(R9), Y9
 	VBROADCASTSS (AX)(R10*1), Y10
@@ -9134,10 +9383,10 @@ loop272:
 	ADDQ         SI, R10
 	SUBQ         $0x01, R11
 
-test273:
+test279:
 	CMPQ         R11, $0x01
-	JGE          loop272
-	VBROADCASTSS alpha+104(FP), Y8
+	JGE          loop278
+	VBROADCASTSS alpha+112(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
 	VMULPS       Y8, Y2, Y2
@@ -9147,7 +9396,7 @@ test273:
 	VMULPS       Y8, Y6, Y6
 	VMULPS       Y8, Y7, Y7
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent274
+	JEQ          absent280
 	MOVQ         bias+32(FP), R9
 	VADDPS       (R9)(R8*1), Y0, Y0
 	VADDPS       32(R9)(R8*1), Y1, Y1
@@ -9158,54 +9407,54 @@ test273:
 	VADDPS       (R9)(R8*1), Y6, Y6
 	VADDPS       32(R9)(R8*1), Y7, Y7
 
-absent274:
+absent280:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent275
+	JEQ    absent281
 	MOVQ   addend+24(FP), R9
 	VADDPS (R9)(R8*1), Y0, Y0
 	VADDPS 32(R9)(R8*1), Y1, Y1
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Y2, Y2
 	VADDPS 32(R9)(R8*1), Y3, Y3
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Y4, Y4
 	VADDPS 32(R9)(R8*1), Y5, Y5
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Y6, Y6
 	VADDPS 32(R9)(R8*1), Y7, Y7
 
-absent275:
+absent281:
 	MOVQ    c+0(FP), R9
 	VMOVUPS Y0, (R9)(R8*1)
 	VMOVUPS Y1, 32(R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Y2, (R9)(R8*1)
 	VMOVUPS Y3, 32(R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Y4, (R9)(R8*1)
 	VMOVUPS Y5, 32(R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Y6, (R9)(R8*1)
 	VMOVUPS Y7, 32(R9)(R8*1)
-	MOVQ    bPanel+72(FP), R9
+	MOVQ    bPanel+80(FP), R9
 	ADDQ    R9, (SP)
 	ADDQ    $0x00000040, R8
-	CMPQ    R8, width+96(FP)
+	CMPQ    R8, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip5AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip5AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, FMA3, MMX+
-TEXT ·strip5AVX2(SB), NOSPLIT, $8-108
+TEXT ·strip5AVX2(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), SI
 	LEAQ (SI)(CX*1), CX
-	MOVQ aStep+56(FP), DI
-	MOVQ bStride+64(FP), R8
+	MOVQ aStep+64(FP), DI
+	MOVQ bStride+72(FP), R8
 	XORQ R9, R9
 	MOVQ b+16(FP), R10
 	MOVQ R10, (SP)
@@ -9213,30 +9462,67 @@ TEXT ·strip5AVX2(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	VXORPS     Y8, Y8, Y8
-	VXORPS     Y9, Y9, Y9
-	MOVQ       (SP), R10
-	XORQ       R11, R11
-	MOVQ       depth+88(FP), R12
-	JMP        test277
+	MOVQ       ahead+40(FP), R10
+	TESTQ      R10, R10
+	JEQ        none282
+	LEAQ       (R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      16(R10), R11
+	ADDQ       (R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	LEAQ       (R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      40(R10), R11
+	ADDQ       24(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
 
-loop276:
+none282:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   (SP), R10
+	XORQ   R11, R11
+	MOVQ   depth+96(FP), R12
+	JMP    test284
+
+loop283:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -9315,12 +9601,12 @@ loop276:
 	ADDQ         DI, R11
 	SUBQ         $0x04, R12
 
-test277:
+test284:
 	CMPQ R12, $0x04
-	JGE  loop276
-	JMP  test279
+	JGE  loop283
+	JMP  test286
 
-loop278:
+loop285:
 	VMOVUPS      (R10), Y10
 	VMOVUPS      32(R10), Y11
 	VBROADCASTSS (AX)(R11*1), Y12
@@ -9342,10 +9628,10 @@ loop278:
 	ADDQ         DI, R11
 	SUBQ         $0x01, R12
 
-test279:
+test286:
 	CMPQ         R12, $0x01
-	JGE          loop278
-	VBROADCASTSS alpha+104(FP), Y10
+	JGE          loop285
+	VBROADCASTSS alpha+112(FP), Y10
 	VMULPS       Y10, Y0, Y0
 	VMULPS       Y10, Y1, Y1
 	VMULPS       Y10, Y2, Y2
@@ -9357,7 +9643,7 @@ test279:
 	VMULPS       Y10, Y8, Y8
 	VMULPS       Y10, Y9, Y9
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent280
+	JEQ          absent287
 	MOVQ         bias+32(FP), R10
 	VADDPS       (R10)(R9*1), Y0, Y0
 	VADDPS       32(R10)(R9*1), Y1, Y1
@@ -9370,61 +9656,61 @@ test279:
 	VADDPS       (R10)(R9*1), Y8, Y8
 	VADDPS       32(R10)(R9*1), Y9, Y9
 
-absent280:
+absent287:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent281
+	JEQ    absent288
 	MOVQ   addend+24(FP), R10
 	VADDPS (R10)(R9*1), Y0, Y0
 	VADDPS 32(R10)(R9*1), Y1, Y1
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Y2, Y2
 	VADDPS 32(R10)(R9*1), Y3, Y3
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Y4, Y4
 	VADDPS 32(R10)(R9*1), Y5, Y5
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Y6, Y6
 	VADDPS 32(R10)(R9*1), Y7, Y7
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Y8, Y8
 	VADDPS 32(R10)(R9*1), Y9, Y9
 
-absent281:
+absent288:
 	MOVQ    c+0(FP), R10
 	VMOVUPS Y0, (R10)(R9*1)
 	VMOVUPS Y1, 32(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Y2, (R10)(R9*1)
 	VMOVUPS Y3, 32(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Y4, (R10)(R9*1)
 	VMOVUPS Y5, 32(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Y6, (R10)(R9*1)
 	VMOVUPS Y7, 32(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Y8, (R10)(R9*1)
 	VMOVUPS Y9, 32(R10)(R9*1)
-	MOVQ    bPanel+72(FP), R10
+	MOVQ    bPanel+80(FP), R10
 	ADDQ    R10, (SP)
 	ADDQ    $0x00000040, R9
-	CMPQ    R9, width+96(FP)
+	CMPQ    R9, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip6AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip6AVX2(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, FMA3, MMX+
-TEXT ·strip6AVX2(SB), NOSPLIT, $8-108
+TEXT ·strip6AVX2(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), SI
 	LEAQ (SI)(CX*1), DI
 	LEAQ (DI)(CX*1), CX
-	MOVQ aStep+56(FP), R8
-	MOVQ bStride+64(FP), R9
+	MOVQ aStep+64(FP), R8
+	MOVQ bStride+72(FP), R9
 	XORQ R10, R10
 	MOVQ b+16(FP), R11
 	MOVQ R11, (SP)
@@ -9432,34 +9718,71 @@ TEXT ·strip6AVX2(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	VXORPS     Y8, Y8, Y8
-	VXORPS     Y9, Y9, Y9
-	VXORPS     Y10, Y10, Y10
-	VXORPS     Y11, Y11, Y11
-	MOVQ       (SP), R11
-	XORQ       R12, R12
-	MOVQ       depth+88(FP), R13
-	JMP        test283
+	MOVQ       ahead+40(FP), R11
+	TESTQ      R11, R11
+	JEQ        none289
+	LEAQ       (R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      16(R11), R12
+	ADDQ       (R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	LEAQ       (R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      40(R11), R12
+	ADDQ       24(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
 
-loop282:
+none289:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   (SP), R11
+	XORQ   R12, R12
+	MOVQ   depth+96(FP), R13
+	JMP    test291
+
+loop290:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -9550,12 +9873,12 @@ loop282:
 	ADDQ         R8, R12
 	SUBQ         $0x04, R13
 
-test283:
+test291:
 	CMPQ R13, $0x04
-	JGE  loop282
-	JMP  test285
+	JGE  loop290
+	JMP  test293
 
-loop284:
+loop292:
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R12*1), Y14
@@ -9580,10 +9903,10 @@ loop284:
 	ADDQ         R8, R12
 	SUBQ         $0x01, R13
 
-test285:
+test293:
 	CMPQ         R13, $0x01
-	JGE          loop284
-	VBROADCASTSS alpha+104(FP), Y12
+	JGE          loop292
+	VBROADCASTSS alpha+112(FP), Y12
 	VMULPS       Y12, Y0, Y0
 	VMULPS       Y12, Y1, Y1
 	VMULPS       Y12, Y2, Y2
@@ -9597,7 +9920,7 @@ test285:
 	VMULPS       Y12, Y10, Y10
 	VMULPS       Y12, Y11, Y11
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent286
+	JEQ          absent294
 	MOVQ         bias+32(FP), R11
 	VADDPS       (R11)(R10*1), Y0, Y0
 	VADDPS       32(R11)(R10*1), Y1, Y1
@@ -9612,51 +9935,51 @@ test285:
 	VADDPS       (R11)(R10*1), Y10, Y10
 	VADDPS       32(R11)(R10*1), Y11, Y11
 
-absent286:
+absent294:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent287
+	JEQ    absent295
 	MOVQ   addend+24(FP), R11
 	VADDPS (R11)(R10*1), Y0, Y0
 	VADDPS 32(R11)(R10*1), Y1, Y1
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Y2, Y2
 	VADDPS 32(R11)(R10*1), Y3, Y3
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Y4, Y4
 	VADDPS 32(R11)(R10*1), Y5, Y5
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Y6, Y6
 	VADDPS 32(R11)(R10*1), Y7, Y7
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Y8, Y8
 	VADDPS 32(R11)(R10*1), Y9, Y9
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Y10, Y10
 	VADDPS 32(R11)(R10*1), Y11, Y11
 
-absent287:
+absent295:
 	MOVQ    c+0(FP), R11
 	VMOVUPS Y0, (R11)(R10*1)
 	VMOVUPS Y1, 32(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Y2, (R11)(R10*1)
 	VMOVUPS Y3, 32(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Y4, (R11)(R10*1)
 	VMOVUPS Y5, 32(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Y6, (R11)(R10*1)
 	VMOVUPS Y7, 32(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Y8, (R11)(R10*1)
 	VMOVUPS Y9, 32(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Y10, (R11)(R10*1)
 	VMOVUPS Y11, 32(R11)(R10*1)
-	MOVQ    bPanel+72(FP), R11
+	MOVQ    bPanel+80(FP), R11
 	ADDQ    R11, (SP)
 	ADDQ    $0x00000040, R10
-	CMPQ    R10, width+96(FP)
+	CMPQ    R10, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
@@ -9678,9 +10001,9 @@ supported:
 	MOVQ    x_base+0(FP), DX
 	ANDQ    $-64, CX
 	XORQ    AX, AX
-	JMP     test289
+	JMP     test297
 
-loop288:
+loop296:
 	VMOVUPS     (DX)(AX*4), Y0
 	VMOVUPS     32(DX)(AX*4), Y1
 	VMOVUPS     64(DX)(AX*4), Y2
@@ -9889,9 +10212,9 @@ loop288:
 	VMOVUPS     Y0, 160(DX)(AX*4)
 	ADDQ        $0x40, AX
 
-test289:
+test297:
 	CMPQ AX, CX
-	JLT  loop288
+	JLT  loop296
 	MOVQ CX, done+24(FP)
 	VZEROUPPER
 	RET
@@ -9981,16 +10304,16 @@ TEXT ·dots4x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ           depth+88(FP), SI
 	MOVQ           count+80(FP), DI
 	XORQ           R8, R8
-	JMP            test291
+	JMP            test299
 
-loop290:
+loop298:
 	VXORPS Y4, Y4, Y4
 	MOVQ   DX, R9
 	MOVQ   BX, R10
 	XORQ   R11, R11
-	JMP    test293
+	JMP    test301
 
-loop292:
+loop300:
 	PREFETCHT0  2048(R9)
 	PREFETCHT0  256(R10)
 	VMOVD       (R10), X5
@@ -10026,9 +10349,9 @@ loop292:
 	ADDQ        $0x00000020, R9
 	ADDQ        $0x40, R11
 
-test293:
+test301:
 	CMPQ         R11, SI
-	JLT          loop292
+	JLT          loop300
 	MOVQ         out+0(FP), R9
 	LEAQ         (R9)(R8*4), R9
 	VPERMPD      $0x4e, Y4, Y5
@@ -10045,9 +10368,9 @@ test293:
 	ADDQ         scaleStride+64(FP), BX
 	ADDQ         $0x01, R8
 
-test291:
+test299:
 	CMPQ R8, DI
-	JLT  loop290
+	JLT  loop298
 	VZEROUPPER
 	RET
 
@@ -10088,17 +10411,17 @@ TEXT ·dots4x2AVX2(SB), NOSPLIT, $0-112
 	MOVQ           depth+88(FP), DI
 	MOVQ           count+80(FP), R8
 	XORQ           R9, R9
-	JMP            test295
+	JMP            test303
 
-loop294:
+loop302:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	MOVQ   BX, R10
 	MOVQ   SI, R11
 	XORQ   R12, R12
-	JMP    test297
+	JMP    test305
 
-loop296:
+loop304:
 	PREFETCHT0  2048(R10)
 	PREFETCHT0  256(R11)
 	VMOVD       (R11), X6
@@ -10153,9 +10476,9 @@ loop296:
 	ADDQ        $0x00000020, R10
 	ADDQ        $0x40, R12
 
-test297:
+test305:
 	CMPQ         R12, DI
-	JLT          loop296
+	JLT          loop304
 	MOVQ         out+0(FP), R10
 	LEAQ         (R10)(R9*4), R10
 	VPERMPD      $0x4e, Y4, Y6
@@ -10182,9 +10505,9 @@ test297:
 	ADDQ         scaleStride+64(FP), SI
 	ADDQ         $0x01, R9
 
-test295:
+test303:
 	CMPQ R9, R8
-	JLT  loop294
+	JLT  loop302
 	VZEROUPPER
 	RET
 
@@ -10207,18 +10530,18 @@ TEXT ·dots4x3AVX2(SB), NOSPLIT, $0-112
 	MOVQ           depth+88(FP), R8
 	MOVQ           count+80(FP), R9
 	XORQ           R10, R10
-	JMP            test299
+	JMP            test307
 
-loop298:
+loop306:
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	MOVQ   SI, R11
 	MOVQ   DI, R12
 	XORQ   R13, R13
-	JMP    test301
+	JMP    test309
 
-loop300:
+loop308:
 	PREFETCHT0  2048(R11)
 	PREFETCHT0  256(R12)
 	VMOVD       (R12), X7
@@ -10292,9 +10615,9 @@ loop300:
 	ADDQ        $0x00000020, R11
 	ADDQ        $0x40, R13
 
-test301:
+test309:
 	CMPQ         R13, R8
-	JLT          loop300
+	JLT          loop308
 	MOVQ         out+0(FP), R11
 	LEAQ         (R11)(R10*4), R11
 	VPERMPD      $0x4e, Y4, Y7
@@ -10331,9 +10654,9 @@ test301:
 	ADDQ         scaleStride+64(FP), DI
 	ADDQ         $0x01, R10
 
-test299:
+test307:
 	CMPQ R10, R9
-	JLT  loop298
+	JLT  loop306
 	VZEROUPPER
 	RET
 
@@ -10350,9 +10673,9 @@ TEXT ·dots8x1AVX2(SB), NOSPLIT, $96-112
 	MOVQ         depth+88(FP), SI
 	MOVQ         count+80(FP), DI
 	XORQ         R8, R8
-	JMP          test303
+	JMP          test311
 
-loop302:
+loop310:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
@@ -10360,9 +10683,9 @@ loop302:
 	MOVQ   DX, R9
 	MOVQ   BX, R10
 	XORQ   R10, R10
-	JMP    test305
+	JMP    test313
 
-loop304:
+loop312:
 	PREFETCHT0  2048(R9)
 	VPMOVSXBW   (R9), Y6
 	VPSLLW      X0, Y6, Y6
@@ -10383,9 +10706,9 @@ loop304:
 	ADDQ        $0x00000020, R9
 	ADDQ        $0x20, R10
 
-test305:
+test313:
 	CMPQ         R10, SI
-	JLT          loop304
+	JLT          loop312
 	MOVQ         out+0(FP), R9
 	LEAQ         (R9)(R8*4), R9
 	VADDPS       Y3, Y2, Y2
@@ -10405,9 +10728,9 @@ test305:
 	ADDQ         scaleStride+64(FP), BX
 	ADDQ         $0x01, R8
 
-test303:
+test311:
 	CMPQ R8, DI
-	JLT  loop302
+	JLT  loop310
 	VZEROUPPER
 	RET
 
@@ -10426,9 +10749,9 @@ TEXT ·dots8x2AVX2(SB), NOSPLIT, $96-112
 	MOVQ         depth+88(FP), DI
 	MOVQ         count+80(FP), R8
 	XORQ         R9, R9
-	JMP          test307
+	JMP          test315
 
-loop306:
+loop314:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
@@ -10440,9 +10763,9 @@ loop306:
 	MOVQ   BX, R10
 	MOVQ   SI, R11
 	XORQ   R11, R11
-	JMP    test309
+	JMP    test317
 
-loop308:
+loop316:
 	PREFETCHT0  2048(R10)
 	VPMOVSXBW   (R10), Y10
 	VPSLLW      X0, Y10, Y10
@@ -10467,9 +10790,9 @@ loop308:
 	ADDQ        $0x00000020, R10
 	ADDQ        $0x20, R11
 
-test309:
+test317:
 	CMPQ         R11, DI
-	JLT          loop308
+	JLT          loop316
 	MOVQ         out+0(FP), R10
 	LEAQ         (R10)(R9*4), R10
 	VADDPS       Y3, Y2, Y2
@@ -10502,9 +10825,9 @@ test309:
 	ADDQ         scaleStride+64(FP), SI
 	ADDQ         $0x01, R9
 
-test307:
+test315:
 	CMPQ R9, R8
-	JLT  loop306
+	JLT  loop314
 	VZEROUPPER
 	RET
 
@@ -10525,9 +10848,9 @@ TEXT ·dots8x3AVX2(SB), NOSPLIT, $96-112
 	MOVQ         depth+88(FP), R8
 	MOVQ         count+80(FP), R9
 	XORQ         R10, R10
-	JMP          test311
+	JMP          test319
 
-loop310:
+loop318:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
@@ -10543,9 +10866,9 @@ loop310:
 	MOVQ   SI, R11
 	MOVQ   DI, R12
 	XORQ   R12, R12
-	JMP    test313
+	JMP    test321
 
-loop312:
+loop320:
 	PREFETCHT0  2048(R11)
 	VPMOVSXBW   (R11), Y14
 	VPSLLW      X0, Y14, Y14
@@ -10574,9 +10897,9 @@ loop312:
 	ADDQ        $0x00000020, R11
 	ADDQ        $0x20, R12
 
-test313:
+test321:
 	CMPQ         R12, R8
-	JLT          loop312
+	JLT          loop320
 	MOVQ         out+0(FP), R11
 	LEAQ         (R11)(R10*4), R11
 	VADDPS       Y3, Y2, Y2
@@ -10622,9 +10945,9 @@ test313:
 	ADDQ         scaleStride+64(FP), DI
 	ADDQ         $0x01, R10
 
-test311:
+test319:
 	CMPQ R10, R9
-	JLT  loop310
+	JLT  loop318
 	VZEROUPPER
 	RET
 
@@ -10637,9 +10960,9 @@ TEXT ·dots16x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), BX
 	MOVQ count+80(FP), SI
 	XORQ DI, DI
-	JMP  test315
+	JMP  test323
 
-loop314:
+loop322:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10647,9 +10970,9 @@ loop314:
 	MOVQ   CX, R8
 	MOVQ   DX, R9
 	XORQ   R9, R9
-	JMP    test317
+	JMP    test325
 
-loop316:
+loop324:
 	PREFETCHT0  2048(R8)
 	VPMOVZXWD   (R8), Y4
 	VPSLLD      $0x10, Y4, Y4
@@ -10666,9 +10989,9 @@ loop316:
 	ADDQ        $0x00000040, R8
 	ADDQ        $0x20, R9
 
-test317:
+test325:
 	CMPQ         R9, BX
-	JLT          loop316
+	JLT          loop324
 	MOVQ         out+0(FP), R8
 	LEAQ         (R8)(DI*4), R8
 	VADDPS       Y1, Y0, Y0
@@ -10688,9 +11011,9 @@ test317:
 	ADDQ         scaleStride+64(FP), DX
 	ADDQ         $0x01, DI
 
-test315:
+test323:
 	CMPQ DI, SI
-	JLT  loop314
+	JLT  loop322
 	VZEROUPPER
 	RET
 
@@ -10705,9 +11028,9 @@ TEXT ·dots16x2AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), SI
 	MOVQ count+80(FP), DI
 	XORQ R8, R8
-	JMP  test319
+	JMP  test327
 
-loop318:
+loop326:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10719,9 +11042,9 @@ loop318:
 	MOVQ   DX, R9
 	MOVQ   BX, R10
 	XORQ   R10, R10
-	JMP    test321
+	JMP    test329
 
-loop320:
+loop328:
 	PREFETCHT0  2048(R9)
 	VPMOVZXWD   (R9), Y8
 	VPSLLD      $0x10, Y8, Y8
@@ -10742,9 +11065,9 @@ loop320:
 	ADDQ        $0x00000040, R9
 	ADDQ        $0x20, R10
 
-test321:
+test329:
 	CMPQ         R10, SI
-	JLT          loop320
+	JLT          loop328
 	MOVQ         out+0(FP), R9
 	LEAQ         (R9)(R8*4), R9
 	VADDPS       Y1, Y0, Y0
@@ -10777,9 +11100,9 @@ test321:
 	ADDQ         scaleStride+64(FP), BX
 	ADDQ         $0x01, R8
 
-test319:
+test327:
 	CMPQ R8, DI
-	JLT  loop318
+	JLT  loop326
 	VZEROUPPER
 	RET
 
@@ -10796,9 +11119,9 @@ TEXT ·dots16x3AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), DI
 	MOVQ count+80(FP), R8
 	XORQ R9, R9
-	JMP  test323
+	JMP  test331
 
-loop322:
+loop330:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10814,9 +11137,9 @@ loop322:
 	MOVQ   BX, R10
 	MOVQ   SI, R11
 	XORQ   R11, R11
-	JMP    test325
+	JMP    test333
 
-loop324:
+loop332:
 	PREFETCHT0  2048(R10)
 	VPMOVZXWD   (R10), Y12
 	VPSLLD      $0x10, Y12, Y12
@@ -10841,9 +11164,9 @@ loop324:
 	ADDQ        $0x00000040, R10
 	ADDQ        $0x20, R11
 
-test325:
+test333:
 	CMPQ         R11, DI
-	JLT          loop324
+	JLT          loop332
 	MOVQ         out+0(FP), R10
 	LEAQ         (R10)(R9*4), R10
 	VADDPS       Y1, Y0, Y0
@@ -10889,9 +11212,9 @@ test325:
 	ADDQ         scaleStride+64(FP), SI
 	ADDQ         $0x01, R9
 
-test323:
+test331:
 	CMPQ R9, R8
-	JLT  loop322
+	JLT  loop330
 	VZEROUPPER
 	RET
 
@@ -10904,9 +11227,9 @@ TEXT ·dots32x1AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), BX
 	MOVQ count+80(FP), SI
 	XORQ DI, DI
-	JMP  test327
+	JMP  test335
 
-loop326:
+loop334:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10914,9 +11237,9 @@ loop326:
 	MOVQ   CX, R8
 	MOVQ   DX, R9
 	XORQ   R9, R9
-	JMP    test329
+	JMP    test337
 
-loop328:
+loop336:
 	PREFETCHT0  2048(R8)
 	PREFETCHT0  2112(R8)
 	VMOVUPS     (R8), Y4
@@ -10930,9 +11253,9 @@ loop328:
 	ADDQ        $0x00000080, R8
 	ADDQ        $0x20, R9
 
-test329:
+test337:
 	CMPQ         R9, BX
-	JLT          loop328
+	JLT          loop336
 	MOVQ         out+0(FP), R8
 	LEAQ         (R8)(DI*4), R8
 	VADDPS       Y1, Y0, Y0
@@ -10952,9 +11275,9 @@ test329:
 	ADDQ         scaleStride+64(FP), DX
 	ADDQ         $0x01, DI
 
-test327:
+test335:
 	CMPQ DI, SI
-	JLT  loop326
+	JLT  loop334
 	VZEROUPPER
 	RET
 
@@ -10969,9 +11292,9 @@ TEXT ·dots32x2AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), SI
 	MOVQ count+80(FP), DI
 	XORQ R8, R8
-	JMP  test331
+	JMP  test339
 
-loop330:
+loop338:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10983,9 +11306,9 @@ loop330:
 	MOVQ   DX, R9
 	MOVQ   BX, R10
 	XORQ   R10, R10
-	JMP    test333
+	JMP    test341
 
-loop332:
+loop340:
 	PREFETCHT0  2048(R9)
 	PREFETCHT0  2112(R9)
 	VMOVUPS     (R9), Y8
@@ -11003,9 +11326,9 @@ loop332:
 	ADDQ        $0x00000080, R9
 	ADDQ        $0x20, R10
 
-test333:
+test341:
 	CMPQ         R10, SI
-	JLT          loop332
+	JLT          loop340
 	MOVQ         out+0(FP), R9
 	LEAQ         (R9)(R8*4), R9
 	VADDPS       Y1, Y0, Y0
@@ -11038,9 +11361,9 @@ test333:
 	ADDQ         scaleStride+64(FP), BX
 	ADDQ         $0x01, R8
 
-test331:
+test339:
 	CMPQ R8, DI
-	JLT  loop330
+	JLT  loop338
 	VZEROUPPER
 	RET
 
@@ -11057,9 +11380,9 @@ TEXT ·dots32x3AVX2(SB), NOSPLIT, $0-112
 	MOVQ depth+88(FP), DI
 	MOVQ count+80(FP), R8
 	XORQ R9, R9
-	JMP  test335
+	JMP  test343
 
-loop334:
+loop342:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11075,9 +11398,9 @@ loop334:
 	MOVQ   BX, R10
 	MOVQ   SI, R11
 	XORQ   R11, R11
-	JMP    test337
+	JMP    test345
 
-loop336:
+loop344:
 	PREFETCHT0  2048(R10)
 	PREFETCHT0  2112(R10)
 	VMOVUPS     (R10), Y12
@@ -11099,9 +11422,9 @@ loop336:
 	ADDQ        $0x00000080, R10
 	ADDQ        $0x20, R11
 
-test337:
+test345:
 	CMPQ         R11, DI
-	JLT          loop336
+	JLT          loop344
 	MOVQ         out+0(FP), R10
 	LEAQ         (R10)(R9*4), R10
 	VADDPS       Y1, Y0, Y0
@@ -11147,19 +11470,19 @@ test337:
 	ADDQ         scaleStride+64(FP), SI
 	ADDQ         $0x01, R9
 
-test335:
+test343:
 	CMPQ R9, R8
-	JLT  loop334
+	JLT  loop342
 	VZEROUPPER
 	RET
 
-// func strip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·strip1AVX512(SB), NOSPLIT, $8-108
+TEXT ·strip1AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
-	MOVQ aStep+56(FP), CX
-	MOVQ bStride+64(FP), DX
+	MOVQ aStride+56(FP), CX
+	MOVQ aStep+64(FP), CX
+	MOVQ bStride+72(FP), DX
 	XORQ BX, BX
 	MOVQ b+16(FP), SI
 	MOVQ SI, (SP)
@@ -11167,13 +11490,50 @@ TEXT ·strip1AVX512(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), SI
 	PREFETCHT0 (SI)(BX*1)
-	VXORPS     Z0, Z0, Z0
-	MOVQ       (SP), SI
-	XORQ       DI, DI
-	MOVQ       depth+88(FP), R8
-	JMP        test339
+	MOVQ       ahead+40(FP), SI
+	TESTQ      SI, SI
+	JEQ        none346
+	LEAQ       (BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      16(SI), DI
+	ADDQ       (SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	LEAQ       (BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      40(SI), DI
+	ADDQ       24(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
 
-loop338:
+none346:
+	VXORPS Z0, Z0, Z0
+	MOVQ   (SP), SI
+	XORQ   DI, DI
+	MOVQ   depth+96(FP), R8
+	JMP    test348
+
+loop347:
 	VMOVUPS      (SI), Z1
 	VBROADCASTSS (AX)(DI*1), Z2
 	VFMADD231PS  Z1, Z2, Z0
@@ -11196,12 +11556,12 @@ loop338:
 	ADDQ         CX, DI
 	SUBQ         $0x04, R8
 
-test339:
+test348:
 	CMPQ R8, $0x04
-	JGE  loop338
-	JMP  test341
+	JGE  loop347
+	JMP  test350
 
-loop340:
+loop349:
 	VMOVUPS      (SI), Z1
 	VBROADCASTSS (AX)(DI*1), Z2
 	VFMADD231PS  Z1, Z2, Z0
@@ -11209,40 +11569,40 @@ loop340:
 	ADDQ         CX, DI
 	SUBQ         $0x01, R8
 
-test341:
+test350:
 	CMPQ         R8, $0x01
-	JGE          loop340
-	VBROADCASTSS alpha+104(FP), Z1
+	JGE          loop349
+	VBROADCASTSS alpha+112(FP), Z1
 	VMULPS       Z1, Z0, Z0
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent342
+	JEQ          absent351
 	MOVQ         bias+32(FP), SI
 	VADDPS       (SI)(BX*1), Z0, Z0
 
-absent342:
+absent351:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent343
+	JEQ    absent352
 	MOVQ   addend+24(FP), SI
 	VADDPS (SI)(BX*1), Z0, Z0
 
-absent343:
+absent352:
 	MOVQ    c+0(FP), SI
 	VMOVUPS Z0, (SI)(BX*1)
-	MOVQ    bPanel+72(FP), SI
+	MOVQ    bPanel+80(FP), SI
 	ADDQ    SI, (SP)
 	ADDQ    $0x00000040, BX
-	CMPQ    BX, width+96(FP)
+	CMPQ    BX, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func broadStrip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func broadStrip1AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·broadStrip1AVX512(SB), NOSPLIT, $8-108
+TEXT ·broadStrip1AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
-	MOVQ aStep+56(FP), CX
-	MOVQ bStride+64(FP), DX
+	MOVQ aStride+56(FP), CX
+	MOVQ aStep+64(FP), CX
+	MOVQ bStride+72(FP), DX
 	XORQ BX, BX
 	MOVQ b+16(FP), SI
 	MOVQ SI, (SP)
@@ -11253,18 +11613,151 @@ panel:
 	PREFETCHT0 64(SI)(BX*1)
 	PREFETCHT0 128(SI)(BX*1)
 	PREFETCHT0 192(SI)(BX*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       (SP), SI
-	XORQ       DI, DI
-	MOVQ       bPanel+72(FP), R8
-	LEAQ       (R8)(R8*2), R9
-	MOVQ       depth+88(FP), R10
-	JMP        test345
+	MOVQ       ahead+40(FP), SI
+	TESTQ      SI, SI
+	JEQ        none353
+	LEAQ       (BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      16(SI), DI
+	ADDQ       (SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	LEAQ       (BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      40(SI), DI
+	ADDQ       24(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	LEAQ       64(BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      16(SI), DI
+	ADDQ       (SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	LEAQ       64(BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      40(SI), DI
+	ADDQ       24(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	LEAQ       128(BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      16(SI), DI
+	ADDQ       (SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	LEAQ       128(BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      40(SI), DI
+	ADDQ       24(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	LEAQ       192(BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      16(SI), DI
+	ADDQ       (SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       8(SI), DI
+	LEAQ       192(BX), DI
+	SHRQ       $0x06, DI
+	IMULQ      40(SI), DI
+	ADDQ       24(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
+	PREFETCHT1 (DI)
+	ADDQ       32(SI), DI
 
-loop344:
+none353:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   (SP), SI
+	XORQ   DI, DI
+	MOVQ   bPanel+80(FP), R8
+	LEAQ   (R8)(R8*2), R9
+	MOVQ   depth+96(FP), R10
+	JMP    test355
+
+loop354:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      (SI)(R8*1), Z5
 	VMOVUPS      (SI)(R8*2), Z6
@@ -11311,12 +11804,12 @@ loop344:
 	ADDQ         CX, DI
 	SUBQ         $0x04, R10
 
-test345:
+test355:
 	CMPQ R10, $0x04
-	JGE  loop344
-	JMP  test347
+	JGE  loop354
+	JMP  test357
 
-loop346:
+loop356:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      (SI)(R8*1), Z5
 	VMOVUPS      (SI)(R8*2), Z6
@@ -11330,59 +11823,59 @@ loop346:
 	ADDQ         CX, DI
 	SUBQ         $0x01, R10
 
-test347:
+test357:
 	CMPQ         R10, $0x01
-	JGE          loop346
-	VBROADCASTSS alpha+104(FP), Z4
+	JGE          loop356
+	VBROADCASTSS alpha+112(FP), Z4
 	VMULPS       Z4, Z0, Z0
 	VMULPS       Z4, Z1, Z1
 	VMULPS       Z4, Z2, Z2
 	VMULPS       Z4, Z3, Z3
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent348
+	JEQ          absent358
 	MOVQ         bias+32(FP), SI
 	VADDPS       (SI)(BX*1), Z0, Z0
 	VADDPS       64(SI)(BX*1), Z1, Z1
 	VADDPS       128(SI)(BX*1), Z2, Z2
 	VADDPS       192(SI)(BX*1), Z3, Z3
 
-absent348:
+absent358:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent349
+	JEQ    absent359
 	MOVQ   addend+24(FP), SI
 	VADDPS (SI)(BX*1), Z0, Z0
 	VADDPS 64(SI)(BX*1), Z1, Z1
 	VADDPS 128(SI)(BX*1), Z2, Z2
 	VADDPS 192(SI)(BX*1), Z3, Z3
 
-absent349:
+absent359:
 	MOVQ    c+0(FP), SI
 	VMOVUPS Z0, (SI)(BX*1)
 	VMOVUPS Z1, 64(SI)(BX*1)
 	VMOVUPS Z2, 128(SI)(BX*1)
 	VMOVUPS Z3, 192(SI)(BX*1)
-	MOVQ    bPanel+72(FP), SI
+	MOVQ    bPanel+80(FP), SI
 	ADDQ    SI, (SP)
-	MOVQ    bPanel+72(FP), SI
+	MOVQ    bPanel+80(FP), SI
 	ADDQ    SI, (SP)
-	MOVQ    bPanel+72(FP), SI
+	MOVQ    bPanel+80(FP), SI
 	ADDQ    SI, (SP)
-	MOVQ    bPanel+72(FP), SI
+	MOVQ    bPanel+80(FP), SI
 	ADDQ    SI, (SP)
 	ADDQ    $0x00000100, BX
-	CMPQ    BX, width+96(FP)
+	CMPQ    BX, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·strip2AVX512(SB), NOSPLIT, $8-108
+TEXT ·strip2AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), CX
-	MOVQ aStep+56(FP), DX
-	MOVQ bStride+64(FP), BX
+	MOVQ aStep+64(FP), DX
+	MOVQ bStride+72(FP), BX
 	XORQ SI, SI
 	MOVQ b+16(FP), DI
 	MOVQ DI, (SP)
@@ -11390,16 +11883,53 @@ TEXT ·strip2AVX512(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), DI
 	PREFETCHT0 (DI)(SI*1)
-	ADDQ       cStride+40(FP), DI
+	ADDQ       cStride+48(FP), DI
 	PREFETCHT0 (DI)(SI*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	MOVQ       (SP), DI
-	XORQ       R8, R8
-	MOVQ       depth+88(FP), R9
-	JMP        test351
+	MOVQ       ahead+40(FP), DI
+	TESTQ      DI, DI
+	JEQ        none360
+	LEAQ       (SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      16(DI), R8
+	ADDQ       (DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	LEAQ       (SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      40(DI), R8
+	ADDQ       24(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
 
-loop350:
+none360:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   (SP), DI
+	XORQ   R8, R8
+	MOVQ   depth+96(FP), R9
+	JMP    test362
+
+loop361:
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS (AX)(R8*1), Z3
 	VFMADD231PS  Z2, Z3, Z0
@@ -11430,12 +11960,12 @@ loop350:
 	ADDQ         DX, R8
 	SUBQ         $0x04, R9
 
-test351:
+test362:
 	CMPQ R9, $0x04
-	JGE  loop350
-	JMP  test353
+	JGE  loop361
+	JMP  test364
 
-loop352:
+loop363:
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS (AX)(R8*1), Z3
 	VFMADD231PS  Z2, Z3, Z0
@@ -11445,47 +11975,47 @@ loop352:
 	ADDQ         DX, R8
 	SUBQ         $0x01, R9
 
-test353:
+test364:
 	CMPQ         R9, $0x01
-	JGE          loop352
-	VBROADCASTSS alpha+104(FP), Z2
+	JGE          loop363
+	VBROADCASTSS alpha+112(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMULPS       Z2, Z1, Z1
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent354
+	JEQ          absent365
 	MOVQ         bias+32(FP), DI
 	VADDPS       (DI)(SI*1), Z0, Z0
 	VADDPS       (DI)(SI*1), Z1, Z1
 
-absent354:
+absent365:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent355
+	JEQ    absent366
 	MOVQ   addend+24(FP), DI
 	VADDPS (DI)(SI*1), Z0, Z0
-	ADDQ   addendStride+80(FP), DI
+	ADDQ   addendStride+88(FP), DI
 	VADDPS (DI)(SI*1), Z1, Z1
 
-absent355:
+absent366:
 	MOVQ    c+0(FP), DI
 	VMOVUPS Z0, (DI)(SI*1)
-	ADDQ    cStride+40(FP), DI
+	ADDQ    cStride+48(FP), DI
 	VMOVUPS Z1, (DI)(SI*1)
-	MOVQ    bPanel+72(FP), DI
+	MOVQ    bPanel+80(FP), DI
 	ADDQ    DI, (SP)
 	ADDQ    $0x00000040, SI
-	CMPQ    SI, width+96(FP)
+	CMPQ    SI, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func broadStrip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func broadStrip2AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·broadStrip2AVX512(SB), NOSPLIT, $8-108
+TEXT ·broadStrip2AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), CX
-	MOVQ aStep+56(FP), DX
-	MOVQ bStride+64(FP), BX
+	MOVQ aStep+64(FP), DX
+	MOVQ bStride+72(FP), BX
 	XORQ SI, SI
 	MOVQ b+16(FP), DI
 	MOVQ DI, (SP)
@@ -11496,27 +12026,160 @@ panel:
 	PREFETCHT0 64(DI)(SI*1)
 	PREFETCHT0 128(DI)(SI*1)
 	PREFETCHT0 192(DI)(SI*1)
-	ADDQ       cStride+40(FP), DI
+	ADDQ       cStride+48(FP), DI
 	PREFETCHT0 (DI)(SI*1)
 	PREFETCHT0 64(DI)(SI*1)
 	PREFETCHT0 128(DI)(SI*1)
 	PREFETCHT0 192(DI)(SI*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	MOVQ       (SP), DI
-	XORQ       R8, R8
-	MOVQ       bPanel+72(FP), R9
-	LEAQ       (R9)(R9*2), R10
-	MOVQ       depth+88(FP), R11
-	JMP        test357
+	MOVQ       ahead+40(FP), DI
+	TESTQ      DI, DI
+	JEQ        none367
+	LEAQ       (SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      16(DI), R8
+	ADDQ       (DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	LEAQ       (SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      40(DI), R8
+	ADDQ       24(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	LEAQ       64(SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      16(DI), R8
+	ADDQ       (DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	LEAQ       64(SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      40(DI), R8
+	ADDQ       24(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	LEAQ       128(SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      16(DI), R8
+	ADDQ       (DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	LEAQ       128(SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      40(DI), R8
+	ADDQ       24(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	LEAQ       192(SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      16(DI), R8
+	ADDQ       (DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       8(DI), R8
+	LEAQ       192(SI), R8
+	SHRQ       $0x06, R8
+	IMULQ      40(DI), R8
+	ADDQ       24(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
+	PREFETCHT1 (R8)
+	ADDQ       32(DI), R8
 
-loop356:
+none367:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   (SP), DI
+	XORQ   R8, R8
+	MOVQ   bPanel+80(FP), R9
+	LEAQ   (R9)(R9*2), R10
+	MOVQ   depth+96(FP), R11
+	JMP    test369
+
+loop368:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(R9*1), Z9
 	VMOVUPS      (DI)(R9*2), Z10
@@ -11583,12 +12246,12 @@ loop356:
 	ADDQ         DX, R8
 	SUBQ         $0x04, R11
 
-test357:
+test369:
 	CMPQ R11, $0x04
-	JGE  loop356
-	JMP  test359
+	JGE  loop368
+	JMP  test371
 
-loop358:
+loop370:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(R9*1), Z9
 	VMOVUPS      (DI)(R9*2), Z10
@@ -11607,10 +12270,10 @@ loop358:
 	ADDQ         DX, R8
 	SUBQ         $0x01, R11
 
-test359:
+test371:
 	CMPQ         R11, $0x01
-	JGE          loop358
-	VBROADCASTSS alpha+104(FP), Z8
+	JGE          loop370
+	VBROADCASTSS alpha+112(FP), Z8
 	VMULPS       Z8, Z0, Z0
 	VMULPS       Z8, Z1, Z1
 	VMULPS       Z8, Z2, Z2
@@ -11620,7 +12283,7 @@ test359:
 	VMULPS       Z8, Z6, Z6
 	VMULPS       Z8, Z7, Z7
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent360
+	JEQ          absent372
 	MOVQ         bias+32(FP), DI
 	VADDPS       (DI)(SI*1), Z0, Z0
 	VADDPS       64(DI)(SI*1), Z1, Z1
@@ -11631,54 +12294,54 @@ test359:
 	VADDPS       128(DI)(SI*1), Z6, Z6
 	VADDPS       192(DI)(SI*1), Z7, Z7
 
-absent360:
+absent372:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent361
+	JEQ    absent373
 	MOVQ   addend+24(FP), DI
 	VADDPS (DI)(SI*1), Z0, Z0
 	VADDPS 64(DI)(SI*1), Z1, Z1
 	VADDPS 128(DI)(SI*1), Z2, Z2
 	VADDPS 192(DI)(SI*1), Z3, Z3
-	ADDQ   addendStride+80(FP), DI
+	ADDQ   addendStride+88(FP), DI
 	VADDPS (DI)(SI*1), Z4, Z4
 	VADDPS 64(DI)(SI*1), Z5, Z5
 	VADDPS 128(DI)(SI*1), Z6, Z6
 	VADDPS 192(DI)(SI*1), Z7, Z7
 
-absent361:
+absent373:
 	MOVQ    c+0(FP), DI
 	VMOVUPS Z0, (DI)(SI*1)
 	VMOVUPS Z1, 64(DI)(SI*1)
 	VMOVUPS Z2, 128(DI)(SI*1)
 	VMOVUPS Z3, 192(DI)(SI*1)
-	ADDQ    cStride+40(FP), DI
+	ADDQ    cStride+48(FP), DI
 	VMOVUPS Z4, (DI)(SI*1)
 	VMOVUPS Z5, 64(DI)(SI*1)
 	VMOVUPS Z6, 128(DI)(SI*1)
 	VMOVUPS Z7, 192(DI)(SI*1)
-	MOVQ    bPanel+72(FP), DI
+	MOVQ    bPanel+80(FP), DI
 	ADDQ    DI, (SP)
-	MOVQ    bPanel+72(FP), DI
+	MOVQ    bPanel+80(FP), DI
 	ADDQ    DI, (SP)
-	MOVQ    bPanel+72(FP), DI
+	MOVQ    bPanel+80(FP), DI
 	ADDQ    DI, (SP)
-	MOVQ    bPanel+72(FP), DI
+	MOVQ    bPanel+80(FP), DI
 	ADDQ    DI, (SP)
 	ADDQ    $0x00000100, SI
-	CMPQ    SI, width+96(FP)
+	CMPQ    SI, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·strip3AVX512(SB), NOSPLIT, $8-108
+TEXT ·strip3AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), CX
-	MOVQ aStep+56(FP), BX
-	MOVQ bStride+64(FP), SI
+	MOVQ aStep+64(FP), BX
+	MOVQ bStride+72(FP), SI
 	XORQ DI, DI
 	MOVQ b+16(FP), R8
 	MOVQ R8, (SP)
@@ -11686,19 +12349,56 @@ TEXT ·strip3AVX512(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R8
 	PREFETCHT0 (R8)(DI*1)
-	ADDQ       cStride+40(FP), R8
+	ADDQ       cStride+48(FP), R8
 	PREFETCHT0 (R8)(DI*1)
-	ADDQ       cStride+40(FP), R8
+	ADDQ       cStride+48(FP), R8
 	PREFETCHT0 (R8)(DI*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	MOVQ       (SP), R8
-	XORQ       R9, R9
-	MOVQ       depth+88(FP), R10
-	JMP        test363
+	MOVQ       ahead+40(FP), R8
+	TESTQ      R8, R8
+	JEQ        none374
+	LEAQ       (DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      16(R8), R9
+	ADDQ       (R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	LEAQ       (DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      40(R8), R9
+	ADDQ       24(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
 
-loop362:
+none374:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	MOVQ   (SP), R8
+	XORQ   R9, R9
+	MOVQ   depth+96(FP), R10
+	JMP    test376
+
+loop375:
 	VMOVUPS      (R8), Z3
 	VBROADCASTSS (AX)(R9*1), Z4
 	VFMADD231PS  Z3, Z4, Z0
@@ -11737,12 +12437,12 @@ loop362:
 	ADDQ         BX, R9
 	SUBQ         $0x04, R10
 
-test363:
+test376:
 	CMPQ R10, $0x04
-	JGE  loop362
-	JMP  test365
+	JGE  loop375
+	JMP  test378
 
-loop364:
+loop377:
 	VMOVUPS      (R8), Z3
 	VBROADCASTSS (AX)(R9*1), Z4
 	VFMADD231PS  Z3, Z4, Z0
@@ -11754,54 +12454,54 @@ loop364:
 	ADDQ         BX, R9
 	SUBQ         $0x01, R10
 
-test365:
+test378:
 	CMPQ         R10, $0x01
-	JGE          loop364
-	VBROADCASTSS alpha+104(FP), Z3
+	JGE          loop377
+	VBROADCASTSS alpha+112(FP), Z3
 	VMULPS       Z3, Z0, Z0
 	VMULPS       Z3, Z1, Z1
 	VMULPS       Z3, Z2, Z2
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent366
+	JEQ          absent379
 	MOVQ         bias+32(FP), R8
 	VADDPS       (R8)(DI*1), Z0, Z0
 	VADDPS       (R8)(DI*1), Z1, Z1
 	VADDPS       (R8)(DI*1), Z2, Z2
 
-absent366:
+absent379:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent367
+	JEQ    absent380
 	MOVQ   addend+24(FP), R8
 	VADDPS (R8)(DI*1), Z0, Z0
-	ADDQ   addendStride+80(FP), R8
+	ADDQ   addendStride+88(FP), R8
 	VADDPS (R8)(DI*1), Z1, Z1
-	ADDQ   addendStride+80(FP), R8
+	ADDQ   addendStride+88(FP), R8
 	VADDPS (R8)(DI*1), Z2, Z2
 
-absent367:
+absent380:
 	MOVQ    c+0(FP), R8
 	VMOVUPS Z0, (R8)(DI*1)
-	ADDQ    cStride+40(FP), R8
+	ADDQ    cStride+48(FP), R8
 	VMOVUPS Z1, (R8)(DI*1)
-	ADDQ    cStride+40(FP), R8
+	ADDQ    cStride+48(FP), R8
 	VMOVUPS Z2, (R8)(DI*1)
-	MOVQ    bPanel+72(FP), R8
+	MOVQ    bPanel+80(FP), R8
 	ADDQ    R8, (SP)
 	ADDQ    $0x00000040, DI
-	CMPQ    DI, width+96(FP)
+	CMPQ    DI, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func broadStrip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func broadStrip3AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·broadStrip3AVX512(SB), NOSPLIT, $8-108
+TEXT ·broadStrip3AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), CX
-	MOVQ aStep+56(FP), BX
-	MOVQ bStride+64(FP), SI
+	MOVQ aStep+64(FP), BX
+	MOVQ bStride+72(FP), SI
 	XORQ DI, DI
 	MOVQ b+16(FP), R8
 	MOVQ R8, (SP)
@@ -11812,36 +12512,169 @@ panel:
 	PREFETCHT0 64(R8)(DI*1)
 	PREFETCHT0 128(R8)(DI*1)
 	PREFETCHT0 192(R8)(DI*1)
-	ADDQ       cStride+40(FP), R8
+	ADDQ       cStride+48(FP), R8
 	PREFETCHT0 (R8)(DI*1)
 	PREFETCHT0 64(R8)(DI*1)
 	PREFETCHT0 128(R8)(DI*1)
 	PREFETCHT0 192(R8)(DI*1)
-	ADDQ       cStride+40(FP), R8
+	ADDQ       cStride+48(FP), R8
 	PREFETCHT0 (R8)(DI*1)
 	PREFETCHT0 64(R8)(DI*1)
 	PREFETCHT0 128(R8)(DI*1)
 	PREFETCHT0 192(R8)(DI*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	MOVQ       (SP), R8
-	XORQ       R9, R9
-	MOVQ       bPanel+72(FP), R10
-	LEAQ       (R10)(R10*2), R11
-	MOVQ       depth+88(FP), R12
-	JMP        test369
+	MOVQ       ahead+40(FP), R8
+	TESTQ      R8, R8
+	JEQ        none381
+	LEAQ       (DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      16(R8), R9
+	ADDQ       (R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	LEAQ       (DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      40(R8), R9
+	ADDQ       24(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	LEAQ       64(DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      16(R8), R9
+	ADDQ       (R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	LEAQ       64(DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      40(R8), R9
+	ADDQ       24(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	LEAQ       128(DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      16(R8), R9
+	ADDQ       (R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	LEAQ       128(DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      40(R8), R9
+	ADDQ       24(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	LEAQ       192(DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      16(R8), R9
+	ADDQ       (R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       8(R8), R9
+	LEAQ       192(DI), R9
+	SHRQ       $0x06, R9
+	IMULQ      40(R8), R9
+	ADDQ       24(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
+	PREFETCHT1 (R9)
+	ADDQ       32(R8), R9
 
-loop368:
+none381:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   (SP), R8
+	XORQ   R9, R9
+	MOVQ   bPanel+80(FP), R10
+	LEAQ   (R10)(R10*2), R11
+	MOVQ   depth+96(FP), R12
+	JMP    test383
+
+loop382:
 	VMOVUPS      (R8), Z12
 	VMOVUPS      (R8)(R10*1), Z13
 	VMOVUPS      (R8)(R10*2), Z14
@@ -11928,12 +12761,12 @@ loop368:
 	ADDQ         BX, R9
 	SUBQ         $0x04, R12
 
-test369:
+test383:
 	CMPQ R12, $0x04
-	JGE  loop368
-	JMP  test371
+	JGE  loop382
+	JMP  test385
 
-loop370:
+loop384:
 	VMOVUPS      (R8), Z12
 	VMOVUPS      (R8)(R10*1), Z13
 	VMOVUPS      (R8)(R10*2), Z14
@@ -11957,10 +12790,10 @@ loop370:
 	ADDQ         BX, R9
 	SUBQ         $0x01, R12
 
-test371:
+test385:
 	CMPQ         R12, $0x01
-	JGE          loop370
-	VBROADCASTSS alpha+104(FP), Z12
+	JGE          loop384
+	VBROADCASTSS alpha+112(FP), Z12
 	VMULPS       Z12, Z0, Z0
 	VMULPS       Z12, Z1, Z1
 	VMULPS       Z12, Z2, Z2
@@ -11974,7 +12807,7 @@ test371:
 	VMULPS       Z12, Z10, Z10
 	VMULPS       Z12, Z11, Z11
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent372
+	JEQ          absent386
 	MOVQ         bias+32(FP), R8
 	VADDPS       (R8)(DI*1), Z0, Z0
 	VADDPS       64(R8)(DI*1), Z1, Z1
@@ -11989,65 +12822,65 @@ test371:
 	VADDPS       128(R8)(DI*1), Z10, Z10
 	VADDPS       192(R8)(DI*1), Z11, Z11
 
-absent372:
+absent386:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent373
+	JEQ    absent387
 	MOVQ   addend+24(FP), R8
 	VADDPS (R8)(DI*1), Z0, Z0
 	VADDPS 64(R8)(DI*1), Z1, Z1
 	VADDPS 128(R8)(DI*1), Z2, Z2
 	VADDPS 192(R8)(DI*1), Z3, Z3
-	ADDQ   addendStride+80(FP), R8
+	ADDQ   addendStride+88(FP), R8
 	VADDPS (R8)(DI*1), Z4, Z4
 	VADDPS 64(R8)(DI*1), Z5, Z5
 	VADDPS 128(R8)(DI*1), Z6, Z6
 	VADDPS 192(R8)(DI*1), Z7, Z7
-	ADDQ   addendStride+80(FP), R8
+	ADDQ   addendStride+88(FP), R8
 	VADDPS (R8)(DI*1), Z8, Z8
 	VADDPS 64(R8)(DI*1), Z9, Z9
 	VADDPS 128(R8)(DI*1), Z10, Z10
 	VADDPS 192(R8)(DI*1), Z11, Z11
 
-absent373:
+absent387:
 	MOVQ    c+0(FP), R8
 	VMOVUPS Z0, (R8)(DI*1)
 	VMOVUPS Z1, 64(R8)(DI*1)
 	VMOVUPS Z2, 128(R8)(DI*1)
 	VMOVUPS Z3, 192(R8)(DI*1)
-	ADDQ    cStride+40(FP), R8
+	ADDQ    cStride+48(FP), R8
 	VMOVUPS Z4, (R8)(DI*1)
 	VMOVUPS Z5, 64(R8)(DI*1)
 	VMOVUPS Z6, 128(R8)(DI*1)
 	VMOVUPS Z7, 192(R8)(DI*1)
-	ADDQ    cStride+40(FP), R8
+	ADDQ    cStride+48(FP), R8
 	VMOVUPS Z8, (R8)(DI*1)
 	VMOVUPS Z9, 64(R8)(DI*1)
 	VMOVUPS Z10, 128(R8)(DI*1)
 	VMOVUPS Z11, 192(R8)(DI*1)
-	MOVQ    bPanel+72(FP), R8
+	MOVQ    bPanel+80(FP), R8
 	ADDQ    R8, (SP)
-	MOVQ    bPanel+72(FP), R8
+	MOVQ    bPanel+80(FP), R8
 	ADDQ    R8, (SP)
-	MOVQ    bPanel+72(FP), R8
+	MOVQ    bPanel+80(FP), R8
 	ADDQ    R8, (SP)
-	MOVQ    bPanel+72(FP), R8
+	MOVQ    bPanel+80(FP), R8
 	ADDQ    R8, (SP)
 	ADDQ    $0x00000100, DI
-	CMPQ    DI, width+96(FP)
+	CMPQ    DI, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·strip4AVX512(SB), NOSPLIT, $8-108
+TEXT ·strip4AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), CX
-	MOVQ aStep+56(FP), SI
-	MOVQ bStride+64(FP), DI
+	MOVQ aStep+64(FP), SI
+	MOVQ bStride+72(FP), DI
 	XORQ R8, R8
 	MOVQ b+16(FP), R9
 	MOVQ R9, (SP)
@@ -12055,22 +12888,59 @@ TEXT ·strip4AVX512(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       (SP), R9
-	XORQ       R10, R10
-	MOVQ       depth+88(FP), R11
-	JMP        test375
+	MOVQ       ahead+40(FP), R9
+	TESTQ      R9, R9
+	JEQ        none388
+	LEAQ       (R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      16(R9), R10
+	ADDQ       (R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	LEAQ       (R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      40(R9), R10
+	ADDQ       24(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
 
-loop374:
+none388:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   (SP), R9
+	XORQ   R10, R10
+	MOVQ   depth+96(FP), R11
+	JMP    test390
+
+loop389:
 	VMOVUPS      (R9), Z4
 	VBROADCASTSS (AX)(R10*1), Z5
 	VFMADD231PS  Z4, Z5, Z0
@@ -12117,12 +12987,12 @@ loop374:
 	ADDQ         SI, R10
 	SUBQ         $0x04, R11
 
-test375:
+test390:
 	CMPQ R11, $0x04
-	JGE  loop374
-	JMP  test377
+	JGE  loop389
+	JMP  test392
 
-loop376:
+loop391:
 	VMOVUPS      (R9), Z4
 	VBROADCASTSS (AX)(R10*1), Z5
 	VFMADD231PS  Z4, Z5, Z0
@@ -12136,61 +13006,61 @@ loop376:
 	ADDQ         SI, R10
 	SUBQ         $0x01, R11
 
-test377:
+test392:
 	CMPQ         R11, $0x01
-	JGE          loop376
-	VBROADCASTSS alpha+104(FP), Z4
+	JGE          loop391
+	VBROADCASTSS alpha+112(FP), Z4
 	VMULPS       Z4, Z0, Z0
 	VMULPS       Z4, Z1, Z1
 	VMULPS       Z4, Z2, Z2
 	VMULPS       Z4, Z3, Z3
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent378
+	JEQ          absent393
 	MOVQ         bias+32(FP), R9
 	VADDPS       (R9)(R8*1), Z0, Z0
 	VADDPS       (R9)(R8*1), Z1, Z1
 	VADDPS       (R9)(R8*1), Z2, Z2
 	VADDPS       (R9)(R8*1), Z3, Z3
 
-absent378:
+absent393:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent379
+	JEQ    absent394
 	MOVQ   addend+24(FP), R9
 	VADDPS (R9)(R8*1), Z0, Z0
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Z1, Z1
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Z2, Z2
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Z3, Z3
 
-absent379:
+absent394:
 	MOVQ    c+0(FP), R9
 	VMOVUPS Z0, (R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Z1, (R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Z2, (R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Z3, (R9)(R8*1)
-	MOVQ    bPanel+72(FP), R9
+	MOVQ    bPanel+80(FP), R9
 	ADDQ    R9, (SP)
 	ADDQ    $0x00000040, R8
-	CMPQ    R8, width+96(FP)
+	CMPQ    R8, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func broadStrip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func broadStrip4AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·broadStrip4AVX512(SB), NOSPLIT, $8-108
+TEXT ·broadStrip4AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), CX
-	MOVQ aStep+56(FP), SI
-	MOVQ bStride+64(FP), DI
+	MOVQ aStep+64(FP), SI
+	MOVQ bStride+72(FP), DI
 	XORQ R8, R8
 	MOVQ b+16(FP), R9
 	MOVQ R9, (SP)
@@ -12201,45 +13071,178 @@ panel:
 	PREFETCHT0 64(R9)(R8*1)
 	PREFETCHT0 128(R9)(R8*1)
 	PREFETCHT0 192(R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
 	PREFETCHT0 64(R9)(R8*1)
 	PREFETCHT0 128(R9)(R8*1)
 	PREFETCHT0 192(R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
 	PREFETCHT0 64(R9)(R8*1)
 	PREFETCHT0 128(R9)(R8*1)
 	PREFETCHT0 192(R9)(R8*1)
-	ADDQ       cStride+40(FP), R9
+	ADDQ       cStride+48(FP), R9
 	PREFETCHT0 (R9)(R8*1)
 	PREFETCHT0 64(R9)(R8*1)
 	PREFETCHT0 128(R9)(R8*1)
 	PREFETCHT0 192(R9)(R8*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	MOVQ       (SP), R9
-	XORQ       R10, R10
-	MOVQ       bPanel+72(FP), R11
-	LEAQ       (R11)(R11*2), R12
-	MOVQ       depth+88(FP), R13
-	JMP        test381
+	MOVQ       ahead+40(FP), R9
+	TESTQ      R9, R9
+	JEQ        none395
+	LEAQ       (R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      16(R9), R10
+	ADDQ       (R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	LEAQ       (R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      40(R9), R10
+	ADDQ       24(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	LEAQ       64(R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      16(R9), R10
+	ADDQ       (R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	LEAQ       64(R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      40(R9), R10
+	ADDQ       24(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	LEAQ       128(R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      16(R9), R10
+	ADDQ       (R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	LEAQ       128(R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      40(R9), R10
+	ADDQ       24(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	LEAQ       192(R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      16(R9), R10
+	ADDQ       (R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       8(R9), R10
+	LEAQ       192(R8), R10
+	SHRQ       $0x06, R10
+	IMULQ      40(R9), R10
+	ADDQ       24(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
+	PREFETCHT1 (R10)
+	ADDQ       32(R9), R10
 
-loop380:
+none395:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   (SP), R9
+	XORQ   R10, R10
+	MOVQ   bPanel+80(FP), R11
+	LEAQ   (R11)(R11*2), R12
+	MOVQ   depth+96(FP), R13
+	JMP    test397
+
+loop396:
 	VMOVUPS      (R9), Z16
 	VMOVUPS      (R9)(R11*1), Z17
 	VMOVUPS      (R9)(R11*2), Z18
@@ -12346,12 +13349,12 @@ loop380:
 	ADDQ         SI, R10
 	SUBQ         $0x04, R13
 
-test381:
+test397:
 	CMPQ R13, $0x04
-	JGE  loop380
-	JMP  test383
+	JGE  loop396
+	JMP  test399
 
-loop382:
+loop398:
 	VMOVUPS      (R9), Z16
 	VMOVUPS      (R9)(R11*1), Z17
 	VMOVUPS      (R9)(R11*2), Z18
@@ -12380,10 +13383,10 @@ loop382:
 	ADDQ         SI, R10
 	SUBQ         $0x01, R13
 
-test383:
+test399:
 	CMPQ         R13, $0x01
-	JGE          loop382
-	VBROADCASTSS alpha+104(FP), Z16
+	JGE          loop398
+	VBROADCASTSS alpha+112(FP), Z16
 	VMULPS       Z16, Z0, Z0
 	VMULPS       Z16, Z1, Z1
 	VMULPS       Z16, Z2, Z2
@@ -12401,7 +13404,7 @@ test383:
 	VMULPS       Z16, Z14, Z14
 	VMULPS       Z16, Z15, Z15
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent384
+	JEQ          absent400
 	MOVQ         bias+32(FP), R9
 	VADDPS       (R9)(R8*1), Z0, Z0
 	VADDPS       64(R9)(R8*1), Z1, Z1
@@ -12420,76 +13423,76 @@ test383:
 	VADDPS       128(R9)(R8*1), Z14, Z14
 	VADDPS       192(R9)(R8*1), Z15, Z15
 
-absent384:
+absent400:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent385
+	JEQ    absent401
 	MOVQ   addend+24(FP), R9
 	VADDPS (R9)(R8*1), Z0, Z0
 	VADDPS 64(R9)(R8*1), Z1, Z1
 	VADDPS 128(R9)(R8*1), Z2, Z2
 	VADDPS 192(R9)(R8*1), Z3, Z3
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Z4, Z4
 	VADDPS 64(R9)(R8*1), Z5, Z5
 	VADDPS 128(R9)(R8*1), Z6, Z6
 	VADDPS 192(R9)(R8*1), Z7, Z7
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Z8, Z8
 	VADDPS 64(R9)(R8*1), Z9, Z9
 	VADDPS 128(R9)(R8*1), Z10, Z10
 	VADDPS 192(R9)(R8*1), Z11, Z11
-	ADDQ   addendStride+80(FP), R9
+	ADDQ   addendStride+88(FP), R9
 	VADDPS (R9)(R8*1), Z12, Z12
 	VADDPS 64(R9)(R8*1), Z13, Z13
 	VADDPS 128(R9)(R8*1), Z14, Z14
 	VADDPS 192(R9)(R8*1), Z15, Z15
 
-absent385:
+absent401:
 	MOVQ    c+0(FP), R9
 	VMOVUPS Z0, (R9)(R8*1)
 	VMOVUPS Z1, 64(R9)(R8*1)
 	VMOVUPS Z2, 128(R9)(R8*1)
 	VMOVUPS Z3, 192(R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Z4, (R9)(R8*1)
 	VMOVUPS Z5, 64(R9)(R8*1)
 	VMOVUPS Z6, 128(R9)(R8*1)
 	VMOVUPS Z7, 192(R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Z8, (R9)(R8*1)
 	VMOVUPS Z9, 64(R9)(R8*1)
 	VMOVUPS Z10, 128(R9)(R8*1)
 	VMOVUPS Z11, 192(R9)(R8*1)
-	ADDQ    cStride+40(FP), R9
+	ADDQ    cStride+48(FP), R9
 	VMOVUPS Z12, (R9)(R8*1)
 	VMOVUPS Z13, 64(R9)(R8*1)
 	VMOVUPS Z14, 128(R9)(R8*1)
 	VMOVUPS Z15, 192(R9)(R8*1)
-	MOVQ    bPanel+72(FP), R9
+	MOVQ    bPanel+80(FP), R9
 	ADDQ    R9, (SP)
-	MOVQ    bPanel+72(FP), R9
+	MOVQ    bPanel+80(FP), R9
 	ADDQ    R9, (SP)
-	MOVQ    bPanel+72(FP), R9
+	MOVQ    bPanel+80(FP), R9
 	ADDQ    R9, (SP)
-	MOVQ    bPanel+72(FP), R9
+	MOVQ    bPanel+80(FP), R9
 	ADDQ    R9, (SP)
 	ADDQ    $0x00000100, R8
-	CMPQ    R8, width+96(FP)
+	CMPQ    R8, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·strip5AVX512(SB), NOSPLIT, $8-108
+TEXT ·strip5AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), SI
 	LEAQ (SI)(CX*1), CX
-	MOVQ aStep+56(FP), DI
-	MOVQ bStride+64(FP), R8
+	MOVQ aStep+64(FP), DI
+	MOVQ bStride+72(FP), R8
 	XORQ R9, R9
 	MOVQ b+16(FP), R10
 	MOVQ R10, (SP)
@@ -12497,25 +13500,62 @@ TEXT ·strip5AVX512(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	MOVQ       (SP), R10
-	XORQ       R11, R11
-	MOVQ       depth+88(FP), R12
-	JMP        test387
+	MOVQ       ahead+40(FP), R10
+	TESTQ      R10, R10
+	JEQ        none402
+	LEAQ       (R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      16(R10), R11
+	ADDQ       (R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	LEAQ       (R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      40(R10), R11
+	ADDQ       24(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
 
-loop386:
+none402:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	MOVQ   (SP), R10
+	XORQ   R11, R11
+	MOVQ   depth+96(FP), R12
+	JMP    test404
+
+loop403:
 	VMOVUPS      (R10), Z5
 	VBROADCASTSS (AX)(R11*1), Z6
 	VFMADD231PS  Z5, Z6, Z0
@@ -12570,12 +13610,12 @@ loop386:
 	ADDQ         DI, R11
 	SUBQ         $0x04, R12
 
-test387:
+test404:
 	CMPQ R12, $0x04
-	JGE  loop386
-	JMP  test389
+	JGE  loop403
+	JMP  test406
 
-loop388:
+loop405:
 	VMOVUPS      (R10), Z5
 	VBROADCASTSS (AX)(R11*1), Z6
 	VFMADD231PS  Z5, Z6, Z0
@@ -12591,17 +13631,17 @@ loop388:
 	ADDQ         DI, R11
 	SUBQ         $0x01, R12
 
-test389:
+test406:
 	CMPQ         R12, $0x01
-	JGE          loop388
-	VBROADCASTSS alpha+104(FP), Z5
+	JGE          loop405
+	VBROADCASTSS alpha+112(FP), Z5
 	VMULPS       Z5, Z0, Z0
 	VMULPS       Z5, Z1, Z1
 	VMULPS       Z5, Z2, Z2
 	VMULPS       Z5, Z3, Z3
 	VMULPS       Z5, Z4, Z4
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent390
+	JEQ          absent407
 	MOVQ         bias+32(FP), R10
 	VADDPS       (R10)(R9*1), Z0, Z0
 	VADDPS       (R10)(R9*1), Z1, Z1
@@ -12609,50 +13649,50 @@ test389:
 	VADDPS       (R10)(R9*1), Z3, Z3
 	VADDPS       (R10)(R9*1), Z4, Z4
 
-absent390:
+absent407:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent391
+	JEQ    absent408
 	MOVQ   addend+24(FP), R10
 	VADDPS (R10)(R9*1), Z0, Z0
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z1, Z1
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z2, Z2
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z3, Z3
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z4, Z4
 
-absent391:
+absent408:
 	MOVQ    c+0(FP), R10
 	VMOVUPS Z0, (R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z1, (R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z2, (R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z3, (R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z4, (R10)(R9*1)
-	MOVQ    bPanel+72(FP), R10
+	MOVQ    bPanel+80(FP), R10
 	ADDQ    R10, (SP)
 	ADDQ    $0x00000040, R9
-	CMPQ    R9, width+96(FP)
+	CMPQ    R9, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func broadStrip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func broadStrip5AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·broadStrip5AVX512(SB), NOSPLIT, $8-108
+TEXT ·broadStrip5AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), SI
 	LEAQ (SI)(CX*1), CX
-	MOVQ aStep+56(FP), DI
-	MOVQ bStride+64(FP), R8
+	MOVQ aStep+64(FP), DI
+	MOVQ bStride+72(FP), R8
 	XORQ R9, R9
 	MOVQ b+16(FP), R10
 	MOVQ R10, (SP)
@@ -12663,54 +13703,187 @@ panel:
 	PREFETCHT0 64(R10)(R9*1)
 	PREFETCHT0 128(R10)(R9*1)
 	PREFETCHT0 192(R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
 	PREFETCHT0 64(R10)(R9*1)
 	PREFETCHT0 128(R10)(R9*1)
 	PREFETCHT0 192(R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
 	PREFETCHT0 64(R10)(R9*1)
 	PREFETCHT0 128(R10)(R9*1)
 	PREFETCHT0 192(R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
 	PREFETCHT0 64(R10)(R9*1)
 	PREFETCHT0 128(R10)(R9*1)
 	PREFETCHT0 192(R10)(R9*1)
-	ADDQ       cStride+40(FP), R10
+	ADDQ       cStride+48(FP), R10
 	PREFETCHT0 (R10)(R9*1)
 	PREFETCHT0 64(R10)(R9*1)
 	PREFETCHT0 128(R10)(R9*1)
 	PREFETCHT0 192(R10)(R9*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	VXORPS     Z18, Z18, Z18
-	VXORPS     Z19, Z19, Z19
-	MOVQ       (SP), R10
-	XORQ       R11, R11
-	MOVQ       bPanel+72(FP), R12
-	LEAQ       (R12)(R12*2), R13
-	MOVQ       depth+88(FP), R14
-	JMP        test393
+	MOVQ       ahead+40(FP), R10
+	TESTQ      R10, R10
+	JEQ        none409
+	LEAQ       (R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      16(R10), R11
+	ADDQ       (R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	LEAQ       (R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      40(R10), R11
+	ADDQ       24(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	LEAQ       64(R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      16(R10), R11
+	ADDQ       (R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	LEAQ       64(R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      40(R10), R11
+	ADDQ       24(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	LEAQ       128(R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      16(R10), R11
+	ADDQ       (R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	LEAQ       128(R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      40(R10), R11
+	ADDQ       24(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	LEAQ       192(R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      16(R10), R11
+	ADDQ       (R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       8(R10), R11
+	LEAQ       192(R9), R11
+	SHRQ       $0x06, R11
+	IMULQ      40(R10), R11
+	ADDQ       24(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
+	PREFETCHT1 (R11)
+	ADDQ       32(R10), R11
 
-loop392:
+none409:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   (SP), R10
+	XORQ   R11, R11
+	MOVQ   bPanel+80(FP), R12
+	LEAQ   (R12)(R12*2), R13
+	MOVQ   depth+96(FP), R14
+	JMP    test411
+
+loop410:
 	VMOVUPS      (R10), Z20
 	VMOVUPS      (R10)(R12*1), Z21
 	VMOVUPS      (R10)(R12*2), Z22
@@ -12837,12 +14010,12 @@ loop392:
 	ADDQ         DI, R11
 	SUBQ         $0x04, R14
 
-test393:
+test411:
 	CMPQ R14, $0x04
-	JGE  loop392
-	JMP  test395
+	JGE  loop410
+	JMP  test413
 
-loop394:
+loop412:
 	VMOVUPS      (R10), Z20
 	VMOVUPS      (R10)(R12*1), Z21
 	VMOVUPS      (R10)(R12*2), Z22
@@ -12876,10 +14049,10 @@ loop394:
 	ADDQ         DI, R11
 	SUBQ         $0x01, R14
 
-test395:
+test413:
 	CMPQ         R14, $0x01
-	JGE          loop394
-	VBROADCASTSS alpha+104(FP), Z20
+	JGE          loop412
+	VBROADCASTSS alpha+112(FP), Z20
 	VMULPS       Z20, Z0, Z0
 	VMULPS       Z20, Z1, Z1
 	VMULPS       Z20, Z2, Z2
@@ -12901,7 +14074,7 @@ test395:
 	VMULPS       Z20, Z18, Z18
 	VMULPS       Z20, Z19, Z19
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent396
+	JEQ          absent414
 	MOVQ         bias+32(FP), R10
 	VADDPS       (R10)(R9*1), Z0, Z0
 	VADDPS       64(R10)(R9*1), Z1, Z1
@@ -12924,87 +14097,87 @@ test395:
 	VADDPS       128(R10)(R9*1), Z18, Z18
 	VADDPS       192(R10)(R9*1), Z19, Z19
 
-absent396:
+absent414:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent397
+	JEQ    absent415
 	MOVQ   addend+24(FP), R10
 	VADDPS (R10)(R9*1), Z0, Z0
 	VADDPS 64(R10)(R9*1), Z1, Z1
 	VADDPS 128(R10)(R9*1), Z2, Z2
 	VADDPS 192(R10)(R9*1), Z3, Z3
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z4, Z4
 	VADDPS 64(R10)(R9*1), Z5, Z5
 	VADDPS 128(R10)(R9*1), Z6, Z6
 	VADDPS 192(R10)(R9*1), Z7, Z7
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z8, Z8
 	VADDPS 64(R10)(R9*1), Z9, Z9
 	VADDPS 128(R10)(R9*1), Z10, Z10
 	VADDPS 192(R10)(R9*1), Z11, Z11
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z12, Z12
 	VADDPS 64(R10)(R9*1), Z13, Z13
 	VADDPS 128(R10)(R9*1), Z14, Z14
 	VADDPS 192(R10)(R9*1), Z15, Z15
-	ADDQ   addendStride+80(FP), R10
+	ADDQ   addendStride+88(FP), R10
 	VADDPS (R10)(R9*1), Z16, Z16
 	VADDPS 64(R10)(R9*1), Z17, Z17
 	VADDPS 128(R10)(R9*1), Z18, Z18
 	VADDPS 192(R10)(R9*1), Z19, Z19
 
-absent397:
+absent415:
 	MOVQ    c+0(FP), R10
 	VMOVUPS Z0, (R10)(R9*1)
 	VMOVUPS Z1, 64(R10)(R9*1)
 	VMOVUPS Z2, 128(R10)(R9*1)
 	VMOVUPS Z3, 192(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z4, (R10)(R9*1)
 	VMOVUPS Z5, 64(R10)(R9*1)
 	VMOVUPS Z6, 128(R10)(R9*1)
 	VMOVUPS Z7, 192(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z8, (R10)(R9*1)
 	VMOVUPS Z9, 64(R10)(R9*1)
 	VMOVUPS Z10, 128(R10)(R9*1)
 	VMOVUPS Z11, 192(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z12, (R10)(R9*1)
 	VMOVUPS Z13, 64(R10)(R9*1)
 	VMOVUPS Z14, 128(R10)(R9*1)
 	VMOVUPS Z15, 192(R10)(R9*1)
-	ADDQ    cStride+40(FP), R10
+	ADDQ    cStride+48(FP), R10
 	VMOVUPS Z16, (R10)(R9*1)
 	VMOVUPS Z17, 64(R10)(R9*1)
 	VMOVUPS Z18, 128(R10)(R9*1)
 	VMOVUPS Z19, 192(R10)(R9*1)
-	MOVQ    bPanel+72(FP), R10
+	MOVQ    bPanel+80(FP), R10
 	ADDQ    R10, (SP)
-	MOVQ    bPanel+72(FP), R10
+	MOVQ    bPanel+80(FP), R10
 	ADDQ    R10, (SP)
-	MOVQ    bPanel+72(FP), R10
+	MOVQ    bPanel+80(FP), R10
 	ADDQ    R10, (SP)
-	MOVQ    bPanel+72(FP), R10
+	MOVQ    bPanel+80(FP), R10
 	ADDQ    R10, (SP)
 	ADDQ    $0x00000100, R9
-	CMPQ    R9, width+96(FP)
+	CMPQ    R9, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func strip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func strip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·strip6AVX512(SB), NOSPLIT, $8-108
+TEXT ·strip6AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), SI
 	LEAQ (SI)(CX*1), DI
 	LEAQ (DI)(CX*1), CX
-	MOVQ aStep+56(FP), R8
-	MOVQ bStride+64(FP), R9
+	MOVQ aStep+64(FP), R8
+	MOVQ bStride+72(FP), R9
 	XORQ R10, R10
 	MOVQ b+16(FP), R11
 	MOVQ R11, (SP)
@@ -13012,28 +14185,65 @@ TEXT ·strip6AVX512(SB), NOSPLIT, $8-108
 panel:
 	MOVQ       c+0(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	MOVQ       (SP), R11
-	XORQ       R12, R12
-	MOVQ       depth+88(FP), R13
-	JMP        test399
+	MOVQ       ahead+40(FP), R11
+	TESTQ      R11, R11
+	JEQ        none416
+	LEAQ       (R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      16(R11), R12
+	ADDQ       (R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	LEAQ       (R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      40(R11), R12
+	ADDQ       24(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
 
-loop398:
+none416:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   (SP), R11
+	XORQ   R12, R12
+	MOVQ   depth+96(FP), R13
+	JMP    test418
+
+loop417:
 	VMOVUPS      (R11), Z6
 	VBROADCASTSS (AX)(R12*1), Z7
 	VFMADD231PS  Z6, Z7, Z0
@@ -13096,12 +14306,12 @@ loop398:
 	ADDQ         R8, R12
 	SUBQ         $0x04, R13
 
-test399:
+test418:
 	CMPQ R13, $0x04
-	JGE  loop398
-	JMP  test401
+	JGE  loop417
+	JMP  test420
 
-loop400:
+loop419:
 	VMOVUPS      (R11), Z6
 	VBROADCASTSS (AX)(R12*1), Z7
 	VFMADD231PS  Z6, Z7, Z0
@@ -13119,10 +14329,10 @@ loop400:
 	ADDQ         R8, R12
 	SUBQ         $0x01, R13
 
-test401:
+test420:
 	CMPQ         R13, $0x01
-	JGE          loop400
-	VBROADCASTSS alpha+104(FP), Z6
+	JGE          loop419
+	VBROADCASTSS alpha+112(FP), Z6
 	VMULPS       Z6, Z0, Z0
 	VMULPS       Z6, Z1, Z1
 	VMULPS       Z6, Z2, Z2
@@ -13130,7 +14340,7 @@ test401:
 	VMULPS       Z6, Z4, Z4
 	VMULPS       Z6, Z5, Z5
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent402
+	JEQ          absent421
 	MOVQ         bias+32(FP), R11
 	VADDPS       (R11)(R10*1), Z0, Z0
 	VADDPS       (R11)(R10*1), Z1, Z1
@@ -13139,55 +14349,55 @@ test401:
 	VADDPS       (R11)(R10*1), Z4, Z4
 	VADDPS       (R11)(R10*1), Z5, Z5
 
-absent402:
+absent421:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent403
+	JEQ    absent422
 	MOVQ   addend+24(FP), R11
 	VADDPS (R11)(R10*1), Z0, Z0
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z1, Z1
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z2, Z2
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z3, Z3
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z4, Z4
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z5, Z5
 
-absent403:
+absent422:
 	MOVQ    c+0(FP), R11
 	VMOVUPS Z0, (R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z1, (R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z2, (R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z3, (R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z4, (R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z5, (R11)(R10*1)
-	MOVQ    bPanel+72(FP), R11
+	MOVQ    bPanel+80(FP), R11
 	ADDQ    R11, (SP)
 	ADDQ    $0x00000040, R10
-	CMPQ    R10, width+96(FP)
+	CMPQ    R10, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
 
-// func broadStrip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
+// func broadStrip6AVX512(c *float32, a *float32, b *float32, addend *float32, bias *float32, ahead *[2][3]uintptr, cStride int, aStride int, aStep int, bStride int, bPanel int, addendStride int, depth int, width int, alpha float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·broadStrip6AVX512(SB), NOSPLIT, $8-108
+TEXT ·broadStrip6AVX512(SB), NOSPLIT, $8-116
 	MOVQ a+8(FP), AX
-	MOVQ aStride+48(FP), CX
+	MOVQ aStride+56(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), SI
 	LEAQ (SI)(CX*1), DI
 	LEAQ (DI)(CX*1), CX
-	MOVQ aStep+56(FP), R8
-	MOVQ bStride+64(FP), R9
+	MOVQ aStep+64(FP), R8
+	MOVQ bStride+72(FP), R9
 	XORQ R10, R10
 	MOVQ b+16(FP), R11
 	MOVQ R11, (SP)
@@ -13198,63 +14408,196 @@ panel:
 	PREFETCHT0 64(R11)(R10*1)
 	PREFETCHT0 128(R11)(R10*1)
 	PREFETCHT0 192(R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
 	PREFETCHT0 64(R11)(R10*1)
 	PREFETCHT0 128(R11)(R10*1)
 	PREFETCHT0 192(R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
 	PREFETCHT0 64(R11)(R10*1)
 	PREFETCHT0 128(R11)(R10*1)
 	PREFETCHT0 192(R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
 	PREFETCHT0 64(R11)(R10*1)
 	PREFETCHT0 128(R11)(R10*1)
 	PREFETCHT0 192(R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
 	PREFETCHT0 64(R11)(R10*1)
 	PREFETCHT0 128(R11)(R10*1)
 	PREFETCHT0 192(R11)(R10*1)
-	ADDQ       cStride+40(FP), R11
+	ADDQ       cStride+48(FP), R11
 	PREFETCHT0 (R11)(R10*1)
 	PREFETCHT0 64(R11)(R10*1)
 	PREFETCHT0 128(R11)(R10*1)
 	PREFETCHT0 192(R11)(R10*1)
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	VXORPS     Z18, Z18, Z18
-	VXORPS     Z19, Z19, Z19
-	VXORPS     Z20, Z20, Z20
-	VXORPS     Z21, Z21, Z21
-	VXORPS     Z22, Z22, Z22
-	VXORPS     Z23, Z23, Z23
-	MOVQ       (SP), R11
-	XORQ       R12, R12
-	MOVQ       bPanel+72(FP), R13
-	LEAQ       (R13)(R13*2), R14
-	MOVQ       depth+88(FP), R15
-	JMP        test405
+	MOVQ       ahead+40(FP), R11
+	TESTQ      R11, R11
+	JEQ        none423
+	LEAQ       (R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      16(R11), R12
+	ADDQ       (R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	LEAQ       (R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      40(R11), R12
+	ADDQ       24(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	LEAQ       64(R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      16(R11), R12
+	ADDQ       (R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	LEAQ       64(R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      40(R11), R12
+	ADDQ       24(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	LEAQ       128(R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      16(R11), R12
+	ADDQ       (R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	LEAQ       128(R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      40(R11), R12
+	ADDQ       24(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	LEAQ       192(R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      16(R11), R12
+	ADDQ       (R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       8(R11), R12
+	LEAQ       192(R10), R12
+	SHRQ       $0x06, R12
+	IMULQ      40(R11), R12
+	ADDQ       24(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
+	PREFETCHT1 (R12)
+	ADDQ       32(R11), R12
 
-loop404:
+none423:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   (SP), R11
+	XORQ   R12, R12
+	MOVQ   bPanel+80(FP), R13
+	LEAQ   (R13)(R13*2), R14
+	MOVQ   depth+96(FP), R15
+	JMP    test425
+
+loop424:
 	VMOVUPS      (R11), Z24
 	VMOVUPS      (R11)(R13*1), Z25
 	VMOVUPS      (R11)(R13*2), Z26
@@ -13401,12 +14744,12 @@ loop404:
 	ADDQ         R8, R12
 	SUBQ         $0x04, R15
 
-test405:
+test425:
 	CMPQ R15, $0x04
-	JGE  loop404
-	JMP  test407
+	JGE  loop424
+	JMP  test427
 
-loop406:
+loop426:
 	VMOVUPS      (R11), Z24
 	VMOVUPS      (R11)(R13*1), Z25
 	VMOVUPS      (R11)(R13*2), Z26
@@ -13445,10 +14788,10 @@ loop406:
 	ADDQ         R8, R12
 	SUBQ         $0x01, R15
 
-test407:
+test427:
 	CMPQ         R15, $0x01
-	JGE          loop406
-	VBROADCASTSS alpha+104(FP), Z24
+	JGE          loop426
+	VBROADCASTSS alpha+112(FP), Z24
 	VMULPS       Z24, Z0, Z0
 	VMULPS       Z24, Z1, Z1
 	VMULPS       Z24, Z2, Z2
@@ -13474,7 +14817,7 @@ test407:
 	VMULPS       Z24, Z22, Z22
 	VMULPS       Z24, Z23, Z23
 	CMPQ         bias+32(FP), $0x00
-	JEQ          absent408
+	JEQ          absent428
 	MOVQ         bias+32(FP), R11
 	VADDPS       (R11)(R10*1), Z0, Z0
 	VADDPS       64(R11)(R10*1), Z1, Z1
@@ -13501,81 +14844,81 @@ test407:
 	VADDPS       128(R11)(R10*1), Z22, Z22
 	VADDPS       192(R11)(R10*1), Z23, Z23
 
-absent408:
+absent428:
 	CMPQ   addend+24(FP), $0x00
-	JEQ    absent409
+	JEQ    absent429
 	MOVQ   addend+24(FP), R11
 	VADDPS (R11)(R10*1), Z0, Z0
 	VADDPS 64(R11)(R10*1), Z1, Z1
 	VADDPS 128(R11)(R10*1), Z2, Z2
 	VADDPS 192(R11)(R10*1), Z3, Z3
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z4, Z4
 	VADDPS 64(R11)(R10*1), Z5, Z5
 	VADDPS 128(R11)(R10*1), Z6, Z6
 	VADDPS 192(R11)(R10*1), Z7, Z7
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z8, Z8
 	VADDPS 64(R11)(R10*1), Z9, Z9
 	VADDPS 128(R11)(R10*1), Z10, Z10
 	VADDPS 192(R11)(R10*1), Z11, Z11
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z12, Z12
 	VADDPS 64(R11)(R10*1), Z13, Z13
 	VADDPS 128(R11)(R10*1), Z14, Z14
 	VADDPS 192(R11)(R10*1), Z15, Z15
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z16, Z16
 	VADDPS 64(R11)(R10*1), Z17, Z17
 	VADDPS 128(R11)(R10*1), Z18, Z18
 	VADDPS 192(R11)(R10*1), Z19, Z19
-	ADDQ   addendStride+80(FP), R11
+	ADDQ   addendStride+88(FP), R11
 	VADDPS (R11)(R10*1), Z20, Z20
 	VADDPS 64(R11)(R10*1), Z21, Z21
 	VADDPS 128(R11)(R10*1), Z22, Z22
 	VADDPS 192(R11)(R10*1), Z23, Z23
 
-absent409:
+absent429:
 	MOVQ    c+0(FP), R11
 	VMOVUPS Z0, (R11)(R10*1)
 	VMOVUPS Z1, 64(R11)(R10*1)
 	VMOVUPS Z2, 128(R11)(R10*1)
 	VMOVUPS Z3, 192(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z4, (R11)(R10*1)
 	VMOVUPS Z5, 64(R11)(R10*1)
 	VMOVUPS Z6, 128(R11)(R10*1)
 	VMOVUPS Z7, 192(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z8, (R11)(R10*1)
 	VMOVUPS Z9, 64(R11)(R10*1)
 	VMOVUPS Z10, 128(R11)(R10*1)
 	VMOVUPS Z11, 192(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z12, (R11)(R10*1)
 	VMOVUPS Z13, 64(R11)(R10*1)
 	VMOVUPS Z14, 128(R11)(R10*1)
 	VMOVUPS Z15, 192(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z16, (R11)(R10*1)
 	VMOVUPS Z17, 64(R11)(R10*1)
 	VMOVUPS Z18, 128(R11)(R10*1)
 	VMOVUPS Z19, 192(R11)(R10*1)
-	ADDQ    cStride+40(FP), R11
+	ADDQ    cStride+48(FP), R11
 	VMOVUPS Z20, (R11)(R10*1)
 	VMOVUPS Z21, 64(R11)(R10*1)
 	VMOVUPS Z22, 128(R11)(R10*1)
 	VMOVUPS Z23, 192(R11)(R10*1)
-	MOVQ    bPanel+72(FP), R11
+	MOVQ    bPanel+80(FP), R11
 	ADDQ    R11, (SP)
-	MOVQ    bPanel+72(FP), R11
+	MOVQ    bPanel+80(FP), R11
 	ADDQ    R11, (SP)
-	MOVQ    bPanel+72(FP), R11
+	MOVQ    bPanel+80(FP), R11
 	ADDQ    R11, (SP)
-	MOVQ    bPanel+72(FP), R11
+	MOVQ    bPanel+80(FP), R11
 	ADDQ    R11, (SP)
 	ADDQ    $0x00000100, R10
-	CMPQ    R10, width+96(FP)
+	CMPQ    R10, width+104(FP)
 	JLT     panel
 	VZEROUPPER
 	RET
@@ -13606,9 +14949,9 @@ supported:
 	VMOVUPS 192(AX), Z3
 	ANDQ    $-32, CX
 	XORQ    AX, AX
-	JMP     test411
+	JMP     test431
 
-loop410:
+loop430:
 	VPMOVSXBW (BX)(AX*1), Z4
 	VMOVUPS   Z4, Z5
 	VMOVUPS   Z4, Z6
@@ -13621,9 +14964,9 @@ loop410:
 	VMOVUPS   Z4, (DX)(AX*2)
 	ADDQ      $0x20, AX
 
-test411:
+test431:
 	CMPQ AX, CX
-	JLT  loop410
+	JLT  loop430
 	MOVQ CX, done+56(FP)
 	VZEROUPPER
 	RET
@@ -13646,9 +14989,9 @@ TEXT ·copyTilesAVX512(SB), NOSPLIT, $0-48
 	MOVQ srcStride+16(FP), DX
 	MOVQ count+40(FP), BX
 	XORQ SI, SI
-	JMP  test413
+	JMP  test433
 
-loop412:
+loop432:
 	MOVQ    CX, DI
 	VMOVUPS (DI), Z0
 	ADDQ    DX, DI
@@ -13702,9 +15045,9 @@ loop412:
 	ADDQ    srcStep+32(FP), CX
 	ADDQ    $0x01, SI
 
-test413:
+test433:
 	CMPQ SI, BX
-	JLT  loop412
+	JLT  loop432
 	VZEROUPPER
 	RET
 
@@ -13716,9 +15059,9 @@ TEXT ·turnTilesAVX512(SB), NOSPLIT, $0-48
 	MOVQ srcStride+16(FP), DX
 	MOVQ count+40(FP), BX
 	XORQ SI, SI
-	JMP  test415
+	JMP  test435
 
-loop414:
+loop434:
 	MOVQ       CX, DI
 	VMOVUPS    (DI), Z0
 	ADDQ       DX, DI
@@ -13836,9 +15179,9 @@ loop414:
 	ADDQ       srcStep+32(FP), CX
 	ADDQ       $0x01, SI
 
-test415:
+test435:
 	CMPQ SI, BX
-	JLT  loop414
+	JLT  loop434
 	VZEROUPPER
 	RET
 
@@ -13850,9 +15193,9 @@ TEXT ·pairTilesAVX512(SB), NOSPLIT, $0-48
 	MOVQ srcStride+16(FP), DX
 	MOVQ count+40(FP), BX
 	XORQ SI, SI
-	JMP  test417
+	JMP  test437
 
-loop416:
+loop436:
 	MOVQ      CX, DI
 	VPMOVZXWD (DI), Z0
 	VPMOVZXWD (DI)(DX*1), Z1
@@ -13970,9 +15313,9 @@ loop416:
 	ADDQ      srcStep+32(FP), CX
 	ADDQ      $0x01, SI
 
-test417:
+test437:
 	CMPQ SI, BX
-	JLT  loop416
+	JLT  loop436
 	VZEROUPPER
 	RET
 
@@ -13984,9 +15327,9 @@ TEXT ·pairAndTurnTilesAVX512(SB), NOSPLIT, $0-48
 	MOVQ srcStride+16(FP), DX
 	MOVQ count+40(FP), BX
 	XORQ SI, SI
-	JMP  test419
+	JMP  test439
 
-loop418:
+loop438:
 	MOVQ       CX, DI
 	VPMOVZXWD  (DI), Z0
 	VPMOVZXWD  (DI)(DX*1), Z1
@@ -14168,15 +15511,15 @@ loop418:
 	ADDQ       srcStep+32(FP), CX
 	ADDQ       $0x01, SI
 
-test419:
+test439:
 	CMPQ SI, BX
-	JLT  loop418
+	JLT  loop438
 	VZEROUPPER
 	RET
 
-// func amxTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, steps int, blocks int, adds bool)
+// func amxTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, gap int, steps int, blocks int, adds bool)
 // Requires: AVX, CMOV, MMX+
-TEXT ·amxTilesAVX512(SB), NOSPLIT, $0-73
+TEXT ·amxTilesAVX512(SB), NOSPLIT, $0-81
 	LEAQ constant95<>+0(SB), AX
 
 	// LDTILECFG
@@ -14190,13 +15533,13 @@ TEXT ·amxTilesAVX512(SB), NOSPLIT, $0-73
 	MOVQ cStride+40(FP), CX
 	MOVQ b+16(FP), BX
 	MOVQ ahead+24(FP), R8
-	MOVQ blocks+64(FP), R9
+	MOVQ blocks+72(FP), R9
 
-loop420:
+loop440:
 	LEAQ (DI)(CX*8), DX
 	LEAQ (DX)(CX*8), DX
-	CMPB adds+72(FP), $0x00
-	JEQ  otherwise421
+	CMPB adds+80(FP), $0x00
+	JEQ  otherwise441
 
 	// TILELOADD
 	BYTE $0xc4
@@ -14245,9 +15588,9 @@ loop420:
 	BYTE $0x00
 	BYTE $0x00
 	BYTE $0x00
-	JMP  done422
+	JMP  done442
 
-otherwise421:
+otherwise441:
 	// TILEZERO
 	BYTE $0xc4
 	BYTE $0xe2
@@ -14276,11 +15619,11 @@ otherwise421:
 	BYTE $0x49
 	BYTE $0xd8
 
-done422:
+done442:
 	MOVQ a+8(FP), SI
-	MOVQ steps+56(FP), R10
+	MOVQ steps+64(FP), R10
 
-loop423:
+loop443:
 	// TILELOADD
 	BYTE $0xc4
 	BYTE $0xe2
@@ -14369,7 +15712,7 @@ loop423:
 	ADDQ       $0x00000800, SI
 	ADDQ       $0x00000800, BX
 	DECQ       R10
-	JNE        loop423
+	JNE        loop443
 
 	// TILESTORED
 	BYTE $0xc4
@@ -14419,8 +15762,9 @@ loop423:
 	BYTE $0x00
 	BYTE $0x00
 	ADDQ $0x00000080, DI
+	ADDQ gap+56(FP), BX
 	DECQ R9
-	JNE  loop420
+	JNE  loop440
 
 	// TILERELEASE
 	BYTE $0xc4
@@ -14441,23 +15785,23 @@ DATA constant95<>+48(SB)/8, $0x1010101010101010
 DATA constant95<>+56(SB)/8, $0x0000000000000000
 GLOBL constant95<>(SB), RODATA|NOPTR, $64
 
-// func dotTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, steps int, blocks int, adds bool)
+// func dotTilesAVX512(c *float32, a *byte, b *byte, ahead *byte, aheadEnd *byte, cStride int, aheadStride int, gap int, steps int, blocks int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·dotTilesAVX512(SB), NOSPLIT, $0-73
+TEXT ·dotTilesAVX512(SB), NOSPLIT, $0-81
 	MOVQ c+0(FP), DI
 	MOVQ cStride+40(FP), CX
 	MOVQ b+16(FP), BX
 	MOVQ ahead+24(FP), R8
-	MOVQ blocks+64(FP), R9
+	MOVQ blocks+72(FP), R9
 
-loop424:
+loop444:
 	MOVQ BX, R11
 	MOVQ DI, R13
 	XORQ R12, R12
 
-rows425:
-	CMPB    adds+72(FP), $0x00
-	JEQ     otherwise426
+rows445:
+	CMPB    adds+80(FP), $0x00
+	JEQ     otherwise446
 	MOVQ    R13, DX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -14483,9 +15827,9 @@ rows425:
 	VMOVUPS (DX), Z14
 	VMOVUPS 64(DX), Z15
 	ADDQ    CX, DX
-	JMP     done427
+	JMP     done447
 
-otherwise426:
+otherwise446:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -14503,13 +15847,13 @@ otherwise426:
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
 
-done427:
+done447:
 	MOVQ R11, BX
 	MOVQ a+8(FP), SI
 	ADDQ R12, SI
-	MOVQ steps+56(FP), R10
+	MOVQ steps+64(FP), R10
 
-loop428:
+loop448:
 	VMOVUPS      (BX), Z16
 	VMOVUPS      1024(BX), Z17
 	VBROADCASTSS (SI), Z18
@@ -16725,7 +18069,7 @@ loop428:
 	ADDQ       $0x00000800, SI
 	ADDQ       $0x00000800, BX
 	DECQ       R10
-	JNE        loop428
+	JNE        loop448
 	MOVQ       R13, DX
 	VMOVUPS    Z0, (DX)
 	VMOVUPS    Z1, 64(DX)
@@ -16754,10 +18098,11 @@ loop428:
 	MOVQ       DX, R13
 	ADDQ       $0x00000200, R12
 	CMPQ       R12, $0x00000800
-	JLT        rows425
+	JLT        rows445
 	ADDQ       $0x00000080, DI
+	ADDQ       gap+56(FP), BX
 	DECQ       R9
-	JNE        loop424
+	JNE        loop444
 	VZEROUPPER
 	RET
 
@@ -16773,35 +18118,35 @@ TEXT ·finishFP32AVX512(SB), NOSPLIT, $0-72
 	VBROADCASTSS beta+68(FP), Z1
 	MOVQ         rows+48(FP), DI
 	XORQ         R8, R8
-	JMP          test430
+	JMP          test450
 
-loop429:
+loop449:
 	XORQ R9, R9
-	JMP  test432
+	JMP  test452
 
-loop431:
+loop451:
 	VMOVUPS     Z0, Z2
 	VMOVUPS     (DX)(R9*4), Z3
 	VFMADD213PS (BX)(R9*4), Z3, Z2
 	CMPQ        addend+8(FP), $0x00
-	JEQ         absent433
+	JEQ         absent453
 	VFMADD231PS (CX)(R9*4), Z1, Z2
 
-absent433:
+absent453:
 	VMOVUPS Z2, (AX)(R9*4)
 	ADDQ    $0x10, R9
 
-test432:
+test452:
 	CMPQ R9, SI
-	JLT  loop431
+	JLT  loop451
 	ADDQ outStride+32(FP), AX
 	ADDQ outStride+32(FP), CX
 	ADDQ sumsStride+40(FP), DX
 	ADDQ $0x01, R8
 
-test430:
+test450:
 	CMPQ R8, DI
-	JLT  loop429
+	JLT  loop449
 	VZEROUPPER
 	RET
 
@@ -16817,23 +18162,23 @@ TEXT ·finishBF16AVX512(SB), NOSPLIT, $0-72
 	VBROADCASTSS beta+68(FP), Z1
 	MOVQ         rows+48(FP), DI
 	XORQ         R8, R8
-	JMP          test435
+	JMP          test455
 
-loop434:
+loop454:
 	XORQ R9, R9
-	JMP  test437
+	JMP  test457
 
-loop436:
+loop456:
 	VMOVUPS     Z0, Z2
 	VMOVUPS     (DX)(R9*4), Z3
 	VFMADD213PS (BX)(R9*4), Z3, Z2
 	CMPQ        addend+8(FP), $0x00
-	JEQ         absent438
+	JEQ         absent458
 	VPMOVZXWD   (CX)(R9*2), Z3
 	VPSLLD      $0x10, Z3, Z3
 	VFMADD231PS Z3, Z1, Z2
 
-absent438:
+absent458:
 	VPADDD     constant4<>+0(SB), Z2, Z3
 	VPSRLD     $0x10, Z2, Z4
 	VANDPS     constant5<>+0(SB), Z4, Z4
@@ -16846,16 +18191,16 @@ absent438:
 	VPMOVDW    Z2, (AX)(R9*2)
 	ADDQ       $0x10, R9
 
-test437:
+test457:
 	CMPQ R9, SI
-	JLT  loop436
+	JLT  loop456
 	ADDQ outStride+32(FP), AX
 	ADDQ outStride+32(FP), CX
 	ADDQ sumsStride+40(FP), DX
 	ADDQ $0x01, R8
 
-test435:
+test455:
 	CMPQ R8, DI
-	JLT  loop434
+	JLT  loop454
 	VZEROUPPER
 	RET

@@ -104,27 +104,27 @@ func adamAVX2(w, m, v, grad []float32, factor, beta1, beta2, correct2, epsilon, 
 	return
 }
 
-func strip1AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip1AVX2(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip2AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip2AVX2(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip3AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip3AVX2(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip4AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip4AVX2(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip5AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip5AVX2(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip6AVX2(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip6AVX2(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
@@ -178,51 +178,51 @@ func dots32x3AVX2(out, x *float32, codes, scales *byte, tables *[3][16]byte, out
 	return
 }
 
-func strip1AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip1AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func broadStrip1AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func broadStrip1AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip2AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip2AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func broadStrip2AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func broadStrip2AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip3AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip3AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func broadStrip3AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func broadStrip3AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip4AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip4AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func broadStrip4AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func broadStrip4AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip5AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip5AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func broadStrip5AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func broadStrip5AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func strip6AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func strip6AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
-func broadStrip6AVX512(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
+func broadStrip6AVX512(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32) {
 	return
 }
 
@@ -236,11 +236,11 @@ func pairTilesAVX512(dst, src *byte, srcStride, dstStep, srcStep, count int) { r
 
 func pairAndTurnTilesAVX512(dst, src *byte, srcStride, dstStep, srcStep, count int) { return }
 
-func amxTilesAVX512(c *float32, a, b, ahead, aheadEnd *byte, cStride, aheadStride, steps, blocks int, adds bool) {
+func amxTilesAVX512(c *float32, a, b, ahead, aheadEnd *byte, cStride, aheadStride, gap, steps, blocks int, adds bool) {
 	return
 }
 
-func dotTilesAVX512(c *float32, a, b, ahead, aheadEnd *byte, cStride, aheadStride, steps, blocks int, adds bool) {
+func dotTilesAVX512(c *float32, a, b, ahead, aheadEnd *byte, cStride, aheadStride, gap, steps, blocks int, adds bool) {
 	return
 }
 

@@ -73,8 +73,16 @@ func (f Factor) lines() (count, length int) {
 
 // Tiles is a packed factor, padded with zeros.
 type Tiles struct {
-	Bytes         []byte
-	blocks, steps int
+	bytes []byte
+	// Its blocks start pitch steps apart.
+	blocks, steps, pitch int
+}
+
+func blocksOf(count int) int { return (count + TileBlock - 1) / TileBlock }
+
+// Part returns the first rows, and some of the depth from a multiple of TileBlock on.
+func (t Tiles) Part(rows, k, depth int) Tiles {
+	return Tiles{t.bytes[k/TileBlock*stepBytes:], blocksOf(rows), blocksOf(depth), t.pitch}
 }
 
 // TilesSize returns the bytes that a factor takes when it is packed.
@@ -84,10 +92,10 @@ func TilesSize(rows, depth int) int {
 
 // Pack writes f to the start of room, as the first factor or as the second.
 func Pack(room []byte, f Factor, second bool) Tiles {
-	t := Tiles{room[:TilesSize(f.Rows, f.Depth)], (f.Rows + TileBlock - 1) / TileBlock, (f.Depth + TileBlock - 1) / TileBlock}
+	t := Tiles{room[:TilesSize(f.Rows, f.Depth)], blocksOf(f.Rows), blocksOf(f.Depth), blocksOf(f.Depth)}
 	f.first(f.lines())
 	whole, across := f.Depth/TileBlock, f.Rows/tileRows
-	place := func(tile, step int) *byte { return &t.Bytes[(tile/2*t.steps+step)*stepBytes+tile%2*tileBytes] }
+	place := func(tile, step int) *byte { return &t.bytes[(tile/2*t.steps+step)*stepBytes+tile%2*tileBytes] }
 	// Each call follows the rows of memory.
 	if f.Transposed {
 		for step := range whole {
@@ -145,8 +153,8 @@ func packTiles(dst, src *byte, f Factor, second bool, dstStep, srcStep, count in
 // Multiply computes a Bᵀ, for one block a, and stores it in sums or adds it to them. Those have the padding too.
 // Meanwhile it has next, which may have no bytes, brought into the cache.
 func (a Tiles) Multiply(sums Matrix, b Tiles, adds bool, next Factor) {
-	_, _, _ = sums.Row(TileBlock-1, b.blocks*TileBlock), a.Bytes[b.steps*stepBytes-1], b.Bytes[b.blocks*b.steps*stepBytes-1]
-	ahead, end, stride := &a.Bytes[0], &a.Bytes[0], 0
+	_, _, _ = sums.Row(TileBlock-1, b.blocks*TileBlock), a.bytes[b.steps*stepBytes-1], b.bytes[((b.blocks-1)*b.pitch+b.steps)*stepBytes-1]
+	ahead, end, stride := &a.bytes[0], &a.bytes[0], 0
 	if next.Bytes != nil {
 		count, length := next.lines()
 		if stride = next.Stride; !next.Transposed {
@@ -155,9 +163,9 @@ func (a Tiles) Multiply(sums Matrix, b Tiles, adds bool, next Factor) {
 		ahead, end = next.first(count, length), &next.Bytes[(count-1)*next.Stride+2*length-1]
 	}
 	if bf16Unit() == amx {
-		amxTilesAVX512(&sums.Data[0], &a.Bytes[0], &b.Bytes[0], ahead, end, 4*sums.Stride, stride, b.steps, b.blocks, adds)
+		amxTilesAVX512(&sums.Data[0], &a.bytes[0], &b.bytes[0], ahead, end, 4*sums.Stride, stride, (b.pitch-b.steps)*stepBytes, b.steps, b.blocks, adds)
 	} else {
-		dotTilesAVX512(&sums.Data[0], &a.Bytes[0], &b.Bytes[0], ahead, end, 4*sums.Stride, stride, b.steps, b.blocks, adds)
+		dotTilesAVX512(&sums.Data[0], &a.bytes[0], &b.bytes[0], ahead, end, 4*sums.Stride, stride, (b.pitch-b.steps)*stepBytes, b.steps, b.blocks, adds)
 	}
 }
 

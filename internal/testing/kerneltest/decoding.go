@@ -122,3 +122,23 @@ func cachedAttentionCases() (cases []Case) {
 	}
 	return cases
 }
+
+func largestCases() (cases []Case) {
+	for i, c := range []struct {
+		cols, count int
+		data        Data
+	}{
+		{1, 1, Normal(1)}, {70, 64, Normal(1).plus(-1)}, {4097, 64, Normal(1)}, {9000, 5, Normal(1)}, {20000, 64, Cycle(1, 2, 2, -3)}, {270_000, 64, Normal(1)},
+	} {
+		for _, format := range activations {
+			cases = append(cases, Case{fmt.Sprintf("Largest/%v/%d of %d", format, c.count, c.cols), i == 2, func(s *Setup) {
+				in := s.Input("In", format, 2, c.cols+i, c.data)
+				s.Run(&backend.Largest{In: backend.Columns{Tensor: in, Count: c.cols}, Out: s.Output("Out", backend.Int32, 2, 2*c.count)})
+			}})
+		}
+	}
+	return append(cases, Case{"Largest/-Inf", false, func(s *Setup) {
+		in := s.Input("In", quant.FP32, 1, 300, Normal(1).With(-inf, 0.5))
+		s.Run(&backend.Largest{In: backend.Whole(in), Out: s.Output("Out", backend.Int32, 1, 8)})
+	}})
+}

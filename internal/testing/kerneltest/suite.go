@@ -33,7 +33,7 @@ func Cases(info backend.Info) []Case {
 		estimateCases(), gradNormCases(), adamCases(), momentumCases(), muonCases(), newtonSchulzCases(), wireCases(),
 		matMulCases(), batchedCases(), fp8MatMulCases(info), chainCases(info),
 		normBackwardCases(), attentionCases(), embedCases(), lossCases(),
-		packedProductCases(), prologueCases(), storedEmbedCases(), cachedAttentionCases(),
+		packedProductCases(), prologueCases(), storedEmbedCases(), cachedAttentionCases(), largestCases(),
 	)
 }
 

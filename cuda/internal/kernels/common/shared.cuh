@@ -9,6 +9,7 @@
 constexpr int kHugeExponent = 90;
 constexpr int kHugeShift = 40;
 constexpr int kInputs = 6;
+constexpr int kMostLargest = 64;
 constexpr int kRun = 8;
 constexpr int kTile = 128;
 constexpr int kTileThreads = 256;

@@ -101,25 +101,37 @@ func copyRows(name string, dstSize, srcSize uint8, one, two func(dst, src operan
 func transpose(name string, size uint8) {
 	declare(name, moveSignature)
 	src, dstStride, srcStride := integer("src"), integer("dstStride"), integer("srcStride")
-	cols := integer("cols")
+	cols, pairs := integer("cols"), integer("cols")
+	build.ANDQ(operand.I8(-2*lanes), pairs)
 	count(integer("rows"), lanes, func(row reg.Register) {
 		dst := sum(integer("dst"), row, 4)
-		count(cols, lanes, func(col reg.Register) {
+		col := build.GP64()
+		build.XORQ(col, col)
+		// A block is of the lanes that read gives. Each row of its transpose is stored once for each of writes.
+		block := func(read func(value) reg.VecVirtual, writes ...func(reg.VecVirtual) reg.VecVirtual) {
 			at := sum(src, col, size)
-			var block [lanes]reg.VecVirtual
-			for i := range block {
-				if size == 2 {
-					block[i] = loadBF16(operand.Mem{Base: at})
-				} else {
-					block[i] = load(operand.Mem{Base: at})
-				}
+			var rows [lanes]reg.VecVirtual
+			for i := range rows {
+				rows[i] = read(operand.Mem{Base: at})
 				build.ADDQ(srcStride, at)
 			}
-			for _, column := range transposeBlock(block) {
-				store(operand.Mem{Base: dst}, column)
-				build.ADDQ(dstStride, dst)
+			for _, column := range transposeBlock(rows) {
+				for _, write := range writes {
+					store(operand.Mem{Base: dst}, write(column))
+					build.ADDQ(dstStride, dst)
+				}
 			}
-		})
+		}
+		same := func(v reg.VecVirtual) reg.VecVirtual { return v }
+		if size == 4 {
+			repeat(col, cols, lanes, func() { block(load, same) })
+		} else {
+			// Moving BF16 in pairs, and widening it afterwards, takes half the shuffles.
+			first := func(v reg.VecVirtual) reg.VecVirtual { return left(v, 16) }
+			second := func(v reg.VecVirtual) reg.VecVirtual { return and(v, bits(0xFFFF0000)) }
+			repeat(col, pairs, 2*lanes, func() { block(load, first, second) })
+			repeat(col, cols, lanes, func() { block(loadBF16, same) })
+		}
 		build.LEAQ(operand.Mem{Base: src, Index: srcStride, Scale: lanes}, src)
 	})
 	leave()

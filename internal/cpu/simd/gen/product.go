@@ -27,10 +27,10 @@ func wideProducts() {
 }
 
 // strip generates simd.Product for a few rows, and so many vectors of each at a time. Strides
-// are in bytes, and addend and bias may be nil.
+// are in bytes, and addend, bias and ahead may be nil.
 func strip(name string, rows, vectors int) {
 	declare(name,
-		"(c, a, b, addend, bias *float32, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32)")
+		"(c, a, b, addend, bias *float32, ahead *[2][3]uintptr, cStride, aStride, aStep, bStride, bPanel, addendStride, depth, width int, alpha float32)")
 	a := []reg.Register{integer("a")}
 	for stride := integer("aStride"); len(a) < rows; {
 		a = append(a, sum(a[len(a)-1], stride, 1))
@@ -47,6 +47,7 @@ func strip(name string, rows, vectors int) {
 			build.PREFETCHT0(at)
 		}
 	})
+	readAheadOf(column, max(vectors/4*4, 1))
 	sums := make([][]reg.VecVirtual, rows)
 	for i := range rows * vectors {
 		sums[i/vectors] = append(sums[i/vectors], zero())
@@ -81,6 +82,26 @@ func strip(name string, rows, vectors int) {
 	build.CMPQ(column, parameterAddress("width"))
 	build.JLT(operand.LabelRef("panel"))
 	leave()
+}
+
+// readAheadOf asks for the lines of simd.Product's Ahead that belong to some panels, from a column on.
+func readAheadOf(column reg.Register, panels int) {
+	streams, none := integer("ahead"), newLabel("none")
+	build.TESTQ(streams, streams)
+	build.JEQ(none)
+	for i := range 2 * panels {
+		field := func(n int) operand.Mem { return operand.Mem{Base: streams, Disp: 8 * (i%2*3 + n)} }
+		at := build.GP64()
+		build.LEAQ(operand.Mem{Base: column, Disp: i / 2 * 64}, at)
+		build.SHRQ(operand.U8(6), at)
+		build.IMULQ(field(2), at)
+		build.ADDQ(field(0), at)
+		for range tallestStrip {
+			build.PREFETCHT1(operand.Mem{Base: at})
+			build.ADDQ(field(1), at)
+		}
+	}
+	build.Label(string(none))
 }
 
 // unrolled runs body left times, four at a time while it can.

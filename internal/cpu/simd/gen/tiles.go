@@ -74,7 +74,7 @@ type tileLoop struct {
 
 // tileProduct generates simd.Tiles.Multiply. block does 32 x 32 sums, and leaves b after its tiles.
 func tileProduct(name string, start func() (block func(tileLoop), end func())) {
-	declare(name, "(c *float32, a, b, ahead, aheadEnd *byte, cStride, aheadStride, steps, blocks int, adds bool)")
+	declare(name, "(c *float32, a, b, ahead, aheadEnd *byte, cStride, aheadStride, gap, steps, blocks int, adds bool)")
 	block, end := start()
 	l := tileLoop{c: reg.RDI, cStride: reg.RCX, a: reg.RSI, b: reg.RBX, ahead: reg.R8}
 	build.Load(build.Param("c"), l.c)
@@ -85,6 +85,7 @@ func tileProduct(name string, start func() (block func(tileLoop), end func())) {
 	countDown(reg.R9, func() {
 		block(l)
 		build.ADDQ(operand.U32(128), l.c)
+		build.ADDQ(parameterAddress("gap"), l.b)
 	})
 	end()
 	leave()
