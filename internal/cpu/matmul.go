@@ -107,14 +107,14 @@ func (p *program) pack(slabs ...*slab) {
 		p.packCodes(s)
 		return
 	}
-	// Each task reads long runs of B's memory.
+	// Each task reads long runs of B's memory. A thread packs the columns that it will multiply.
 	depth, width := tileDepth, 64
 	if s.B.Transposed {
-		depth, width = 32, 512
+		depth, width = 32, backend.RoundUp(ceilDiv(s.cols, backend.RoundUp(ceilDiv(s.cols, 512), p.engine.threads)), simd.Panel)
 	}
-	across := ceilDiv(s.cols, width)
-	p.eachSlab(slabs, ceilDiv(s.depth, depth)*across, func(_ worker, s *slab, i int) {
-		k, first := i/across*depth, i%across*width
+	down := ceilDiv(s.depth, depth)
+	p.eachSlab(slabs, down*ceilDiv(s.cols, width), func(_ worker, s *slab, i int) {
+		k, first := i%down*depth, i/down*width
 		rows := min(depth, s.depth-k)
 		for col := first; col < min(first+width, s.cols); col += simd.Panel {
 			panel, _ := s.panel(k, col)

@@ -139,8 +139,12 @@ func (p *program) tileAttentionBackward(k *backend.AttentionBackward) {
 				h.addToKeys(w, h.dK, h.dS, all, h.Q)
 			}
 		}
-		simd.Store(h.keyRows(k.DK, sequence, kvHead), w.matrix(h.dK, h.padded), h.Keys, h.Width)
-		simd.Store(h.keyRows(k.DV, sequence, kvHead), w.matrix(h.dV, h.padded), h.Keys, h.Width)
+		store := func(to backend.Columns, sums span) {
+			clear(w.floats(sums)[length*h.padded:]) // a NaN may have reached the hidden keys of the last block
+			simd.Store(h.keyRows(to, sequence, kvHead), w.matrix(sums, h.padded), h.Keys, h.Width)
+		}
+		store(k.DK, h.dK)
+		store(k.DV, h.dV)
 	})
 }
 

@@ -8,9 +8,9 @@ import (
 
 // A task packs a slab of B, which stays in its L2 cache. It then packs a block of A's rows
 // at a time, which stays in L1 for stepDepth while the slab streams past it.
-var (
-	stepDepth, slabDepth = tune("STEP", 512), 2048
-	tileSlabSize         = tune("SLAB", 600) << 10 // elements
+const (
+	stepDepth, slabDepth = 512, 2048
+	tileSlabSize         = 600 << 10 // elements
 )
 
 func suitsTiles(k *backend.MatMul) bool {
@@ -46,7 +46,7 @@ func (p *program) tileProducts(alpha, beta float32, products ...*backend.MatMul)
 	}
 	// Each task packs its own parts of both factors, which is least work if they are about equal.
 	for threads := ceilDiv(p.engine.threads, len(products)); down*across%threads != 0 && down*across < 4*threads; {
-		if tune("ROWS", 2)*rows/down > cols/across {
+		if rows/down > cols/across {
 			down++
 		} else {
 			across++
@@ -77,7 +77,7 @@ func (t *tileWork) compute(w worker, k *backend.MatMul, at tile) {
 		view{tensor: k.Bias}.load(simd.Matrix{Data: finish.Bias}, 0, at.col, 1, at.cols)
 	}
 	for first := 0; first < a.Depth; first += t.slabDepth {
-		var steps [16]simd.Tiles
+		var steps [slabDepth / stepDepth]simd.Tiles
 		depth := min(t.slabDepth, a.Depth-first)
 		slab := steps[:ceilDiv(depth, t.stepDepth)]
 		for i := range slab {

@@ -8,7 +8,7 @@ import (
 )
 
 func (p *plan) cachedAttention(k *backend.CachedAttention) {
-	passes := tune("PASSES", 4)
+	const passes = 4
 	a := k.Attention(p.scratch)
 	if err := checkAttention(a); err != nil {
 		p.fail(err)

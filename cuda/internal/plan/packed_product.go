@@ -42,30 +42,27 @@ func (p *plan) productAfter(cast *backend.Cast, k *backend.MatMul, discard bool)
 // packedLayout is how packed_product.cu shares out a product, by the names of its defines.
 type packedLayout struct {
 	rows, warps, ring, turn, blocks int
-	// pitch is the elements of a term's row. shared leaves out any terms.
-	terms, pitch, shared int
+	// pitch is the elements of a term's row. shared is the bytes of all but the terms, and room the most there can be.
+	terms, pitch, shared, room int
 }
 
 // layOutPacked lets the order of a sum depend on B's depth and format alone, not on the rows of A.
 func (p *plan) layOutPacked(k *backend.MatMul) packedLayout {
 	const stepBytes = 4 * packedChunk
 	b := k.B.Codes
-	l := packedLayout{rows: min(1<<bits.Len(uint(k.Out.Rows-1)), packedTile), warps: 8, ring: 2, terms: 1}
-	steps, tiles := blocksFor(b.RowSize(), stepBytes), blocksFor(b.Rows, packedTile)
-	if steps >= tune("WIDE", 64) {
+	l := packedLayout{rows: min(1<<bits.Len(uint(k.Out.Rows-1)), packedTile), warps: 8, terms: 1, room: 98 << 10}
+	steps, tiles, ringSteps := blocksFor(b.RowSize(), stepBytes), blocksFor(b.Rows, packedTile), 32
+	if steps >= 64 {
 		l.warps = 16
 	}
 	if p.arch == 90 {
-		l.ring = tune("RING", 4) * 16 / l.warps // so that two launches fit a multiprocessor at once
+		ringSteps, l.room = 64, 128<<10 // which leaves room for a block of the next launch
 	}
 	if k.A.Codes.Format == quant.FP32 {
 		l.terms = 3
 	}
-	each := blocksFor(tiles, p.multiprocessors*tune("GRID", 1))
-	if tiles > 4000 {
-		each = blocksFor(tiles, p.multiprocessors*tune("HEADGRID", 2))
-	}
-	l.blocks, l.turn = blocksFor(tiles, each), max(8/l.rows, 1)
+	each := blocksFor(tiles, 2*p.multiprocessors)
+	l.blocks, l.ring, l.turn = blocksFor(tiles, each), ringSteps/l.warps, max(8/l.rows, 1)
 	l.pitch = steps*stepBytes*8/b.Format.Bits() + runLength
 	l.shared = l.warps * (l.ring*2*warpLanes*packedChunk + min(l.turn, each)*l.rows*l.terms*packedTile*4)
 	return l
@@ -76,12 +73,8 @@ func (p *plan) packedProduct(k *backend.MatMul, a backend.Source) {
 	const mostOwnRows = 2
 	b, rows, l := k.B.Codes, k.Out.Rows, p.layOutPacked(k)
 	g := geometry{dim3{x: l.blocks, y: blocksFor(rows, l.rows)}, dim3{x: l.warps * warpLanes}, l.shared}
-	room := 98 << 10 // on every GPU
-	if p.arch == 90 {
-		room = tune("ROOM", 128) << 10
-	}
 	var staged backend.Tensor
-	if own := 2 * l.rows * l.terms * l.pitch; rows <= mostOwnRows && g.shared+own <= room {
+	if own := 2 * l.rows * l.terms * l.pitch; rows <= mostOwnRows && g.shared+own <= l.room {
 		g.shared += own
 	} else {
 		staged = p.scratch(quant.BF16, g.grid.y*l.rows*l.terms, l.pitch)
@@ -95,7 +88,7 @@ func (p *plan) packedProduct(k *backend.MatMul, a backend.Source) {
 	v := variant{"products/packed_product.cu", "packed_stage", s.defines(
 		"A_FORMAT", k.A.Codes.Format, "B_FORMAT", b.Format, "FACTORS", optionalFormat(k.B.BlockScales), "OUT", k.Out.Format, "NORM", n.Present(),
 		"DEPTH", b.Cols, "ROWS", l.rows, "WARPS", l.warps, "RING", l.ring, "TURN", l.turn, "BLOCKS", resident, "STAGED", staged.Present(),
-		"ALIGNED", s.aligned(n.Gamma, n.Beta), "AHEAD", tune("AHEAD", 4),
+		"ALIGNED", s.aligned(n.Gamma, n.Beta),
 	)}
 	args := []any{n.Gamma, n.Beta, n.Epsilon, n.RMS, n.ZeroCentered, n.Stats, staged}
 	if staged.Present() {

@@ -174,7 +174,7 @@ func (p *plan) launch(v variant, g geometry, args ...any) {
 // unless an earlier kernel writes any of the tensors that it reads early.
 func (p *plan) overlap(early ...backend.Tensor) {
 	last := len(p.steps) - 1
-	if p.arch == 90 && last > 0 && p.steps[last-1].Launch != nil && !p.forked && tune("PDL", 1) == 1 {
+	if p.arch == 90 && last > 0 && p.steps[last-1].Launch != nil && !p.forked {
 		p.steps[last].Launch.Overlaps = !slices.ContainsFunc(early, func(t backend.Tensor) bool { return p.written[t.Buffer] })
 	}
 }

@@ -13,6 +13,9 @@ constexpr float kFloatMax = 3.402823466e38f;
 // backend.Gradient's rule: overwrite, or add to what is there.
 __device__ inline void put_gradient(float* at, float value, bool accumulate) { *at = accumulate ? *at + value : value; }
 
+// Asks L2 for a line of global memory.
+__device__ inline void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 __device__ inline bool finite(float x) { return fabsf(x) <= kFloatMax; }
 
 // Summing x * 0 finds a NaN or an Inf at one instruction a value: the sum is then NaN.

@@ -72,7 +72,7 @@ template <int F, int How, typename Place>
 __device__ inline void prefetch_input(Seed handle, const Extent& in, Size row, Size col, Place place) {
   if (How > kAdjacent || F >= kIntegers || !in.holds(row, col)) return;
   const Index at = How == kWhole ? Index(row) * in.cols + col : place(row, col);
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(handle + at * (Layout<F>::bits / 8)));
+  prefetch_line(reinterpret_cast<const char*>(handle) + at * (Layout<F>::bits / 8));
 }
 
 // Writes a run to a view in FP32 or BF16.

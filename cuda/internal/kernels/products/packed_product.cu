@@ -52,13 +52,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, BLOCKS)
   Size top = blockIdx.x * kTileRows;
 #pragma unroll
   for (int i = 0; i < RING; ++i) fetch(i, top, i);
-  // Memory would be idle during the wait, so L2 takes the steps after those.
-#pragma unroll
-  for (int i = 2 * RING; i < 2 * (RING + AHEAD); ++i) {
-    const Size row = top + i / 2 / kOwnSteps * stride + i % 2 * 8 + quad;
-    if (row < outer && holds(i / 2 % kOwnSteps))
-      ptx::prefetch(own_codes + Index(row) * kRowBytes + i / 2 % kOwnSteps * 64);
-  }
 
   // After each TURN tiles, a thread finishes one element of them. It asks early for what that takes.
   const BlockScales<FACTORS> factors{block_scales, row_shift, col_shift, DEPTH};
@@ -71,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, BLOCKS)
     return matrix && finishes() ? element<OUT>(matrix, Index(row) * outer + out_col) : 0.0f;
   };
   float scale = row_scale();
-  if (NORM && !STAGED && threadIdx.x * 32 < DEPTH) ptx::prefetch(gamma + threadIdx.x * 32);
+  if (NORM && !STAGED && threadIdx.x * 32 < DEPTH) prefetch_line(gamma + threadIdx.x * 32);
   ptx::await_earlier();
 
 #pragma unroll 1

@@ -104,9 +104,9 @@ func readAheadOf(column reg.Register, panels int) {
 	build.Label(string(none))
 }
 
-// unrolled runs body left times, four at a time while it can.
+// unrolled runs body left times, as many at a time as it can.
 func unrolled(left reg.Register, body func()) {
-	for _, times := range []uint8{4, 1} {
+	for _, times := range []uint8{16, 4, 1} {
 		top, test := newLabel("loop"), newLabel("test")
 		build.JMP(test)
 		build.Label(string(top))
