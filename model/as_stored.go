@@ -28,8 +28,14 @@ type asStored struct {
 func (f *freezer) readFrom(files storedWeights, c Config) {
 	const pieceBytes = 1 << 20
 	s := &asStored{files, f.Network, map[string]weight{}, make([]byte, pieceBytes)}
+	var bits int64
 	for _, w := range c.weights() {
-		s.weights[w.name] = w
+		stored, err := s.formOf(w.parts[0])
+		f.Scope.Fail(err)
+		s.weights[w.name], bits = w, bits+int64(w.rows())*int64(w.cols)*int64(stored.spec.Format.Bits())
+	}
+	if err := f.Scope.Heap.CheckMemory(bits / 8); err != nil {
+		f.Scope.Fail(fmt.Errorf("the weights of %s: %w; use a smaller model, or an export in a narrower format", s.path, err))
 	}
 	f.values = func(p *autograd.Param) ([]float32, error) { return s.read(s.weights[p.Name()]) }
 	f.matrix = func(p *autograd.Param, _ string, _ quant.Recipe) backend.Packed {
@@ -59,6 +65,9 @@ func (s *asStored) formOf(p part) (f form, err error) {
 }
 
 func (s *asStored) matrix(w weight) (backend.Packed, error) {
+	if err := s.network.Scope.Err(); err != nil {
+		return backend.Packed{}, err
+	}
 	var forms []form
 	for _, p := range w.parts {
 		f, err := s.formOf(p)

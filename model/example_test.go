@@ -36,7 +36,8 @@ func Example() {
 	folder := must(os.MkdirTemp("", "polyp"))
 	defer os.RemoveAll(folder)
 	must(0, m.Save(folder, model.SaveOptions{Format: model.FP8}))
-	packed := must(model.Load(ctx, folder, model.BuildOptions{}))
+	packed := must(must(model.Find(ctx, folder, model.FindOptions{})).NewGenerator(model.BuildOptions{}))
+	defer packed.Close()
 	fmt.Println(tokens.Decode(must(packed.Generate(ctx, tokens.Encode("A polyp has "), model.GenerateOptions{Tokens: 11}))))
 	// Output: eight arms.
 }

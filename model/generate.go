@@ -154,14 +154,16 @@ func (b *batch) step() error {
 	return err
 }
 
-// makeRoom grows the cache, if it is too short for s. It at most doubles, since Tokens may be far more than are needed.
+// makeRoom grows the cache, if it is too short for s. A huge Tokens stands for no limit, and then the cache only doubles.
 func (b *batch) makeRoom(s *sequence) error {
-	const leastGrowth, granule = 512, 128
-	need := len(s.seen())
+	const mostReserved, leastGrowth, granule = 8192, 512, 64
+	need, more := len(s.seen()), s.left()
 	if need <= b.session.Capacity() {
 		return nil
+	} else if more > mostReserved {
+		more = max(need, leastGrowth)
 	}
-	return b.session.Grow(min(backend.RoundUp(need+min(s.left(), max(need, leastGrowth)), granule), s.Context))
+	return b.session.Grow(min(backend.RoundUp(need+more, granule), s.Context))
 }
 
 // extend draws a sequence's next token.

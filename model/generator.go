@@ -104,7 +104,7 @@ func (g *Generator) GenerateBatch(ctx context.Context, requests ...Request) ([][
 			return nil, fmt.Errorf("model: %w", err)
 		}
 	}
-	err := g.withSession(min(len(requests), backend.FewRows), func(s *decode.Session) error { return g.newBatch(s, sequences).run(ctx) })
+	err := g.withSession(ctx, min(len(requests), backend.FewRows), func(s *decode.Session) error { return g.newBatch(s, sequences).run(ctx) })
 	results := make([][]int32, len(requests))
 	for i, s := range sequences {
 		results[i] = s.text[len(s.Prompt):]
@@ -115,7 +115,7 @@ func (g *Generator) GenerateBatch(ctx context.Context, requests ...Request) ([][
 var errGeneratorClosed = errors.New("model: the generator is closed, or did not come from NewGenerator")
 
 // withSession lends a session. There are never more than there have been calls at once.
-func (g *Generator) withSession(slots int, use func(*decode.Session) error) (err error) {
+func (g *Generator) withSession(ctx context.Context, slots int, use func(*decode.Session) error) (err error) {
 	s, spare, open := g.borrow(slots)
 	if !open {
 		return errGeneratorClosed
@@ -137,7 +137,7 @@ func (g *Generator) withSession(slots int, use func(*decode.Session) error) (err
 	if err == nil {
 		err = use(s)
 	}
-	reusable = err == nil // or a NaN may be in its cache
+	reusable = err == nil || errors.Is(err, ctx.Err()) // or else a NaN may be in its cache
 	return err
 }
 

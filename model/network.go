@@ -88,9 +88,6 @@ func (f *freezer) block(b block) (frozen decode.Block) {
 
 // linear takes an optional norm to come first.
 func (f *freezer) linear(norm *nn.Norm, l *nn.Linear) decode.Layer {
-	if f.Scope.Fail(l.Recipe.Validate()); f.Scope.Err() != nil {
-		return decode.Layer{}
-	}
 	return f.product(norm, l, f.matrix(l.Weight, l.Name, l.Recipe))
 }
 

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Time Octocoral and the PyTorch yardsticks on one machine, and print the ratios.
 
-    scripts/benchmark.py GPT YARDSTICKS [--sizes 10m,124m] [--recipes bf16,fp8]
+    scripts/benchmark.py GPT YARDSTICKS [--sizes 10m,124m] [--recipes bf16,fp8] [--device cpu]
 
 GPT is a built examples/gpt. YARDSTICKS is the folder that holds torch_gpt.py and
-torch_gpt_cpu.py. The size tiny runs on the CPU, and the others on the GPU.
+torch_gpt_cpu.py. The size tiny always runs on the CPU. With --turns, all take turns
+that many times, and each one's best counts.
 """
 
 import argparse
@@ -35,19 +36,29 @@ def run_json(command: list[str]) -> list[dict[str, float]]:
     return objects
 
 
-def time_ours(gpt: Path, size: str, recipe: str) -> Timing:
-    device = "cpu" if size == "tiny" else "cuda"
-    command = [str(gpt), "bench", "--model", size, "--recipe", recipe, "--device", device, "--json"]
-    (result,) = run_json(command)
+def time_ours(gpt: Path, size: str, recipe: str, flags: list[str]) -> Timing:
+    (result,) = run_json([str(gpt), "bench", "--model", size, "--recipe", recipe, "--json", *flags])
     return Timing(recipe, result["ms_per_step"], result["peak_gib"])
 
 
-def time_yardsticks(folder: Path, size: str, modes: list[str]) -> list[Timing]:
-    if size == "tiny":
-        (result,) = run_json([sys.executable, str(folder / "torch_gpt_cpu.py"), size])
-        return [Timing("PyTorch fp32", result["ms_per_step"], None)]
+def time_on_gpu(folder: Path, size: str, modes: list[str]) -> list[Timing]:
     results = run_json([sys.executable, str(folder / "torch_gpt.py"), size, *modes])
     return [Timing(f"PyTorch {mode}", r["ms_per_step"], r["peak_gib"]) for mode, r in zip(modes, results, strict=True)]
+
+
+def time_on_cpu(folder: Path, size: str, bf16: bool, flags: list[str]) -> list[Timing]:
+    (result,) = run_json([sys.executable, str(folder / "torch_gpt_cpu.py"), size, *flags, *["--bf16"] * bf16])
+    return [Timing("PyTorch bf16" if bf16 else "PyTorch fp32", result["ms_per_step"], None)]
+
+
+def take_turn(args: argparse.Namespace, size: str) -> list[Timing]:
+    """Return our recipes' timings, and then the yardsticks'."""
+    device = "cpu" if size == "tiny" else args.device
+    flags = ["--batch", str(args.batch)] if args.batch and device == "cpu" else []
+    ours = [time_ours(args.gpt.resolve(), size, r, [*flags, "--device", device]) for r in args.recipes.split(",")]
+    if device == "cpu":
+        return ours + time_on_cpu(args.yardsticks, size, args.bf16, flags)
+    return ours + time_on_gpu(args.yardsticks, size, args.modes.split(","))
 
 
 def print_table(size: str, ours: list[Timing], yardsticks: list[Timing]) -> None:
@@ -70,10 +81,16 @@ def main() -> None:
         "--recipes", default="bf16,fp8,fp8-delayed,fp8-fast", help="the first is the baseline of the last column"
     )
     parser.add_argument("--modes", default="compile,fp8-all", help="the GPU yardstick's; fp8 needs torchao")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--batch", type=int, help="on the CPU")
+    parser.add_argument("--bf16", action="store_true", help="the CPU yardstick's; it needs AVX-512 BF16")
+    parser.add_argument("--turns", type=int, default=1)
     args = parser.parse_args()
+    count = len(args.recipes.split(","))
     for size in args.sizes.split(","):
-        ours = [time_ours(args.gpt.resolve(), size, recipe) for recipe in args.recipes.split(",")]
-        print_table(size, ours, time_yardsticks(args.yardsticks, size, args.modes.split(",")))
+        turns = [take_turn(args, size) for _ in range(args.turns)]
+        best = [min(timings, key=lambda timing: timing.ms) for timings in zip(*turns, strict=True)]
+        print_table(size, best[:count], best[count:])
 
 
 if __name__ == "__main__":

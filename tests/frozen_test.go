@@ -16,6 +16,7 @@ import (
 	"github.com/octocoral-ml/octocoral/nn"
 	"github.com/octocoral-ml/octocoral/optim"
 	"github.com/octocoral-ml/octocoral/quant"
+	"github.com/octocoral-ml/octocoral/recipe"
 )
 
 type freezer interface {
@@ -169,4 +170,34 @@ func TestFrozenRefusals(t *testing.T) {
 		e.refused(failure(linear.Freeze()), "layer.weight holds a NaN")
 		assert.Zero(e, e.spy.bytes.Load())
 	})
+}
+
+// wideLayer returns a frozen layer whose weight is far larger than a few rows of activations.
+func wideLayer(t testing.TB, device *autograd.Device, name string, width int) *autograd.Frozen {
+	f := must(must(nn.NewLinear(width, width, nn.Options{Device: device, Recipe: must(recipe.Named(name))})).Freeze())
+	t.Cleanup(func() { assert.NoError(t, f.Close()) })
+	return f
+}
+
+func TestFewRowsNeverWidenAFrozenWeight(t *testing.T) {
+	const width = 512
+	for _, name := range recipe.Names() {
+		device := must(autograd.Open("cpu"))
+		must(wideLayer(t, device, name, width).Apply(t.Context(), dense(normal(1, 2*width), 2, width)))
+		held := device.Memory()
+		assert.Less(t, held.Activations+held.Workspace, int64(width*width), name)
+	}
+}
+
+// BenchmarkFrozenRow takes one row through a layer that no cache holds.
+func BenchmarkFrozenRow(b *testing.B) {
+	const width = 8192
+	for _, name := range []string{"fp32", "bf16", "fp8", "fp8-blockwise", "nvfp4"} {
+		b.Run(name, func(b *testing.B) {
+			f, x := wideLayer(b, nil, name, width), dense(normal(1, width), 1, width)
+			for b.Loop() {
+				must(f.Apply(b.Context(), x))
+			}
+		})
+	}
 }

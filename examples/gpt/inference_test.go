@@ -107,6 +107,16 @@ func TestASeedRepeatsASample(t *testing.T) {
 	assert.NotEqual(t, first, draw(2))
 }
 
+// An untrained model of bytes writes some characters in several tokens, and many broken ones.
+func TestASamplePrintedAsItComesIsTheWholeText(t *testing.T) {
+	enterSandbox(t)
+	const flags = "--model small --tokens 400 --top-k 0 --top-p 0.95 --slide 5"
+	want := sample(t, flags, "é")
+	assert.Regexp(t, `[^\x00-\x7F\x{FFFD}]`, want.Continuation)
+	assert.Equal(t, want.Text+"\n", succeed(t, "sample --device cpu --prompt é "+flags).stdout)
+	assert.Equal(t, sample(t, "--model small --temperature 0", "a"), sample(t, "--model small --top-p 0.001", "a"))
+}
+
 func TestCustomDimensionsWithGPT2sVocabulary(t *testing.T) {
 	enterSandbox(t)
 	succeed(t, "train"+quick+"--model tiny --layers 1 --width 6 --heads 2 --context 5 --vocabulary 50257 --batch 2 --val-rows 1 --out odd")
@@ -128,6 +138,7 @@ func TestInferenceRefusesBadInput(t *testing.T) {
 		"eval --data one.txt": "give a longer text", "eval --batch 0": "--batch", "sample --tokens 0": "--tokens",
 		"sample --temperature -1": "--temperature", "sample --temperature NaN": "--temperature", "sample --top-k -1": "--top-k",
 		"sample --prompt \xff": "UTF-8", "sample --vocabulary 99": "no tokenizer",
+		"sample --top-p 0": "--top-p", "sample --top-p 1.5": "--top-p", "sample --top-p NaN": "--top-p", "sample --slide 0": "--slide", "sample --slide 65": "--slide",
 	} {
 		refuse(t, line+" --device cpu", want)
 	}

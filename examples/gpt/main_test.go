@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -119,7 +120,7 @@ func TestBench(t *testing.T) {
 func TestDoctor(t *testing.T) {
 	result := decode[struct {
 		Devices []struct {
-			Name             string
+			Name, Model      string
 			Native, Emulated []string
 		}
 		Dist map[string]struct{ Version, Problem string }
@@ -127,8 +128,12 @@ func TestDoctor(t *testing.T) {
 	require.Len(t, result.Devices, 1+len(cuda.Probe().GPUs))
 	cpu := result.Devices[0]
 	assert.Equal(t, "cpu", cpu.Name)
-	assert.Equal(t, []string{"fp32"}, cpu.Native)
-	assert.Len(t, cpu.Emulated, len(recipe.Names())-1)
+	native := []string{"fp32"}
+	if strings.Contains(cpu.Model, "+AMX") || strings.Contains(cpu.Model, "+BF16") {
+		native = append(native, "bf16")
+	}
+	assert.Equal(t, native, cpu.Native)
+	assert.Len(t, cpu.Emulated, len(recipe.Names())-len(native))
 	for _, name := range []string{"mpi", "nccl"} {
 		assert.NotEmpty(t, result.Dist[name].Version+result.Dist[name].Problem, name)
 	}

@@ -14,7 +14,7 @@ import (
 
 // PassTokens is the most of a prompt that one pass takes. It bounds the activations, and the
 // wait for a context that has ended. Only tests change it.
-var PassTokens = 512
+var PassTokens = 256
 
 // ErrNonFinite says that a pass met a NaN or an Inf. The session's cache is then of no use.
 var ErrNonFinite = errors.New("the model's output holds NaN or Inf: check its weights, or use a recipe of more precision")

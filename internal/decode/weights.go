@@ -21,8 +21,14 @@ func (n *Network) Plain(values []float32, format quant.Format, cols int) backend
 
 // Cast puts a parameter on the device, with the bits that a layer of that name and recipe would multiply now.
 func (n *Network) Cast(p *weights.Param, layer string, recipe quant.Recipe) backend.Packed {
+	if err := recipe.Validate(); err != nil {
+		n.Scope.Fail(fmt.Errorf("%s: %w", layer, err))
+	}
+	if n.Scope.Err() != nil {
+		return backend.Packed{}
+	}
 	values, err := p.Read()
-	if n.Scope.Fail(err); recipe.Forward.B.Spec.Format == quant.FP32 && recipe.Forward.B.Simulate == (quant.Spec{}) {
+	if n.Scope.Fail(err); recipe.Forward.B == (quant.Operand{}) {
 		return n.Plain(values, quant.FP32, p.Shape[1])
 	}
 	scope := program.NewScope(n.Scope.Heap)

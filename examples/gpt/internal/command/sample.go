@@ -66,19 +66,19 @@ func (c *Sample) Run(ctx context.Context, console *Console) (err error) {
 	}
 	defer func() { err = cmp.Or(err, g.Close()) }()
 	result := sampleResult{inferenceSubject: s.inferenceSubject()}
-	if err := c.generate(ctx, g, prompt, &result); err != nil && ctx.Err() == nil {
+	out := &typist{out: console.Out, tokenizer: t}
+	if console.JSON {
+		out.out = io.Discard
+	} else if !c.Chat {
+		out.write(text)
+	}
+	if err := c.generate(ctx, g, prompt, out, &result); err != nil && ctx.Err() == nil {
+		out.write("\n")
 		return err
 	}
 	result.Continuation = t.Decode(result.IDs)
 	result.Text = text + result.Continuation
-	return cmp.Or(console.result(result, func(out io.Writer) error {
-		shown := result.Text
-		if c.Chat {
-			shown = result.Continuation
-		}
-		_, err := fmt.Fprintln(out, shown)
-		return err
-	}), interrupted(ctx.Err()))
+	return cmp.Or(console.result(result, func(io.Writer) error { return out.finish() }), interrupted(ctx.Err()))
 }
 
 func (c *Sample) check() error {
@@ -115,12 +115,13 @@ func (c *Sample) encode(source model.Source, t *tokenizer.Tokenizer) (text strin
 }
 
 // generate fills in the tokens that follow the prompt: if it is interrupted, those so far.
-func (c *Sample) generate(ctx context.Context, g *model.Generator, prompt []int32, result *sampleResult) (err error) {
+func (c *Sample) generate(ctx context.Context, g *model.Generator, prompt []int32, out *typist, result *sampleResult) (err error) {
 	var first, last time.Time
 	start := time.Now()
 	result.IDs, err = g.Generate(ctx, prompt, model.GenerateOptions{
 		Tokens: c.Tokens, Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, Seed: c.Seed, Context: result.Context, Slide: c.Slide,
-		OnToken: func(int32) {
+		OnToken: func(id int32) {
+			out.add(id)
 			last = time.Now()
 			first = cmp.Or(first, last)
 		},
