@@ -3,6 +3,7 @@ package tests
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -181,6 +182,7 @@ func wideLayer(t testing.TB, device *autograd.Device, name string, width int) *a
 
 func TestFewRowsNeverWidenAFrozenWeight(t *testing.T) {
 	const width = 512
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2)) // each thread has some workspace
 	for _, name := range recipe.Names() {
 		device := must(autograd.Open("cpu"))
 		must(wideLayer(t, device, name, width).Apply(t.Context(), dense(normal(1, 2*width), 2, width)))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/internal/backend"
+	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
 	"github.com/octocoral-ml/octocoral/nn"
 	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
@@ -243,7 +244,7 @@ func TestNative(t *testing.T) {
 				want = none
 			}
 			assert.Equal(e, want, autograd.Native(e.device, parse(name)), name)
-			assert.Equal(e, name == "fp32", autograd.Native(nil, parse(name)) == all, "%s on the CPU", name)
+			assert.Equal(e, name == "fp32" || name == "bf16" && simd.MultipliesBF16(), autograd.Native(nil, parse(name)) == all, "%s on the CPU", name)
 		}
 	}, onHopper)
 }
