@@ -83,23 +83,25 @@ func (p *program) newScaleReader(packed backend.Packed) *scaleReader {
 	return s
 }
 
-// blocks returns the scale of each block that a row passes through.
-func (s *scaleReader) blocks(w worker, row int) []float32 {
-	factors, first := w.floats(s.factors), row/s.height*s.across
-	switch {
+// blocks returns the scales of count blocks that a row passes through, from first on.
+func (s *scaleReader) blocks(w worker, row, first, count int) []float32 {
+	factors := w.floats(s.factors)[:count]
+	switch first += row / s.height * s.across; {
 	case !s.scales.Present():
 		factors[0] = 1
 	case s.values == nil:
-		return floats(s.scales)[first:][:s.across]
+		return floats(s.scales)[first:][:count]
 	default:
-		for i, code := range backend.Elements[byte](s.scales)[first:][:s.across] {
+		for i, code := range backend.Elements[byte](s.scales)[first:][:count] {
 			factors[i] = s.values[code]
 		}
 	}
 	return factors
 }
 
-// columns returns the scale of each element in a row.
-func (s *scaleReader) columns(w worker, row int) []float32 {
-	return s.spread(w.floats(s.vector), s.blocks(w, row))
+// columns returns the scales of count elements of a row, from one at which a block starts.
+func (s *scaleReader) columns(w worker, row, first, count int) []float32 {
+	part := s.grid
+	part.cols = count
+	return part.spread(w.floats(s.vector), s.blocks(w, row, first/s.width, ceilDiv(count, s.width)))
 }

@@ -52,7 +52,7 @@ func (m mixed) Compile(kernels []backend.Kernel, options backend.Options) (backe
 }
 
 func twoSlabs(format quant.Format) func(*kerneltest.Setup) {
-	const rows, depth, cols = backend.FewRows + 19, slabSize/tileCols + 40, tileCols + 7
+	const rows, depth, cols = backend.FewRows + 19, slabDepth + 40, tileCols + 7
 	return func(s *kerneltest.Setup) {
 		// Sums of these are exact in any order.
 		input := func(name string, format quant.Format, rows, cols int) backend.Tensor {

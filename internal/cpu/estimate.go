@@ -20,7 +20,7 @@ func (p *program) estimate(k *backend.Estimate) {
 		x := weights.evaluate(w, r.first*cols, y)
 		for i := range r.rows {
 			if row := r.first + i; i == 0 || row%scales.height == 0 {
-				simd.Scale(w.floats(divisors), scales.columns(w, row), scaleOf(k.Quantized.Scale))
+				simd.Scale(w.floats(divisors), scales.columns(w, row, 0, scales.cols), scaleOf(k.Quantized.Scale))
 			}
 			simd.Divide(y[i*cols:][:cols], x[i*cols:], w.floats(divisors))
 		}

@@ -77,7 +77,7 @@ func (p *program) dotsInRegisters(b backend.Packed) func(worker, simd.Dots, band
 			return
 		}
 		for j := range r.rows {
-			scale := scales.blocks(w, r.first+j)[0]
+			scale := scales.blocks(w, r.first+j, 0, 1)[0]
 			for row := range d.Rows {
 				d.Out.Data[row*d.Out.Stride+j] *= scale
 			}

@@ -8,197 +8,152 @@ import (
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
-// A task computes one tile of the output. A strip of A stays in the L1 cache while
-// a block of packed B, tileDepth x tileCols, streams past it from L2.
+// A task computes one tile of the output. It packs a block of B, tileDepth x tileCols, which stays in its
+// L2 cache while all the tile's rows of A pass, a strip at a time. No two threads share anything that they
+// write, which would be dear between cores with no cache in common.
 const (
-	tileRows  = 16 * simd.Strip
+	tileRows  = 1026
 	tileCols  = 256
 	tileDepth = 256
-	// slabSize limits the elements of B that are packed at once.
-	slabSize = 1 << 21
+	// stagedRows is how many of a transposed A's are copied at once, and stagedStride keeps them in different sets of the cache.
+	stagedRows, stagedStride = 16 * simd.Strip, tileDepth + simd.Panel
 )
 
-// matMul packs a slab of B's rows, multiplies all of A by it, and goes on to the
-// next. Only tileDepth decides the order of a sum, so the other sizes may follow
-// the number of threads.
 func (p *program) matMul(k *backend.MatMul) error {
 	if format := k.A.Codes.Format; format != quant.FP32 && format != quant.BF16 {
 		return fmt.Errorf("MatMul takes an FP32 or BF16 first factor, not %v: widen it first", format)
 	} else if k.HasFewRows() {
 		p.fewRows(k)
-		return nil
-	} else if suitsTiles(k) {
-		p.tileProducts(1, 1, k)
-		return nil
-	}
-	_, depth := k.A.Shape()
-	slabCols := max(slabSize/depth/tileCols, 1) * tileCols
-	for first := 0; first < k.Out.Cols; first += slabCols {
-		p.scratch.restart()
-		s := p.newSlab(k, first, min(slabCols, k.Out.Cols-first))
-		p.pack(s)
-		p.multiply(s)
+	} else {
+		p.products(1, 1, k)
 	}
 	return nil
 }
 
-// batchedMatMul takes the products as slabs, as many at once as slabSize allows.
 func (p *program) batchedMatMul(k *backend.BatchedMatMul) {
-	if suitsTiles(k.Part(0)) {
-		parts := make([]*backend.MatMul, k.Batch)
-		for i := range parts {
-			parts[i] = k.Part(i)
-		}
-		alpha, beta := k.Coefficients()
-		p.tileProducts(alpha, beta, parts...)
-		return
+	parts := make([]*backend.MatMul, k.Batch)
+	for i := range parts {
+		parts[i] = k.Part(i)
 	}
-	atOnce := max(slabSize/k.Part(0).B.Codes.Len(), 1)
-	for first := 0; first < k.Batch; first += atOnce {
-		p.scratch.restart()
-		slabs := make([]*slab, min(atOnce, k.Batch-first))
-		for i := range slabs {
-			slabs[i] = p.newSlab(k.Part(first+i), 0, k.Out.Cols)
-			slabs[i].alpha, slabs[i].beta = k.Coefficients()
-		}
-		p.pack(slabs...)
-		p.multiply(slabs...)
-	}
+	alpha, beta := k.Coefficients()
+	p.products(alpha, beta, parts...)
 }
 
-func (p *program) newSlab(k *backend.MatMul, first, cols int) *slab {
-	s := &slab{MatMul: k, first: first, cols: cols, padded: backend.RoundUp(cols, simd.Panel), alpha: 1, beta: 1}
-	_, s.depth = k.A.Shape()
-	s.packed = p.scratch.temporary(quant.FP32, s.depth, s.padded)
-	return s
-}
-
-// eachSlab adds a step with count tasks for each slab.
-func (p *program) eachSlab(slabs []*slab, count int, task func(w worker, s *slab, i int)) {
-	p.parallel(len(slabs)*count, func(w worker, i int) { task(w, slabs[i/count], i%count) })
-}
-
-// slab is the part of a MatMul that makes cols columns of the output, from first on.
-type slab struct {
-	*backend.MatMul
-	first, cols, padded, depth int
-	// alpha multiplies the product, and beta the addend.
-	alpha, beta float32
-	// packed is Bᵀ in blocks of tileDepth rows, each cut into panels that are dense.
-	packed backend.Tensor
-}
-
-// staging is where a worker keeps its copies of a tile of A, of the output and of the bias, and its simd.Streams.
-type staging struct{ a, c, bias, ahead span }
-
-// panel returns packed B from row k on, in the panel that starts at col, and the
-// distance to the next panel.
-func (s *slab) panel(k, col int) (panel simd.Matrix, next int) {
-	blockStart := k / tileDepth * tileDepth
-	blockDepth := min(tileDepth, s.depth-blockStart)
-	at := blockStart*s.padded + col*blockDepth + (k-blockStart)*simd.Panel
-	return simd.Matrix{Data: floats(s.packed)[at:], Stride: simd.Panel}, blockDepth * simd.Panel
-}
-
-// pack and multiply take slabs of one shape.
-func (p *program) pack(slabs ...*slab) {
-	s := slabs[0]
-	if s.B.Codes.Format.Bits() <= 8 {
-		p.packCodes(s)
-		return
-	}
-	// Each task reads long runs of B's memory. A thread packs the columns that it will multiply.
-	depth, width := tileDepth, 64
-	if s.B.Transposed {
-		depth, width = 32, backend.RoundUp(ceilDiv(s.cols, backend.RoundUp(ceilDiv(s.cols, 512), p.engine.threads)), simd.Panel)
-	}
-	down := ceilDiv(s.depth, depth)
-	p.eachSlab(slabs, down*ceilDiv(s.cols, width), func(_ worker, s *slab, i int) {
-		k, first := i%down*depth, i/down*width
-		rows := min(depth, s.depth-k)
-		for col := first; col < min(first+width, s.cols); col += simd.Panel {
-			panel, _ := s.panel(k, col)
-			cols := min(simd.Panel, s.cols-col)
-			if cols < simd.Panel {
-				clear(panel.Data[:rows*simd.Panel])
-			}
-			view{s.B.Codes, !s.B.Transposed}.load(panel, k, s.first+col, rows, cols)
-		}
-	})
-}
-
-// packCodes is pack for a B in FP8 or FP4, which it decodes a panel at a time.
-func (p *program) packCodes(s *slab) {
-	codes, buffer := p.newDecoder(s.B.Packed), p.scratch.local(simd.Panel*s.depth)
-	p.eachBand(bands{s.cols, s.depth, simd.Panel}, func(w worker, r band) {
-		values := w.matrix(buffer, s.depth)
-		clear(values.Data[r.rows*s.depth:])
-		codes.decode(w, values.Data, band{first: s.first + r.first, rows: r.rows})
-		for k := 0; k < s.depth; k += tileDepth {
-			panel, _ := s.panel(k, r.first)
-			simd.Transpose(panel, values.From(0, k).Stored(), simd.Panel, min(tileDepth, s.depth-k))
-		}
-	})
-}
-
-// tile is part of a slab's output.
+// tile is part of a product's output.
 type tile struct{ row, col, rows, cols int }
 
-func (p *program) multiply(slabs ...*slab) {
-	s := slabs[0]
-	rows, threads := s.Out.Rows, ceilDiv(p.engine.threads, len(slabs))
-	across := ceilDiv(s.cols, tileCols)
-	down := ceilDiv(rows, tileRows)
-	// Equal tiles, as many for each thread, keep all busy to the end.
-	for down*across%threads != 0 && down*across < 8*threads && rows/down >= 4*simd.Strip {
-		down++
+// cut returns the size of equal tiles, no larger than most and in multiples of step, of which each
+// thread gets as many. A task packs its own parts of both factors, which is least work if a tile has lean rows to a column.
+func (p *program) cut(products []*backend.MatMul, most, step tile, lean int) tile {
+	rows, cols := products[0].Out.Rows, products[0].Out.Cols
+	down, across := ceilDiv(rows, most.rows), ceilDiv(cols, most.cols)
+	for threads := ceilDiv(p.engine.threads, len(products)); down*across%threads != 0 && down*across < 4*threads; {
+		if rows/down > lean*cols/across {
+			down++
+		} else {
+			across++
+		}
 	}
-	across = max(across, ceilDiv(threads, down))
-	height, width := backend.RoundUp(ceilDiv(rows, down), simd.Lanes), backend.RoundUp(ceilDiv(s.cols, across), simd.PanelsAtOnce()*simd.Panel)
-	down, across = ceilDiv(rows, height), ceilDiv(s.cols, width)
-	room := staging{p.scratch.local(height * stagedStride), p.scratch.local(height * width), p.scratch.local(width), p.scratch.local(16)}
-	p.eachSlab(slabs, down*across, func(w worker, s *slab, i int) {
-		row, col := i%down*height, i/down*width
-		s.compute(w, room, tile{row, col, min(height, rows-row), min(width, s.cols-col)})
+	return tile{rows: backend.RoundUp(ceilDiv(rows, down), step.rows), cols: backend.RoundUp(ceilDiv(cols, across), step.cols)}
+}
+
+// eachTile adds a step with a task for each tile of each product.
+func (p *program) eachTile(products []*backend.MatMul, size tile, task func(worker, *backend.MatMul, tile)) {
+	rows, cols := products[0].Out.Rows, products[0].Out.Cols
+	down, across := ceilDiv(rows, size.rows), ceilDiv(cols, size.cols)
+	p.parallel(len(products)*down*across, func(w worker, i int) {
+		row, col := i/across%down*size.rows, i%across*size.cols
+		task(w, products[i/(down*across)], tile{row, col, min(size.rows, rows-row), min(size.cols, cols-col)})
 	})
 }
 
-// stagedStride keeps the rows of a copy of A in different sets of the cache.
-const stagedStride = tileDepth + simd.Panel
+// panelWork is where a worker keeps its part of a product in FP32.
+type panelWork struct {
+	// alpha multiplies the product, and beta the addend.
+	alpha, beta float32
+	// b is Bᵀ, in panels that are dense. ahead is a simd.Product's.
+	a, b, c, bias, ahead span
+	// codes reads a B in FP8 or FP4, a panel at a time into decoded.
+	codes   decoder
+	decoded span
+}
 
-func (s *slab) compute(w worker, room staging, t tile) {
-	col := s.first + t.col
-	product := simd.Product{Rows: t.rows, Panels: ceilDiv(t.cols, simd.Panel), AStep: 1, Alpha: scaleOf(s.A.Scale) * scaleOf(s.B.Scale) * s.alpha}
-	if s.Bias.Present() {
-		product.Bias = w.floats(room.bias)
-		view{tensor: s.Bias}.load(simd.Matrix{Data: product.Bias}, 0, col, 1, t.cols)
+// products plans some of one shape. Only tileDepth decides the order of a sum, so the tiles may follow the number of threads.
+func (p *program) products(alpha, beta float32, all ...*backend.MatMul) {
+	if suitsTiles(all[0]) {
+		p.tileProducts(alpha, beta, all)
+		return
 	}
-	direct := s.Out.Format == quant.FP32 && t.cols%simd.Panel == 0
-	if product.C = w.matrix(room.c, product.Panels*simd.Panel); direct {
-		product.C = matrixOf(s.Out).From(t.row, col)
+	size := p.cut(all, tile{rows: tileRows, cols: tileCols}, tile{rows: simd.Lanes, cols: simd.PanelsAtOnce() * simd.Panel}, tileRows/tileCols)
+	work := &panelWork{alpha: alpha, beta: beta, a: p.scratch.local(stagedRows * stagedStride), b: p.scratch.local(tileDepth * size.cols)}
+	work.c, work.bias, work.ahead = p.scratch.local(size.rows*size.cols), p.scratch.local(size.cols), p.scratch.local(cacheLine/4)
+	if b := all[0].B; b.Codes.Format.Bits() <= 8 {
+		work.codes, work.decoded = p.newDecoder(b.Packed), p.scratch.local(simd.Panel*tileDepth)
 	}
-	if s.Addend.Present() && direct && s.beta == 1 {
-		product.Addend = matrixOf(s.Addend).From(t.row, col)
-	} else if s.Addend.Present() {
+	p.eachTile(all, size, work.compute)
+}
+
+// pack copies the block of B that a tile needs for some depth from k on.
+func (s *panelWork) pack(w worker, b backend.Factor, t tile, k, depth int) {
+	rows := depth
+	if b.Transposed {
+		rows = 32 // so that few rows of memory are being read at once
+	}
+	for first := 0; first < depth; first += rows {
+		for col := 0; col < t.cols; col += simd.Panel {
+			panel, count, cols := w.matrix(s.b, simd.Panel).From(col/simd.Panel*depth+first, 0), min(rows, depth-first), min(simd.Panel, t.cols-col)
+			if cols < simd.Panel {
+				clear(panel.Data[:count*simd.Panel])
+			}
+			if b.Codes.Format.Bits() > 8 {
+				view{b.Codes, !b.Transposed}.load(panel, k+first, t.col+col, count, cols)
+				continue
+			}
+			s.codes.decodeColumns(w, w.floats(s.decoded), band{first: t.col + col, rows: cols}, k, depth)
+			simd.Transpose(panel, w.matrix(s.decoded, depth).Stored(), cols, depth)
+		}
+	}
+}
+
+func (s *panelWork) compute(w worker, k *backend.MatMul, t tile) {
+	product := simd.Product{
+		Panels: ceilDiv(t.cols, simd.Panel), AStep: 1, B: w.matrix(s.b, simd.Panel), Alpha: scaleOf(k.A.Scale) * scaleOf(k.B.Scale) * s.alpha,
+		Ahead: &backend.As[[2]simd.Stream](w.bytes(s.ahead))[0],
+	}
+	if k.Bias.Present() {
+		product.Bias = w.floats(s.bias)
+		view{tensor: k.Bias}.load(simd.Matrix{Data: product.Bias}, 0, t.col, 1, t.cols)
+	}
+	direct := k.Out.Format == quant.FP32 && t.cols%simd.Panel == 0
+	if product.C = w.matrix(s.c, product.Panels*simd.Panel); direct {
+		product.C = matrixOf(k.Out).From(t.row, t.col)
+	}
+	if k.Addend.Present() && direct && s.beta == 1 {
+		product.Addend = matrixOf(k.Addend).From(t.row, t.col)
+	} else if k.Addend.Present() {
 		product.Addend = product.C
-		view{tensor: s.Addend}.load(product.C, t.row, col, t.rows, t.cols)
+		view{tensor: k.Addend}.load(product.C, t.row, t.col, t.rows, t.cols)
 		for row := 0; row < t.rows && s.beta != 1; row++ {
 			simd.Scale(product.C.Row(row, t.cols), product.C.Row(row, t.cols), s.beta)
 		}
 	}
-	product.Ahead = &backend.As[[2]simd.Stream](w.bytes(room.ahead))[0]
-	for k := 0; k < s.depth; k += tileDepth {
-		product.Depth = min(tileDepth, s.depth-k)
-		product.B, product.BPanel = s.panel(k, t.col)
-		s.addBlock(w.matrix(room.a, stagedStride), product, t, k, !direct && k+tileDepth >= s.depth)
+	_, depth := k.A.Shape()
+	for first := 0; first < depth; first += tileDepth {
+		product.Depth = min(tileDepth, depth-first)
+		product.BPanel = product.Depth * simd.Panel
+		s.pack(w, k.B, t, first, product.Depth)
+		for row := 0; row < t.rows; row += stagedRows {
+			part := tile{t.row + row, t.col, min(stagedRows, t.rows-row), t.cols}
+			addBlock(k, w.matrix(s.a, stagedStride), product.From(row), part, first, !direct && first+tileDepth >= depth)
+		}
 		product.Bias, product.Addend = nil, product.C
 	}
 }
 
-// addBlock runs a tile's product for the depth from k on, a strip at a time, and rounds each into the
+// addBlock runs some rows' product for the depth from k on, a strip at a time, and rounds each into the
 // output if it stores. Whatever a strip reads or writes in memory is fetched during the arithmetic before.
-func (s *slab) addBlock(staged simd.Matrix, whole simd.Product, t tile, k int, stores bool) {
-	a, strip, out := view{s.A.Codes, s.A.Transposed}, whole, storedAt(s.Out, t.row, s.first+t.col)
+func addBlock(m *backend.MatMul, staged simd.Matrix, whole simd.Product, t tile, k int, stores bool) {
+	a, strip, out := view{m.A.Codes, m.A.Transposed}, whole, storedAt(m.Out, t.row, t.col)
 	var rows simd.Stored // of A, if each strip widens its own
 	switch {
 	case a.transposed:
@@ -208,8 +163,8 @@ func (s *slab) addBlock(staged simd.Matrix, whole simd.Product, t tile, k int, s
 	default:
 		rows = storedAt(a.tensor, t.row, k)
 	}
-	next, nextStep := s.nextOfA(t, k, whole.Panels)
-	written := simd.StreamOf(out.Bytes, out.Stride, simd.Panel*s.Out.Format.Bits()/8)
+	next, nextStep := nextOfA(m, t, k, whole.Panels)
+	written := simd.StreamOf(out.Bytes, out.Stride, simd.Panel*m.Out.Format.Bits()/8)
 	for row := 0; row < t.rows; row += strip.Rows {
 		if strip.Rows, strip.A = simd.StripOf(t.rows-row), staged; rows.Bytes != nil {
 			simd.Load(staged, rows.From(row), strip.Rows, whole.Depth)
@@ -231,16 +186,13 @@ func (s *slab) addBlock(staged simd.Matrix, whole simd.Product, t tile, k int, s
 }
 
 // nextOfA returns the part of A to fetch during a block's first strip, and how far that moves with each row. It is
-// the next strip or, if A is transposed, a share of the next block, which after the last is that of the tile below.
-func (s *slab) nextOfA(t tile, k, panels int) (next simd.Stream, step int) {
-	size := s.A.Codes.Format.Bits() / 8
-	if !s.A.Transposed {
-		from := storedAt(s.A.Codes, min(t.row+simd.Strip, s.Out.Rows-1), k)
-		return simd.StreamOf(from.Bytes, from.Stride, ceilDiv(min(tileDepth, s.depth-k)*size, panels)), from.Stride
+// the next strip or, if A is transposed, a share of the next rows.
+func nextOfA(m *backend.MatMul, t tile, k, panels int) (next simd.Stream, step int) {
+	size := m.A.Codes.Format.Bits() / 8
+	if !m.A.Transposed {
+		from := storedAt(m.A.Codes, min(t.row+simd.Strip, m.Out.Rows-1), k)
+		return simd.StreamOf(from.Bytes, from.Stride, ceilDiv(min(tileDepth, m.A.Codes.Cols-k)*size, panels)), from.Stride
 	}
-	if k += tileDepth; k >= s.depth {
-		t.row, k = min(t.row+t.rows, s.Out.Rows-1), 0
-	}
-	from := storedAt(s.A.Codes, k, t.row)
+	from := storedAt(m.A.Codes, k, min(t.row+t.rows, m.Out.Rows-1))
 	return simd.StreamOf(from.Bytes, t.rows*size/(simd.Strip-1), from.Stride), ceilDiv(panels, simd.Strip) * from.Stride
 }

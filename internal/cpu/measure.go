@@ -21,7 +21,7 @@ func (p *program) measure(k *backend.Measure) {
 		var t reference.Tally
 		t.Amax, _ = simd.Amax(x.Data)
 		for row := range r.rows {
-			simd.Scale(steps, scales.columns(w, r.first+row), scaleOf(k.Quantized.Scale))
+			simd.Scale(steps, scales.columns(w, r.first+row, 0, scales.cols), scaleOf(k.Quantized.Scale))
 			largest, _ := simd.Amax(steps)
 			t.Step = max(t.Step, largest)
 			for col, value := range x.Row(row, rounded.Cols) {

@@ -27,44 +27,30 @@ func share(total, parts int) int { return backend.RoundUp(ceilDiv(total, parts),
 
 // tileWork is how products of one shape are cut, and where a worker keeps its part.
 type tileWork struct {
-	height, width, slabDepth, stepDepth int
-	alpha, beta                         float32
-	a, b, sums, bias                    span
+	width, slabDepth, stepDepth int
+	alpha, beta                 float32
+	a, b, sums, bias            span
 }
 
 // tileProducts multiplies BF16 as it is, in products of one shape. Each sum runs
 // along the whole depth in order, so the cuts may follow the number of threads.
-func (p *program) tileProducts(alpha, beta float32, products ...*backend.MatMul) {
-	const mostKeptRows = 512 // whose sums wait for the next slab
-	rows, cols := products[0].Out.Rows, products[0].Out.Cols
+func (p *program) tileProducts(alpha, beta float32, products []*backend.MatMul) {
+	const mostKeptRows, mostSide = 512, 2048
 	_, depth := products[0].A.Shape()
 	t := &tileWork{alpha: alpha, beta: beta, slabDepth: share(depth, ceilDiv(depth, slabDepth))}
 	t.stepDepth = share(t.slabDepth, ceilDiv(t.slabDepth, stepDepth))
-	down, across := 1, ceilDiv(cols, min(tileSlabSize/t.slabDepth, 2048))
+	most, kept := tile{rows: mostSide, cols: min(tileSlabSize/t.slabDepth, mostSide)}, block
 	if depth > t.slabDepth {
-		down = ceilDiv(rows, mostKeptRows)
+		most.rows = mostKeptRows // whose sums wait for the next slab
 	}
-	// Each task packs its own parts of both factors, which is least work if they are about equal.
-	for threads := ceilDiv(p.engine.threads, len(products)); down*across%threads != 0 && down*across < 4*threads; {
-		if rows/down > cols/across {
-			down++
-		} else {
-			across++
-		}
-	}
-	t.height, t.width = share(rows, down), share(cols, across)
-	down, across = ceilDiv(rows, t.height), ceilDiv(cols, t.width)
-	kept := simd.TileBlock
-	if depth > t.slabDepth {
-		kept = t.height
+	size := p.cut(products, most, tile{rows: block, cols: block}, 1)
+	if t.width = size.cols; depth > t.slabDepth {
+		kept = size.rows
 	}
 	t.a = p.tiles(simd.TileBlock, t.stepDepth)
 	t.b = p.tiles(t.width, backend.RoundUp(t.slabDepth, t.stepDepth))
 	t.sums, t.bias = p.scratch.local(kept*t.sumsStride()), p.scratch.local(t.width)
-	p.parallel(len(products)*down*across, func(w worker, i int) {
-		row, col := i%down*t.height, i/down%across*t.width
-		t.compute(w, products[i/(down*across)], tile{row, col, min(t.height, rows-row), min(t.width, cols-col)})
-	})
+	p.eachTile(products, size, t.compute)
 }
 
 // sumsStride keeps the rows of the sums in different sets of the cache.

@@ -48,27 +48,31 @@ func (p *program) newDecoder(packed backend.Packed) decoder {
 
 // decode fills x with a band's codes times their block scales.
 func (d decoder) decode(w worker, x []float32, r band) {
-	codes, scales := d.codes, d.scales
-	if codes.Format == quant.FP32 || codes.Format == quant.BF16 {
+	switch codes := d.codes; {
+	case codes.Format == quant.FP32 || codes.Format == quant.BF16:
 		simd.Load(simd.Matrix{Data: x}, storedAt(codes, r.first, 0), 1, r.rows*codes.Cols)
-		return
+	case !d.scales.scales.Present() && 8*codes.RowSize() == codes.Cols*codes.Format.Bits():
+		simd.Decode(x[:r.rows*codes.Cols], backend.Elements[byte](r.of(codes)), 1, codes.Format)
+	default:
+		d.decodeColumns(w, x, r, 0, codes.Cols)
 	}
-	bytes, cols, rowSize := backend.Elements[byte](r.of(codes)), codes.Cols, codes.RowSize()
-	if !scales.scales.Present() && 8*rowSize == cols*codes.Format.Bits() {
-		simd.Decode(x[:r.rows*cols], bytes, 1, codes.Format)
-		return
-	}
+}
+
+// decodeColumns is decode for count columns of FP8 or FP4, from one at which a block starts.
+func (d decoder) decodeColumns(w worker, x []float32, r band, first, count int) {
+	format, scales := d.codes.Format, d.scales
+	bytes, rowSize := backend.Elements[byte](r.of(d.codes))[first*format.Bits()/8:], d.codes.RowSize()
 	var vector []float32
 	for i := range r.rows {
-		row, values := r.first+i, x[i*cols:][:cols]
+		row, values := r.first+i, x[i*count:][:count]
 		if scales.across == 1 {
-			simd.Decode(values, bytes[i*rowSize:], scales.blocks(w, row)[0], codes.Format)
+			simd.Decode(values, bytes[i*rowSize:], scales.blocks(w, row, 0, 1)[0], format)
 			continue
 		}
 		if i == 0 || row%scales.height == 0 {
-			vector = scales.columns(w, row)
+			vector = scales.columns(w, row, first, count)
 		}
-		simd.Decode(values, bytes[i*rowSize:], 1, codes.Format)
+		simd.Decode(values, bytes[i*rowSize:], 1, format)
 		simd.Multiply(values, values, vector)
 	}
 }

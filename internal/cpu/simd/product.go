@@ -45,6 +45,14 @@ func StreamOf(bytes []byte, line, panel int) Stream {
 	return Stream{uintptr(unsafe.Pointer(unsafe.SliceData(bytes))), uintptr(line), uintptr(panel)}
 }
 
+// From returns the product with its C and its Addend from a row on.
+func (p Product) From(row int) Product {
+	if p.C = p.C.From(row, 0); p.Addend.Data != nil {
+		p.Addend = p.Addend.From(row, 0)
+	}
+	return p
+}
+
 // StripOf returns how many of the rows that are left to take next. Fewer than four
 // leave the multipliers idle, so eight are split evenly.
 func StripOf(left int) int {
