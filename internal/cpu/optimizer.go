@@ -73,8 +73,15 @@ func (p *program) rates(t backend.WeightUpdate) (rate, shrink float32) {
 func (p *program) updateWeight(t backend.WeightUpdate, seed uint64, moments []backend.Packed, change func(worker, band, stateValues)) {
 	cols := t.Weight.Codes.Cols
 	random := p.scratch.local(backend.RoundUp(cols, 8) / 2)
+	var dense backend.Tensor // a copy that can be written while the band is at hand
+	if t.Weight.Codes.Format == quant.FP32 {
+		dense, t.Dense = t.Dense, dense
+	}
 	p.updateStates(append([]backend.Packed{t.Weight}, moments...), func(w worker, r band, values stateValues) {
-		if change(w, r, values); t.Weight.Codes.Format != quant.FP16 {
+		if change(w, r, values); dense.Present() {
+			write(r.of(dense), values[0])
+		}
+		if t.Weight.Codes.Format != quant.FP16 {
 			return
 		}
 		bits := backend.As[uint16](w.bytes(random))
