@@ -251,3 +251,20 @@ func TestNoTermOfASumIsDropped(t *testing.T) {
 func encoded(format quant.Format, value float32) []byte {
 	return backend.Bytes([]uint32{format.Encode(value)})[:format.Bits()/8]
 }
+
+func TestOnlyWeightsThatNothingWritesAreReadEarly(t *testing.T) {
+	weights := backend.NewTensor(quant.BF16, 96, 64)
+	product := func(first int) *backend.MatMul {
+		k := plainProduct(quant.BF16, 1, 32, 64)
+		k.B.Codes = weights.Slice(first, 32)
+		return k
+	}
+	cast := &backend.Cast{Source: backend.Read(backend.NewTensor(quant.FP32, 33, 64)), Dense: weights.Slice(0, 33)}
+	for arch, want := range map[int][]bool{90: {false, false, false, true}, 89: {false, false, false, false}} {
+		var got []bool
+		for _, step := range planKernels(t, arch, []backend.Kernel{product(64), cast, product(32), product(64)}).Steps {
+			got = append(got, step.Launch.Overlaps)
+		}
+		assert.Equal(t, want, got, arch)
+	}
+}

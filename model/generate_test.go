@@ -104,8 +104,9 @@ func TestGoroutinesGetWhatTheyGetOneAtATime(t *testing.T) {
 				group.Go(func() {
 					defer meet()
 					got, err := g.Generate(t.Context(), r.Prompt, r.GenerateOptions)
-					assert.NoError(t, err)
-					assert.Equal(t, want[i], got)
+					if assert.NoError(t, err) {
+						assert.Equal(t, want[i], got)
+					}
 				})
 			}
 			group.Wait()

@@ -33,7 +33,10 @@ const FewRows = 16
 
 // B's scales may multiply the sums, which its bare codes could overflow first. So a row of BF16 with a
 // value above 2^HugeExponent is divided by 2^HugeShift, and its results are multiplied by that.
-const HugeExponent, HugeShift = 90, 40
+const (
+	HugeExponent = 90
+	HugeShift    = 40
+)
 
 // HasFewRows reports whether it pays to read B once, as it is stored, and decode it in registers.
 func (k *MatMul) HasFewRows() bool {

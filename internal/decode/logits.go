@@ -24,7 +24,7 @@ func newLogits(r *lower.Recorder, all backend.Columns) *Logits {
 	if all.Format == quant.BF16 {
 		l.codes = make([]uint16, all.Count)
 	}
-	if l.heap.Info().BF16 {
+	if l.heap.Info().Name != "cpu" {
 		count := min(backend.MostLargest, all.Count)
 		out := backend.NewTensor(backend.Int32, all.Rows, 2*count)
 		r.Emit(&backend.Largest{In: all, Out: out})

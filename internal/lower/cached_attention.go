@@ -20,7 +20,7 @@ func (a CachedAttention) Shape(inputs ...tensor.Shape) (tensor.Shape, error) {
 	return tensor.Shape{qkv[0], qkv[1], qkv[2] - 2*a.Cache.Keys.Cols}, nil
 }
 
-func (a CachedAttention) record(r *Recorder, c *Call) (*Operand, backward) {
+func (a CachedAttention) record(r *Recorder, c *Call) (*Operand, backward) { //nolint:unparam // Op wants a backward
 	qkv, _ := a.normalized(r, c)
 	k := a.Cache
 	k.QKV, k.Heads = r.tensor(qkv), a.Heads

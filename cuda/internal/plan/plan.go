@@ -132,21 +132,23 @@ type plan struct {
 	waitingMemory                 region // their partials
 	asides                        region // the workspace of the second stream's products
 	forked                        bool   // whether the second stream has work that nothing waits for
-	// written has the buffers that the kernels so far write.
-	written map[*backend.Buffer]bool
+	// written has the parts of each buffer that the kernels so far write.
+	written map[*backend.Buffer][]backend.Tensor
 	err     error
 }
 
 // addAll plans kernels in order, and stops at the first that fails.
 func (p *plan) addAll(kernels []backend.Kernel) error {
-	p.written = map[*backend.Buffer]bool{}
+	p.written = map[*backend.Buffer][]backend.Tensor{}
 	for _, k := range kernels {
 		p.scratches.next = 0
 		if p.add(k); p.err != nil {
 			return fmt.Errorf("kernel %d (%T): %w", p.kernels, k, p.err)
 		}
 		backend.Visit(k, func(t backend.Tensor, access backend.Access) {
-			p.written[t.Buffer] = p.written[t.Buffer] || access&backend.Writes != 0
+			if access&backend.Writes != 0 {
+				p.written[t.Buffer] = append(p.written[t.Buffer], t)
+			}
 		})
 		p.kernels++
 	}
@@ -175,8 +177,14 @@ func (p *plan) launch(v variant, g geometry, args ...any) {
 func (p *plan) overlap(early ...backend.Tensor) {
 	last := len(p.steps) - 1
 	if p.arch == 90 && last > 0 && p.steps[last-1].Launch != nil && !p.forked {
-		p.steps[last].Launch.Overlaps = !slices.ContainsFunc(early, func(t backend.Tensor) bool { return p.written[t.Buffer] })
+		p.steps[last].Launch.Overlaps = !slices.ContainsFunc(early, p.isWritten)
 	}
+}
+
+func (p *plan) isWritten(t backend.Tensor) bool {
+	return slices.ContainsFunc(p.written[t.Buffer], func(w backend.Tensor) bool {
+		return w.Offset < t.Offset+t.Size() && t.Offset < w.Offset+w.Size()
+	})
 }
 
 // scratch returns a tensor of undefined contents that lasts for the kernel being

@@ -150,11 +150,11 @@ func packTiles(dst, src *byte, f Factor, second bool, dstStep, srcStep, count in
 	}
 }
 
-// Multiply computes a Bᵀ, for one block a, and stores it in sums or adds it to them. Those have the padding too.
+// Multiply computes t bᵀ, for a t of one block, and stores it in sums or adds it to them. Those have the padding too.
 // Meanwhile it has next, which may have no bytes, brought into the cache.
-func (a Tiles) Multiply(sums Matrix, b Tiles, adds bool, next Factor) {
-	_, _, _ = sums.Row(TileBlock-1, b.blocks*TileBlock), a.bytes[b.steps*stepBytes-1], b.bytes[((b.blocks-1)*b.pitch+b.steps)*stepBytes-1]
-	ahead, end, stride := &a.bytes[0], &a.bytes[0], 0
+func (t Tiles) Multiply(sums Matrix, b Tiles, adds bool, next Factor) {
+	_, _, _ = sums.Row(TileBlock-1, b.blocks*TileBlock), t.bytes[b.steps*stepBytes-1], b.bytes[((b.blocks-1)*b.pitch+b.steps)*stepBytes-1]
+	ahead, end, stride := &t.bytes[0], &t.bytes[0], 0
 	if next.Bytes != nil {
 		count, length := next.lines()
 		if stride = next.Stride; !next.Transposed {
@@ -163,9 +163,9 @@ func (a Tiles) Multiply(sums Matrix, b Tiles, adds bool, next Factor) {
 		ahead, end = next.first(count, length), &next.Bytes[(count-1)*next.Stride+2*length-1]
 	}
 	if bf16Unit() == amx {
-		amxTilesAVX512(&sums.Data[0], &a.bytes[0], &b.bytes[0], ahead, end, 4*sums.Stride, stride, (b.pitch-b.steps)*stepBytes, b.steps, b.blocks, adds)
+		amxTilesAVX512(&sums.Data[0], &t.bytes[0], &b.bytes[0], ahead, end, 4*sums.Stride, stride, (b.pitch-b.steps)*stepBytes, b.steps, b.blocks, adds)
 	} else {
-		dotTilesAVX512(&sums.Data[0], &a.bytes[0], &b.bytes[0], ahead, end, 4*sums.Stride, stride, (b.pitch-b.steps)*stepBytes, b.steps, b.blocks, adds)
+		dotTilesAVX512(&sums.Data[0], &t.bytes[0], &b.bytes[0], ahead, end, 4*sums.Stride, stride, (b.pitch-b.steps)*stepBytes, b.steps, b.blocks, adds)
 	}
 }
 
