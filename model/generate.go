@@ -126,6 +126,9 @@ func (b *batch) fill(ctx context.Context, slot int) error {
 		return err
 	}
 	logits, err := b.session.Read(ctx, slot, s.seen())
+	if err == nil && s.left() > 1 && len(s.seen()) < s.Context && !b.network.NoSteps {
+		err = b.session.Prepare()
+	}
 	if err != nil {
 		return err
 	}

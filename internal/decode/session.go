@@ -98,12 +98,18 @@ func (s *Session) Read(ctx context.Context, slot int, text []int32) (logits *Log
 	return logits, nil
 }
 
-// Step makes each id the last token of its slot, which then has that length. It returns the logits that follow, a row for each slot.
-func (s *Session) Step(lengths, ids []int32) (logits *Logits, err error) {
+// Prepare compiles Step's program now, if it is not compiled, so that no token waits for it.
+func (s *Session) Prepare() (err error) {
 	if s.step == nil {
-		if s.step, err = s.compile(passShape{0, s.slots, 1}, true); err != nil {
-			return nil, err
-		}
+		s.step, err = s.compile(passShape{0, s.slots, 1}, true)
+	}
+	return err
+}
+
+// Step makes each id the last token of its slot, which then has that length. It returns the logits that follow, a row for each slot.
+func (s *Session) Step(lengths, ids []int32) (*Logits, error) {
+	if err := s.Prepare(); err != nil {
+		return nil, err
 	}
 	return s.step.run(lengths, ids)
 }
