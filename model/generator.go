@@ -93,7 +93,8 @@ func (g *Generator) Generate(ctx context.Context, prompt []int32, options Genera
 // GenerateBatch is Generate for several prompts, of any lengths. Up to 16 share each pass over the weights,
 // and the others take their places as they end. If any request is refused, none is begun.
 //
-// Each gets the tokens that it would get alone, unless a recipe gives all the rows of an input one scale.
+// Each gets the tokens that it would get alone, unless a recipe gives all the rows of an input one scale,
+// or a GPU leaves the products to cuBLASLt, whose last bits depend on the number of rows.
 func (g *Generator) GenerateBatch(ctx context.Context, requests ...Request) ([][]int32, error) {
 	sequences := make([]*sequence, len(requests))
 	for i, r := range requests {
