@@ -177,7 +177,7 @@ type Finish struct {
 	Alpha, Beta float32
 }
 
-// Run writes rows x cols results. It may overwrite the sums, which are padded to whole vectors, as Bias is.
+// Run writes rows x cols results. The sums and Bias are padded to whole vectors.
 func (f *Finish) Run(sums Matrix, rows, cols int) {
 	done := cols &^ (Panel - 1)
 	if _, _ = sums.Row(rows-1, cols), f.Bias[cols-1]; done > 0 {
