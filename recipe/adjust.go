@@ -58,7 +58,7 @@ func (d *design) advice() string {
 		}
 		choices = append(choices, k.name)
 	}
-	return "use " + either(append(choices, optimizerKey, headKey, layerPrefix+"PATTERN", "NAME"+switchSuffix))
+	return "use " + either(append(choices, planKeys...))
 }
 
 type (

@@ -11,10 +11,7 @@ const (
 	gradient
 )
 
-var (
-	roleNames    = [...]string{input: "input", weight: "weight", gradient: "gradient"}
-	productNames = [...]string{"fprop", "dgrad", "wgrad"}
-)
+var roleNames = [...]string{input: "input", weight: "weight", gradient: "gradient"}
 
 // design is a recipe as its authors state it: a spec for each tensor, not for
 // each operand. Keys edit a design, so the two uses of a tensor stay in step.
@@ -38,15 +35,7 @@ type design struct {
 	head bool
 }
 
-// leastCastClasses is where a head's products begin to repay their casts. A smaller head would only add to the loss.
-const leastCastClasses = 4096
-
-func (d *design) headRule() headRule {
-	if !d.head {
-		return headRule{}
-	}
-	return headRule{new(d.recipe()), leastCastClasses}
-}
+func (d *design) stage() stage { return stage{recipe: d.recipe(), castsHead: d.head} }
 
 func (d *design) recipe() quant.Recipe {
 	return quant.Recipe{

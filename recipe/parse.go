@@ -1,7 +1,6 @@
 package recipe
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -14,12 +13,19 @@ import (
 
 const (
 	optimizerKey = "optimizer"
+	solverKey    = "solver"
+	rateKey      = "lr"
 	headKey      = "head"
 	layerPrefix  = "layer."
 	switchSuffix = "-from"
 )
 
-var optimizers = catalog[string]{{"fp32", "fp32"}, {"o1", "o1"}, {"o2", "o2"}, {"o3", "o3"}}
+var (
+	optimizers = catalog[string]{{"fp32", "fp32"}, {"o1", "o1"}, {"o2", "o2"}, {"o3", "o3"}}
+	solvers    = catalog[string]{{"adamw", "adamw"}, {"muon", "muon"}}
+	// planKeys are those that every recipe takes, as advice lists them.
+	planKeys = slices.Concat(productNames[:], []string{rateKey, solverKey, optimizerKey, headKey, layerPrefix + "PATTERN", "NAME" + switchSuffix})
+)
 
 // setting is one key=value.
 type setting struct{ key, value string }
@@ -29,6 +35,9 @@ func (s setting) String() string { return s.key + "=" + s.value }
 // Parse reads NAME[:key=value...], ignoring letter case and the spaces around
 // each part. Every recipe takes these keys:
 //
+//	fprop=NAME          that product is recipe NAME's; likewise dgrad and wgrad
+//	lr=RATE             the run's learning rate
+//	solver=NAME         adamw or muon
 //	optimizer=LEVEL     fp32, o1, o2 or o3
 //	head=NAME           the output head takes recipe NAME
 //	layer.PATTERN=NAME  layers that match, as in path.Match, take recipe NAME; the first match wins
@@ -38,34 +47,72 @@ func (s setting) String() string { return s.key + "=" + s.value }
 // The other keys, which docs/recipes.md lists, adjust the leading recipe alone.
 // Parse refuses a key that does not apply to it, a repeated key, and a
 // combination that cannot work.
+//
+// In place of the leading NAME, @FILE.json makes Parse read that file: a
+// [quant.Recipe] as encoding/json writes it, which takes only the keys above.
 func Parse(text string) (Plan, error) {
-	parts := strings.Split(normalize(text), ":")
-	name := strings.TrimSpace(parts[0])
-	d, err := designs.find("recipe", name)
-	if err != nil {
-		return Plan{}, err
+	text = strings.TrimSpace(text)
+	var p Plan
+	var err error
+	if strings.HasPrefix(text, filePrefix) {
+		err = p.fromFile(text)
+	} else {
+		name, _, _ := strings.Cut(normalize(text), ":")
+		p.text = strings.TrimSpace(name)
+		var d design
+		if d, err = designs.find("recipe", p.text); err != nil {
+			return Plan{}, err
+		}
+		err = p.configure(text, func(adjustments []setting) (stage, error) {
+			err := d.adjust(adjustments)
+			return d.stage(), err
+		})
 	}
-	p := Plan{text: name}
-	if err := p.configure(d, parts[1:]); err != nil {
-		return Plan{}, fmt.Errorf("recipe %q: %w", strings.TrimSpace(text), err)
+	if err != nil {
+		return Plan{}, fmt.Errorf("recipe %q: %w", text, err)
 	}
 	return p, nil
 }
 
-func (p *Plan) configure(d design, parts []string) error {
-	settings, err := split(parts)
+func (p *Plan) fromFile(text string) error {
+	parts := fileText.FindStringSubmatch(text)
+	if parts == nil {
+		return errors.New("the name of a recipe's file must end in .json")
+	}
+	r, err := readFile(parts[1])
+	if err != nil {
+		return err
+	}
+	p.text, p.digest = filePrefix+parts[1], digest(r)
+	return p.configure(parts[2], func(adjustments []setting) (stage, error) {
+		if len(adjustments) > 0 {
+			return stage{}, fmt.Errorf("key %q does not apply to a file: change the file, or use %s", adjustments[0].key, either(planKeys))
+		}
+		return stage{recipe: r}, nil
+	})
+}
+
+// configure applies the keys after text's first colon. leading is given those that adjust the leading recipe.
+func (p *Plan) configure(text string, leading func(adjustments []setting) (stage, error)) error {
+	settings, err := split(strings.Split(normalize(text), ":")[1:])
 	if err != nil {
 		return err
 	}
 	var adjustments []setting
+	var products [3]*quant.Recipe
 	for _, s := range settings {
 		p.text += ":" + s.String()
-		switch {
+		switch product := slices.Index(productNames[:], s.key); {
+		case product >= 0:
+			products[product], err = namedAt(s.value)
+		case s.key == rateKey:
+			err = positive(&p.rate, s.value)
+		case s.key == solverKey:
+			p.solver, err = solvers.find("solver", s.value)
 		case s.key == optimizerKey:
 			p.optimizer, err = optimizers.find("level", s.value)
 		case s.key == headKey:
-			p.head.recipe = new(quant.Recipe)
-			*p.head.recipe, err = Named(s.value)
+			p.head, err = namedAt(s.value)
 		case strings.HasPrefix(s.key, layerPrefix):
 			err = p.addLayerRule(strings.TrimPrefix(s.key, layerPrefix), s.value)
 		case strings.HasSuffix(s.key, switchSuffix):
@@ -77,11 +124,15 @@ func (p *Plan) configure(d design, parts []string) error {
 			return fmt.Errorf("key %q: %w", s.key, err)
 		}
 	}
-	if err := d.adjust(adjustments); err != nil {
+	if p.leading, err = leading(adjustments); err != nil {
 		return err
 	}
-	p.base, p.head = d.recipe(), cmp.Or(p.head, d.headRule())
-	return p.base.Validate()
+	return p.leading.replace(products)
+}
+
+func namedAt(name string) (*quant.Recipe, error) {
+	r, err := Named(name)
+	return &r, err
 }
 
 func split(parts []string) ([]setting, error) {
@@ -117,15 +168,19 @@ func (p *Plan) addSwitchRule(name, when string) error {
 	if err != nil {
 		return err
 	}
-	rule := switchRule{recipe: d.recipe(), head: d.headRule()}
-	if strings.Contains(when, ".") {
-		rule.share, err = strconv.ParseFloat(when, 64)
+	from, err := parseMoment(when)
+	p.switches = append(p.switches, switchRule{from, d.stage()})
+	return err
+}
+
+func parseMoment(text string) (m moment, err error) {
+	if strings.Contains(text, ".") {
+		m.share, err = strconv.ParseFloat(text, 64)
 	} else {
-		rule.step, err = strconv.Atoi(when)
+		m.step, err = strconv.Atoi(text)
 	}
-	if err != nil || rule.step < 0 || rule.share < 0 || rule.share > 1 {
-		return fmt.Errorf("%q is neither a step, such as 500, nor a share of the run from 0.0 to 1.0", when)
+	if err != nil || m.step < 0 || m.share < 0 || m.share > 1 {
+		return m, fmt.Errorf("%q is neither a step, such as 500, nor a share of the run from 0.0 to 1.0", text)
 	}
-	p.switches = append(p.switches, rule)
-	return nil
+	return m, nil
 }

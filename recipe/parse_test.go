@@ -25,6 +25,15 @@ func TestParseNormalizes(t *testing.T) {
 	assert.Empty(t, parse(t, "fp8").Optimizer())
 }
 
+func TestARunsRateAndSolver(t *testing.T) {
+	plan := parse(t, "fp8:LR=3E-3:solver=Muon")
+	assert.InDelta(t, 3e-3, plan.Rate(), 0)
+	assert.Equal(t, "muon", plan.Solver())
+	assert.Equal(t, named(t, "fp8"), plan.For("any", 0, 1))
+	assert.Zero(t, parse(t, "fp8").Rate())
+	assert.Empty(t, parse(t, "fp8").Solver())
+}
+
 // adjustments give, for each text, all that it changes in its leading recipe.
 // x, w and g are the specs of each tensor's first cast.
 var adjustments = map[string]func(r *quant.Recipe, x, w, g *quant.Spec){
@@ -90,8 +99,14 @@ var refusals = map[string]string{
 	"fp8:pow2=":                           `"pow2=" is not key=value`,
 	"fp8:pow2=on:POW2=on":                 `key "pow2" is repeated`,
 	"fp8:pow2=may\nbe":                    `key "pow2": unknown value "may\nbe": use on or off`,
+	"fp8:lr=0":                            `key "lr": "0" is not a positive, finite number`,
+	"fp8:lr=inf":                          "not a positive, finite number",
+	"fp8:solver=sgd":                      `unknown solver "sgd": use adamw or muon`,
+	"fp8:dgrad=fp9":                       `key "dgrad": unknown recipe "fp9"`,
+	"fp4-msamp:fprop=bf16":                "dgrad reuses simulated FP4 values",
+	"@recipe.yaml":                        "must end in .json",
 	"fp8:optimizer=o4":                    "use fp32, o1, o2 or o3",
-	"bf16:speed=2":                        `unknown key "speed": use optimizer, head, layer.PATTERN or NAME-from`,
+	"bf16:speed=2":                        `unknown key "speed": use fprop, dgrad, wgrad, lr, solver, optimizer, head, layer.PATTERN or NAME-from`,
 	"fp8:k=2":                             `key "k" does not apply here: use [input-|weight-|gradient-]format,`,
 	"fp8:dge=on":                          `key "dge" does not apply`,
 	"fp8:history=8":                       `key "history" does not apply`,
@@ -146,6 +161,9 @@ func FuzzParse(f *testing.F) {
 		f.Add(text + ":layer.h.?=fp8:bf16-from=0.5")
 	}
 	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(text, "@") {
+			t.Skip("it would open whatever file the text names")
+		}
 		plan, err := recipe.Parse(text)
 		if err != nil {
 			require.NotContains(t, err.Error(), "\n")

@@ -2,7 +2,6 @@ package recipe
 
 import (
 	"fmt"
-	"math"
 	"path"
 	"reflect"
 	"slices"
@@ -14,13 +13,14 @@ import (
 // Plan gives a recipe to each layer at each step of a run. It comes from
 // [Parse] and never changes; the zero Plan is FP32 throughout.
 type Plan struct {
-	text      string
-	optimizer string
-	base      quant.Recipe
-	head      headRule
-	layers    []layerRule
-	switches  []switchRule
-	seed      uint64
+	text, digest      string
+	optimizer, solver string
+	rate              float64
+	leading           stage
+	head              *quant.Recipe
+	layers            []layerRule
+	switches          []switchRule
+	seed              uint64
 }
 
 // layerRule is layer.PATTERN=NAME.
@@ -29,25 +29,25 @@ type layerRule struct {
 	recipe  quant.Recipe
 }
 
-// switchRule is NAME-from=X, where X is a share or a step: the other is zero.
+// switchRule is NAME-from=X.
 type switchRule struct {
-	share  float64
-	step   int
-	recipe quant.Recipe
-	head   headRule
+	from moment
+	stage
 }
 
-// headRule gives a recipe to a head with at least so many classes.
-type headRule struct {
-	recipe       *quant.Recipe
-	leastClasses int
-}
-
-func (s switchRule) start(steps int) int { return s.step + int(math.Round(s.share*float64(steps))) }
-
-// String returns the text that was parsed, in lower case and without spaces
-// around its parts.
+// String returns the text that was parsed, without spaces around its parts, and
+// in lower case but for a file's path.
 func (p Plan) String() string { return p.text }
+
+// Digest returns a hash of the recipe that came from a file, or "" if the text names no file.
+// Two plans with the same String and Digest are the same.
+func (p Plan) Digest() string { return p.digest }
+
+// Rate returns the run's learning rate, or 0 if the text gave none.
+func (p Plan) Rate() float64 { return p.rate }
+
+// Solver returns adamw or muon, or "" if the text gave neither.
+func (p Plan) Solver() string { return p.solver }
 
 // Optimizer returns the optimizer's storage level, which is fp32, o1, o2 or o3,
 // or "" if the text gave none.
@@ -68,21 +68,21 @@ func (p Plan) For(layer string, step, steps int) quant.Recipe {
 	if i := p.match(layer); i >= 0 {
 		return p.seeded(p.layers[i].recipe)
 	}
-	return p.seeded(p.base)
+	return p.seeded(p.leading.recipe)
 }
 
 // Head is For for an output head with that many classes. It returns nil where the head stays in the
 // activations' dtype. That is so under every named recipe but fp8-fast, and under that one below 4,096
 // classes, unless the text has head=NAME. A switch that has begun overrides head=NAME.
 func (p Plan) Head(classes, step, steps int) *quant.Recipe {
-	head := p.head
-	if s, switched := p.switchedTo(step, steps); switched {
-		head = s.head
+	s, switched := p.switchedTo(step, steps)
+	switch {
+	case !switched && p.head != nil:
+		return new(p.seeded(*p.head))
+	case s.castsHead && classes >= leastCastClasses:
+		return new(p.seeded(s.recipe))
 	}
-	if head.recipe == nil || classes < head.leastClasses {
-		return nil
-	}
-	return new(p.seeded(*head.recipe))
+	return nil
 }
 
 func (p Plan) seeded(r quant.Recipe) quant.Recipe {
@@ -101,7 +101,7 @@ func (p Plan) seeded(r quant.Recipe) quant.Recipe {
 func (p Plan) Switches(steps int) []int {
 	var at []int
 	for _, s := range p.switches {
-		if step := s.start(steps); step > 0 && step < steps && p.changesAt(step, steps) {
+		if step := s.from.in(steps); step > 0 && step < steps && p.changesAt(step, steps) {
 			at = append(at, step)
 		}
 	}
@@ -137,13 +137,13 @@ func (r layerRule) matches(layer string) bool {
 	return matched && err == nil
 }
 
-// switchedTo returns the switch that began last, if one has
-// begun. Of two that begin together, the one written later wins.
-func (p Plan) switchedTo(step, steps int) (last switchRule, ok bool) {
-	latest := -1
+// switchedTo returns the stage of the switch that began last, or the leading one if
+// none has begun. Of two that begin together, the one written later wins.
+func (p Plan) switchedTo(step, steps int) (last stage, switched bool) {
+	last, latest := p.leading, -1
 	for _, s := range p.switches {
-		if start := s.start(steps); start <= step && start >= latest {
-			last, latest = s, start
+		if start := s.from.in(steps); start <= step && start >= latest {
+			last, latest = s.stage, start
 		}
 	}
 	return last, latest >= 0
@@ -159,5 +159,5 @@ func (p Plan) changesAt(step, steps int) bool {
 	if before, ok := p.switchedTo(step-1, steps); ok {
 		return before.recipe != after.recipe
 	}
-	return p.base != after.recipe || slices.ContainsFunc(p.layers, func(rule layerRule) bool { return rule.recipe != after.recipe })
+	return p.leading.recipe != after.recipe || slices.ContainsFunc(p.layers, func(rule layerRule) bool { return rule.recipe != after.recipe })
 }

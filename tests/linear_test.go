@@ -19,6 +19,7 @@ import (
 
 var variants = []string{
 	"fp8:format=e4m3", "fp8-delayed:margin=1:history=4", "fp4:format=e1m2", "fp4:granularity=tensor", "fp4:input-granularity=channel",
+	"fp8:dgrad=bf16:wgrad=bf16", "fp8-delayed:fprop=bf16", "bf16:wgrad=fp8-delayed", "fp8:dgrad=nvfp4", "fp4-tuned:fprop=fp32",
 }
 
 // problem is a layer's shape, with x's leading axes in rows, and what it computes in.
