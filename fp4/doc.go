@@ -45,6 +45,8 @@
 //
 // Rounding to nearest loses every small gradient, and always in the same direction.
 // Stochastic rounding picks a neighbour with the chance that makes the mean right.
+// RandomSigns rounds to the nearest, which errs less, but negates other rows of H in each
+// pass, so that the errors of many steps mostly cancel.
 //
 // Rounding a weight is a staircase, whose slope is zero almost everywhere. The
 // straight-through estimator takes it to be 1. The differentiable estimator uses the

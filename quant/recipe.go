@@ -15,6 +15,9 @@ type Recipe struct {
 	WeightGrad GEMM // dW = Gᵀ X: A is Gᵀ and B is Xᵀ
 	// Estimator, if set, corrects dW for the rounding of FP4 weights.
 	Estimator Estimator
+	// Pull draws FP4 weights toward the values that they round to, which is for the end of a run. It adds
+	// Pull * |dW| * d to dW, where d, from -1 to 1, is a weight's rounding error in half steps of the grid.
+	Pull float32
 	// ReduceAmax has ranks that train together scale X and G by the largest of their
 	// amaxes, wherever a whole tensor shares one exact or power-of-two scale. That
 	// takes an exchange for each cast, or one a step under delayed scaling.
@@ -37,6 +40,9 @@ type Operand struct {
 	// Reuse takes, in place of a new cast, the transpose of the values that the
 	// earlier product used: Forward's W or X, or InputGrad's G.
 	Reuse bool
+	// Requantize has Spec quantize those values, rounded to BF16, in place of the unquantized
+	// tensor. A gradient then belongs to the forward pass that was really made.
+	Requantize bool
 	// Simulate, if set, first rounds the tensor to BF16, quantizes it by this
 	// spec and dequantizes it to BF16. Forward operands only.
 	Simulate Spec
@@ -74,18 +80,22 @@ func (r Recipe) Validate() error {
 			return fmt.Errorf("%s product: %w", p.name, err)
 		}
 	}
-	return r.checkEstimator()
+	return r.checkCorrections()
 }
 
 // resolve checks the operand and returns the spec that its values follow.
 func (o Operand) resolve(earlier *Operand, forward bool) (Spec, error) {
 	switch {
-	case o.Reuse && earlier == nil:
+	case (o.Reuse || o.Requantize) && earlier == nil:
 		return Spec{}, errors.New("there is no earlier cast to reuse")
 	case o.Reuse && o != Operand{Reuse: true}:
 		return Spec{}, errors.New("an operand that is reused takes no spec of its own")
-	case o.Reuse && earlier.Spec.Hadamard:
-		return Spec{}, errors.New("a Hadamard-transformed operand cannot be reused along its other axis")
+	case (o.Reuse || o.Requantize) && earlier.Spec.Hadamard:
+		return Spec{}, errors.New("a Hadamard-transformed operand cannot be reused along its other axis, nor requantized")
+	case o.Requantize && o.Spec.Format.known() && o.Spec.Format.Bits() > 8:
+		return Spec{}, fmt.Errorf("requantizing needs FP8 or FP4, not %v: reuse the values instead", o.Spec.Format)
+	case forward && o.Spec.RandomSigns:
+		return Spec{}, errors.New("only backward operands can have random signs")
 	case o.Reuse:
 		spec := earlier.Spec
 		spec.Block = Block{spec.Block.Cols, spec.Block.Rows}
@@ -108,24 +118,34 @@ func checkPair(a, b Spec, fast bool) error {
 		return fmt.Errorf("%v by %v: FP32 pairs only with FP32", a.Format, b.Format)
 	case a.Hadamard != b.Hadamard:
 		return errors.New("the Hadamard transform cancels only when both operands have it")
+	case a.RandomSigns != b.RandomSigns, a.RandomSigns && a.Seed != b.Seed:
+		return errors.New("random signs cancel only when both operands have them, with one seed")
 	case fast && blocked(a) && blocked(b):
 		return errors.New("fast accumulation is not available with blockwise scales")
 	}
 	return nil
 }
 
-func (r Recipe) checkEstimator() error {
+// checkCorrections checks the two settings that change dW by where a weight lies on its grid.
+func (r Recipe) checkCorrections() error {
 	weight := r.Forward.B.Spec
 	if r.Forward.B.Simulate != (Spec{}) {
 		weight = r.Forward.B.Simulate
 	}
+	name := "the gradient estimator (DGE)"
+	if r.Estimator == (Estimator{}) {
+		name = "the pull"
+	}
 	switch e := r.Estimator; {
-	case e == Estimator{}:
+	case e == Estimator{} && r.Pull == 0:
 		return nil
 	case weight.Format.Bits() != 4:
-		return fmt.Errorf("the gradient estimator (DGE) needs FP4 weights, not %v", weight.Format)
+		return fmt.Errorf("%s needs FP4 weights, not %v", name, weight.Format)
 	case weight.Hadamard:
-		return errors.New("the gradient estimator (DGE) needs weights with no Hadamard transform")
+		return fmt.Errorf("%s needs weights with no Hadamard transform", name)
+	case !(r.Pull >= 0 && r.Pull <= 1):
+		return fmt.Errorf("the pull is %v, but must be from 0 to 1", r.Pull)
+	case e == Estimator{}:
 	case !(e.K >= 1 && e.K <= math.MaxFloat32):
 		return fmt.Errorf("the gradient estimator's k is %v, but must be finite and at least 1", e.K)
 	case !(e.Cap > 0 && e.Cap <= math.MaxFloat32):

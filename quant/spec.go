@@ -31,8 +31,11 @@ type Spec struct {
 	// Hadamard rotates each run of 16 in a row by a fixed orthogonal matrix and
 	// rounds it to BF16, which spreads outliers. Rows grow to a multiple of 16.
 	Hadamard bool
-	Rounding Rounding
-	// Seed keys RoundStochastic's random bits.
+	// RandomSigns draws the signs of that matrix's rows anew in each pass, so that rounding
+	// errors average out over steps. All casts with one Seed draw the same signs.
+	RandomSigns bool
+	Rounding    Rounding
+	// Seed keys the random bits of RoundStochastic and RandomSigns.
 	Seed uint64
 }
 
@@ -211,6 +214,8 @@ func (s Spec) checkRounding() error {
 		return fmt.Errorf("unknown rounding %d", s.Rounding)
 	case s.Rounding != RoundNearestEven && s.Format != E2M1:
 		return fmt.Errorf("ties-up and stochastic rounding need E2M1, not %v", s.Format)
+	case s.RandomSigns && !s.Hadamard:
+		return errors.New("random signs need the Hadamard transform")
 	}
 	return nil
 }

@@ -61,6 +61,7 @@ func TestSpecValidateRefusesByName(t *testing.T) {
 			{Format: quant.E2M1, Outliers: quant.Outliers{Quantile: math.NaN()}},
 		},
 		"does not combine":    {{Format: quant.E2M1, Outliers: clamp, Hadamard: true}, {Format: quant.E4M3, Outliers: clamp, History: history}},
+		"random signs need":   {{Format: quant.E2M1, RandomSigns: true}},
 		"unknown rounding":    {{Format: quant.E2M1, Rounding: 99}},
 		"need E2M1, not E4M3": {{Format: quant.E4M3, Rounding: quant.RoundStochastic}},
 		"need E2M1, not E1M2": {{Format: quant.E1M2, Rounding: quant.RoundNearestUp}},
@@ -107,7 +108,19 @@ func TestRecipeValidateRefusesByName(t *testing.T) {
 			r.InputGrad.A.Spec.Block, r.Forward.B.Spec.Block = quant.Block{Rows: 1, Cols: 128}, quant.Block{Rows: 128, Cols: 1}
 			r.InputGrad.FastAccumulation = true
 		},
-		"(DGE) needs FP4 weights, not E4M3": func(r *quant.Recipe) { r.Estimator = quant.Estimator{K: 5, Cap: 3} },
+		"only backward operands can have random signs": func(r *quant.Recipe) { r.Forward.A.Spec.Hadamard, r.Forward.A.Spec.RandomSigns = true, true },
+		"with one seed": func(r *quant.Recipe) {
+			r.WeightGrad.A = quant.Operand{Spec: quant.Spec{Format: quant.E2M1, Hadamard: true, RandomSigns: true}}
+			r.WeightGrad.B = r.WeightGrad.A
+			r.WeightGrad.B.Spec.Seed++
+		},
+		"weight: there is no earlier cast": func(r *quant.Recipe) { r.Forward.B.Requantize = true },
+		"requantizing needs FP8 or FP4, not BF16": func(r *quant.Recipe) {
+			r.InputGrad.B = quant.Operand{Spec: quant.Spec{Format: quant.BF16}, Requantize: true}
+		},
+		"the pull needs FP4 weights, not E4M3": func(r *quant.Recipe) { r.Pull = 0.1 },
+		"the pull is NaN":                      func(r *quant.Recipe) { r.Forward.B.Simulate, r.Pull = e2m1, float32(math.NaN()) },
+		"(DGE) needs FP4 weights, not E4M3":    func(r *quant.Recipe) { r.Estimator = quant.Estimator{K: 5, Cap: 3} },
 		"(DGE) needs weights with no Hadamard": func(r *quant.Recipe) {
 			r.Forward.B.Spec, r.InputGrad.B, r.WeightGrad.B, r.Estimator = e2m1, e4m3, e4m3, quant.Estimator{K: 5, Cap: 3}
 			rotate(r)

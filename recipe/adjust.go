@@ -107,3 +107,16 @@ func tensorKeys(name string, fits specTest, edit specEdit) []key {
 	}
 	return forms
 }
+
+// productKeys returns a key for all three products, and then its forms for one each.
+func productKeys(name string, applies func(d *design) bool, edit func(d *design, products []int, value string) error) []key {
+	form := func(name string, products ...int) key {
+		set := func(d *design, value string) error { return edit(d, products, value) }
+		return key{name: name, applies: applies, set: set, narrow: len(products) == 1}
+	}
+	forms := []key{form(name, fprop, dgrad, wgrad)}
+	for product, prefix := range productNames {
+		forms = append(forms, form(prefix+"-"+name, product))
+	}
+	return forms
+}

@@ -26,16 +26,26 @@ type design struct {
 	// keepForward reuses the forward's X and W even though their blocks then run
 	// across the contracted axis.
 	keepForward bool
-	// hadamard rotates both operands of wgrad.
-	hadamard bool
+	// hadamard says which products rotate both operands, and randomSigns how the backward ones do.
+	hadamard    [3]bool
+	randomSigns bool
+	// requantize has the backward pass cast the forward's X and W, not the unquantized ones.
+	requantize bool
 	// backward, if set, casts the unquantized X and W again for the backward pass.
 	backward   quant.Spec
 	reduceAmax bool
 	// head gives a large output head this recipe too.
 	head bool
+	// firstBlock, if set, is the recipe of a model's first block.
+	firstBlock *quant.Recipe
+	// pull is quant.Recipe's, from pullStart on.
+	pull      float32
+	pullStart moment
 }
 
-func (d *design) stage() stage { return stage{recipe: d.recipe(), castsHead: d.head} }
+func (d *design) stage() stage {
+	return stage{recipe: d.recipe(), castsHead: d.head, firstBlock: d.firstBlock, pull: d.pull, pullStart: d.pullStart}
+}
 
 func (d *design) recipe() quant.Recipe {
 	return quant.Recipe{
@@ -45,6 +55,16 @@ func (d *design) recipe() quant.Recipe {
 		Estimator:  d.estimator,
 		ReduceAmax: d.reduceAmax,
 	}
+}
+
+// productsOf has the two products that take each tensor, in order.
+var productsOf = [...][2]int{input: {fprop, wgrad}, weight: {fprop, dgrad}, gradient: {dgrad, wgrad}}
+
+// inProduct gives a spec that product's transform.
+func (d *design) inProduct(spec quant.Spec, product int) quant.Spec {
+	spec.Hadamard = d.hadamard[product]
+	spec.RandomSigns = spec.Hadamard && d.randomSigns && product != fprop
+	return spec
 }
 
 // casts returns the specs that a tensor passes through, in order.
@@ -60,12 +80,12 @@ func (d *design) first(r role) quant.Operand {
 	if casts := d.casts(r); len(casts) == 2 {
 		return quant.Operand{Simulate: *casts[0], Spec: *casts[1]}
 	}
-	return quant.Operand{Spec: d.specs[r]}
+	return quant.Operand{Spec: d.inProduct(d.specs[r], productsOf[r][0])}
 }
 
 // second returns its operand in the other product, which contracts its other axis.
 func (d *design) second(r role) quant.Operand {
-	spec := d.specs[r]
+	spec, products := d.specs[r], productsOf[r]
 	switch {
 	case d.backward != quant.Spec{} && r != gradient:
 		return quant.Operand{Spec: d.backward}
@@ -73,11 +93,9 @@ func (d *design) second(r role) quant.Operand {
 		return quant.Operand{Reuse: true}
 	case spec.Scale == quant.ScaleQuantile:
 		return quant.Operand{Spec: quant.Spec{Format: spec.Format}}
-	case d.hadamard && r != weight:
-		spec.Hadamard = true
-	case spec.Block.Rows == spec.Block.Cols:
+	case spec.Block.Rows == spec.Block.Cols && !d.hadamard[products[0]] && !d.hadamard[products[1]]:
 		return quant.Operand{Reuse: true}
 	}
 	spec.Outliers = quant.Outliers{}
-	return quant.Operand{Spec: spec}
+	return quant.Operand{Spec: d.inProduct(spec, products[1]), Requantize: d.requantize && r != gradient}
 }

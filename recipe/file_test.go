@@ -36,10 +36,10 @@ func TestEveryRecipeComesBackFromAFile(t *testing.T) {
 		plan := parse(t, text)
 		assert.Equal(t, named(t, name), plan.For("any", 0, 1), name)
 		assert.Equal(t, text, plan.String())
-		digests[plan.Digest()] = true
+		digests[plan.ID()] = true
 	}
 	assert.Len(t, digests, len(recipe.Names()))
-	assert.Empty(t, parse(t, "fp8").Digest())
+	assert.Equal(t, "fp8:pow2=on", parse(t, "FP8:pow2=on").ID())
 }
 
 func TestAFileTakesThePlansKeys(t *testing.T) {
@@ -60,7 +60,7 @@ func TestTheDigestIsOfTheRecipeAlone(t *testing.T) {
 		"Forward": {"A": {"Spec": {"Format": 1}}, "B": {"Spec": {"Format": 1}}}}`
 	for _, contents := range []string{clean, "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n") + "\r\n", wide, brief} {
 		// Checkpoints store the digest, so it must not change.
-		assert.Equal(t, "e24da7621f6eabdb", parse(t, saved(t, contents)).Digest())
+		assert.Equal(t, "@e24da7621f6eabdb:lr=1", parse(t, saved(t, contents)+":lr=1").ID())
 	}
 }
 

@@ -23,17 +23,24 @@ var keys = slices.Concat(
 	tensorKeys("ties", vectorScaledFP4, setTies),
 	tensorKeys("block", fittable, setBlock),
 	tensorKeys("fit", fittable, setFit),
-	accumulationKeys(),
+	productKeys("accumulation", func(d *design) bool { return d.first(weight).Spec.Format.Bits() == 8 }, setAccumulation),
 	[]key{
 		specKey("occ", fourBit, setClamp, input),
 		specKey("compensate", fourBit, setCompensate, input),
 		{name: "reduce-amax", applies: scalesByTensor, set: setReduceAmax},
 		{name: "backward", applies: reusesFP4, set: setBackward},
 		specKey("stochastic", fourBit, setStochastic, gradient),
-		{name: "hadamard", applies: fourBitGradients, set: setHadamard},
+	},
+	productKeys("hadamard", rotatable, setHadamard),
+	[]key{
+		{name: "random-signs", applies: rotatesBackward, set: func(d *design, v string) error { return toggle(&d.randomSigns, v, true, false) }},
+		{name: "requantize", applies: fourBitGradients, set: func(d *design, v string) error { return toggle(&d.requantize, v, true, false) }},
 		{name: "dge", applies: fourBitWeights, set: setEstimator},
 		{name: "k", applies: estimates, set: func(d *design, v string) error { return positive(&d.estimator.K, v) }},
 		{name: "cap", applies: estimates, set: func(d *design, v string) error { return positive(&d.estimator.Cap, v) }},
+		{name: "pull", applies: fourBitWeights, set: setPull},
+		{name: "pull-start", applies: pulls, set: func(d *design, v string) (err error) { d.pullStart, err = parseMoment(v); return err }},
+		{name: "first-block", applies: func(d *design) bool { return scaled(d, d.specs[weight]) }, set: setFirstBlock},
 	},
 )
 
@@ -57,6 +64,13 @@ func fourBitGradients(d *design) bool { return fourBit(d, d.specs[gradient]) }
 func reusesFP4(d *design) bool        { return d.keepForward && d.carriers == [2]quant.Spec{} }
 func estimates(d *design) bool        { return d.estimator != quant.Estimator{} }
 
+func pulls(d *design) bool           { return d.pull != 0 }
+func rotatesBackward(d *design) bool { return d.hadamard[dgrad] || d.hadamard[wgrad] }
+
+func rotatable(d *design) bool {
+	return scaled(d, d.specs[weight]) && !quantileScaled(d, d.specs[weight]) && !d.keepForward
+}
+
 func scalesByTensor(d *design) bool {
 	return slices.ContainsFunc(d.specs[:], func(s quant.Spec) bool { return amaxScaled(d, s) && s.Block == quant.Block{} })
 }
@@ -68,28 +82,6 @@ func formatKeys() []key {
 	}
 	forms := tensorKeys("format", scaled, setFormat)
 	forms[0] = specKey("format", likeWeights, setFormat, input, weight, gradient)
-	return forms
-}
-
-func accumulationKeys() []key {
-	form := func(name string, from, to int) key {
-		return key{
-			name:    name,
-			narrow:  to-from == 1,
-			applies: func(d *design) bool { return d.first(weight).Spec.Format.Bits() == 8 },
-			set: func(d *design, value string) error {
-				fast, err := catalog[bool]{{"fast", true}, {"split", false}}.find("value", value)
-				for product := from; product < to; product++ {
-					d.fast[product] = fast
-				}
-				return err
-			},
-		}
-	}
-	forms := []key{form("accumulation", 0, len(productNames))}
-	for i, product := range productNames {
-		forms = append(forms, form(product+"-accumulation", i, i+1))
-	}
 	return forms
 }
 
@@ -173,7 +165,42 @@ func setStochastic(s *quant.Spec, _ role, value string) error {
 	return toggle(&s.Rounding, value, quant.RoundStochastic, quant.RoundNearestEven)
 }
 
-func setHadamard(d *design, value string) error { return toggle(&d.hadamard, value, true, false) }
+func setAccumulation(d *design, products []int, value string) error {
+	fast, err := catalog[bool]{{"fast", true}, {"split", false}}.find("value", value)
+	for _, product := range products {
+		d.fast[product] = fast
+	}
+	return err
+}
+
+// setHadamard, for all products at once, keeps those that a recipe rotates already.
+func setHadamard(d *design, products []int, value string) error {
+	var on bool
+	if err := toggle(&on, value, true, false); err != nil || on && len(products) > 1 && d.hadamard != [3]bool{} {
+		return err
+	}
+	for _, product := range products {
+		d.hadamard[product] = on
+	}
+	return nil
+}
+
+func setPull(d *design, value string) error {
+	if value == "off" {
+		d.pull = 0
+	} else if positive(&d.pull, value) != nil {
+		return fmt.Errorf("%q is neither a strength, such as 0.15, nor off", value)
+	}
+	d.pullStart = lastTenth
+	return nil
+}
+
+func setFirstBlock(d *design, value string) (err error) {
+	if d.firstBlock = nil; value != "off" {
+		d.firstBlock, err = namedAt(value)
+	}
+	return err
+}
 
 func setEstimator(d *design, value string) error {
 	return toggle(&d.estimator, value, cmp.Or(d.estimator, paperEstimator), quant.Estimator{})

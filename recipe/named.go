@@ -9,6 +9,8 @@ var (
 	paperEstimator = quant.Estimator{K: 5, Cap: 3}
 	// gentleEstimator lowers the loss where the paper's raises it: see docs/accuracy.md.
 	gentleEstimator = quant.Estimator{K: 1.25, Cap: 3}
+	// lastTenth is where a pull begins. Earlier, it would hold weights that have yet to move.
+	lastTenth = moment{share: 0.9}
 )
 
 const (
@@ -23,6 +25,7 @@ var designs = catalog[design]{
 	{"fp8", design{specs: hybrid(quant.History{}), fast: fastForward}},
 	{"fp8-delayed", design{specs: hybrid(quant.History{Length: delayedHistory}), fast: fastForward, reduceAmax: true}},
 	{"fp8-fast", design{specs: hybrid(quant.History{Length: delayedHistory}), fast: [3]bool{true, true, false}, reduceAmax: true, head: true}},
+	{"fp8-tuned", tunedFP8()},
 	{"fp8-rowwise", design{specs: alike(e4m3Row), fast: fastForward}},
 	{"fp8-blockwise", design{specs: [3]quant.Spec{e4m3Strip, e4m3Tile, e4m3Strip}}},
 	{"mxfp8", design{specs: alike(mxfp8), fast: fastForward}},
@@ -32,13 +35,15 @@ var designs = catalog[design]{
 	{"fp4-tuned", design{specs: [3]quant.Spec{e2m1Fitted, e2m1Fitted, e5m2}, estimator: gentleEstimator, keepForward: true}},
 	{"fp4-msamp", msampFP4()},
 	{"nvfp4", blockFP4(nvfp4, nvfp4Tile)},
+	{"nvfp4-tuned", tunedNVFP4()},
 	{"mxfp4", blockFP4(mxfp4, mxfp4)},
 }
 
 // Names returns the names that [Named] and [Parse] know.
 func Names() []string { return designs.names() }
 
-// Named returns the recipe of that name, in any letter case.
+// Named returns the recipe of that name, in any letter case. What depends on the layer or the step
+// needs a [Plan]: the BF16 first block of fp8-tuned, and the pull that ends a run of nvfp4-tuned.
 func Named(name string) (quant.Recipe, error) {
 	d, err := designs.find("recipe", name)
 	if err != nil {
@@ -85,7 +90,34 @@ func msampFP4() design {
 
 // blockFP4 makes all three products in FP4.
 func blockFP4(activations, weights quant.Spec) design {
-	d := design{specs: [3]quant.Spec{activations, weights, activations}, hadamard: true}
+	d := design{specs: [3]quant.Spec{activations, weights, activations}, hadamard: [3]bool{wgrad: true}}
 	d.specs[gradient].Rounding = quant.RoundStochastic
 	return d
+}
+
+// tunedFP8 spares X in fprop, whose rounding causes most of FP8's gap. The rotation keeps a
+// token's few large channels from carrying most of the error.
+func tunedFP8() design {
+	bf16 := design{specs: alike(quant.Spec{Format: quant.BF16})}
+	return design{
+		specs:      hybrid(quant.History{Length: delayedHistory}),
+		fast:       fastForward,
+		hadamard:   [3]bool{fprop: true},
+		firstBlock: new(bf16.recipe()),
+		reduceAmax: true,
+	}
+}
+
+// tunedNVFP4 rounds gradients to the nearest, which has half the squared error of stochastic
+// rounding. New signs in each pass keep that error from pointing the same way at every step.
+func tunedNVFP4() design {
+	return design{
+		specs:       alike(nvfp4Fitted),
+		estimator:   gentleEstimator,
+		hadamard:    [3]bool{dgrad: true, wgrad: true},
+		randomSigns: true,
+		requantize:  true,
+		pull:        0.15,
+		pullStart:   lastTenth,
+	}
 }

@@ -28,7 +28,7 @@ func TestEveryRecipeIsValidAndDistinct(t *testing.T) {
 		require.NoError(t, r.Validate(), name)
 		require.Empty(t, seen[r], "is the same as %s", name)
 		seen[r] = name
-		assert.Equal(t, r, parse(t, name).For("any", 0, 1))
+		assert.Equal(t, r, parse(t, name).For("any", 0, 10))
 	}
 }
 
@@ -47,6 +47,7 @@ func TestRecipesAsPublished(t *testing.T) {
 		delay    = func(s *quant.Spec) { s.History.Length = 1024 }
 		window   = func(s *quant.Spec) { s.History = quant.History{Length: 16, WarmUp: true} }
 		rotate   = func(s *quant.Spec) { s.Hadamard = true }
+		signs    = func(s *quant.Spec) { s.Hadamard, s.RandomSigns = true, true }
 		dither   = func(s *quant.Spec) { s.Rounding = quant.RoundStochastic }
 		tiesUp   = func(s *quant.Spec) { s.Rounding = quant.RoundNearestUp }
 		clamp    = func(s *quant.Spec) { s.Outliers.Quantile = 0.99 }
@@ -62,6 +63,8 @@ func TestRecipesAsPublished(t *testing.T) {
 		vector     = cast(quant.E2M1, 1, 0, quant.ScaleExact)
 		nv         = cast(quant.E2M1, 1, 16, quant.ScaleTwoLevel)
 		fitted     = with(cast(quant.E2M1, 1, 8, quant.ScaleTwoLevel), func(s *quant.Spec) { s.FitScales = true })
+		nvFitted   = with(nv, func(s *quant.Spec) { s.FitScales = true })
+		again      = quant.Operand{Spec: with(nvFitted, signs).Spec, Requantize: true}
 		carrier    = cast(quant.E4M3, 0, 0, quant.ScalePowerOfTwo)
 		msampX     = quant.Operand{Spec: with(carrier, window).Spec, Simulate: with(cast(quant.E2M1, 1, 0, quant.ScalePowerOfTwo), tiesUp, clamp).Spec}
 		msampW     = quant.Operand{Spec: carrier.Spec, Simulate: with(cast(quant.E2M1, 0, 1, quant.ScalePowerOfTwo), tiesUp).Spec}
@@ -87,6 +90,12 @@ func TestRecipesAsPublished(t *testing.T) {
 		"fp4-msamp":     {operands{msampX, msampW, with(cast(quant.E5M2, 0, 0, quant.ScalePowerOfTwo), window), reuse, reuse, reuse}, true, dge},
 		"nvfp4": {operands: operands{
 			nv, cast(quant.E2M1, 16, 16, quant.ScaleTwoLevel), with(nv, dither), reuse, with(nv, dither, rotate), with(nv, rotate),
+		}},
+		"fp8-tuned": {fast: true, operands: operands{
+			with(e4m3, delay, rotate), with(e4m3, delay, rotate), with(e5m2, delay), with(e4m3, delay), reuse, with(e4m3, delay),
+		}},
+		"nvfp4-tuned": {estimator: quant.Estimator{K: 1.25, Cap: 3}, operands: operands{
+			nvFitted, nvFitted, with(nvFitted, signs), again, with(nvFitted, signs), again,
 		}},
 		"mxfp4": {operands: operands{mx4, mx4, with(mx4, dither), mx4, with(mx4, dither, rotate), with(mx4, rotate)}},
 	} {

@@ -83,13 +83,14 @@ func (p *Plan) fromFile(text string) error {
 	if err != nil {
 		return err
 	}
-	p.text, p.digest = filePrefix+parts[1], digest(r)
-	return p.configure(parts[2], func(adjustments []setting) (stage, error) {
+	err = p.configure(parts[2], func(adjustments []setting) (stage, error) {
 		if len(adjustments) > 0 {
 			return stage{}, fmt.Errorf("key %q does not apply to a file: change the file, or use %s", adjustments[0].key, either(planKeys))
 		}
 		return stage{recipe: r}, nil
 	})
+	p.id, p.text = filePrefix+digest(r)+p.text, filePrefix+parts[1]+p.text
+	return err
 }
 
 // configure applies the keys after text's first colon. leading is given those that adjust the leading recipe.

@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"reflect"
@@ -13,7 +14,7 @@ import (
 // Plan gives a recipe to each layer at each step of a run. It comes from
 // [Parse] and never changes; the zero Plan is FP32 throughout.
 type Plan struct {
-	text, digest      string
+	text, id          string
 	optimizer, solver string
 	rate              float64
 	leading           stage
@@ -39,9 +40,8 @@ type switchRule struct {
 // in lower case but for a file's path.
 func (p Plan) String() string { return p.text }
 
-// Digest returns a hash of the recipe that came from a file, or "" if the text names no file.
-// Two plans with the same String and Digest are the same.
-func (p Plan) Digest() string { return p.digest }
+// ID is String, with a hash of a file's recipe in place of its path. Plans with the same ID are the same.
+func (p Plan) ID() string { return cmp.Or(p.id, p.text) }
 
 // Rate returns the run's learning rate, or 0 if the text gave none.
 func (p Plan) Rate() float64 { return p.rate }
@@ -53,22 +53,29 @@ func (p Plan) Solver() string { return p.solver }
 // or "" if the text gave none.
 func (p Plan) Optimizer() string { return p.optimizer }
 
-// WithSeed returns the plan with its stochastic rounding keyed by seed.
+// WithSeed returns the plan with its stochastic rounding and random signs keyed by seed.
 func (p Plan) WithSeed(seed uint64) Plan {
 	p.seed = seed
 	return p
 }
 
 // For returns a layer's recipe at a step, counted from 0, of a run that has
-// that many steps. A switch that has begun overrides the layer patterns.
+// that many steps. A switch that has begun overrides the layer patterns,
+// and a pattern overrides the first block's own recipe.
 func (p Plan) For(layer string, step, steps int) quant.Recipe {
-	if s, switched := p.switchedTo(step, steps); switched {
-		return p.seeded(s.recipe)
+	return p.seeded(p.choose(p.match(layer), inFirstBlock(layer), step, steps))
+}
+
+// choose is For, given the index of the layer's pattern or -1.
+func (p Plan) choose(pattern int, first bool, step, steps int) quant.Recipe {
+	switch s, switched := p.switchedTo(step, steps); {
+	case !switched && pattern >= 0:
+		return p.layers[pattern].recipe
+	case first && s.firstBlock != nil:
+		return *s.firstBlock
+	default:
+		return s.at(step, steps)
 	}
-	if i := p.match(layer); i >= 0 {
-		return p.seeded(p.layers[i].recipe)
-	}
-	return p.seeded(p.leading.recipe)
 }
 
 // Head is For for an output head with that many classes. It returns nil where the head stays in the
@@ -80,7 +87,7 @@ func (p Plan) Head(classes, step, steps int) *quant.Recipe {
 	case !switched && p.head != nil:
 		return new(p.seeded(*p.head))
 	case s.castsHead && classes >= leastCastClasses:
-		return new(p.seeded(s.recipe))
+		return new(p.seeded(s.at(step, steps)))
 	}
 	return nil
 }
@@ -88,7 +95,7 @@ func (p Plan) Head(classes, step, steps int) *quant.Recipe {
 func (p Plan) seeded(r quant.Recipe) quant.Recipe {
 	for _, product := range []*quant.GEMM{&r.Forward, &r.InputGrad, &r.WeightGrad} {
 		for _, spec := range []*quant.Spec{&product.A.Spec, &product.B.Spec} {
-			if spec.Rounding == quant.RoundStochastic {
+			if spec.Rounding == quant.RoundStochastic || spec.RandomSigns {
 				spec.Seed = p.seed
 			}
 		}
@@ -99,11 +106,13 @@ func (p Plan) seeded(r quant.Recipe) quant.Recipe {
 // Switches returns, in order, the steps from 1 to steps-1 at which some layer's
 // recipe differs from its recipe at the step before.
 func (p Plan) Switches(steps int) []int {
-	var at []int
+	at := []int{p.leading.pullStart.in(steps)}
 	for _, s := range p.switches {
-		if step := s.from.in(steps); step > 0 && step < steps && p.changesAt(step, steps) {
-			at = append(at, step)
-		}
+		at = append(at, s.from.in(steps), s.pullStart.in(steps))
+	}
+	at = slices.DeleteFunc(at, func(step int) bool { return step <= 0 || step >= steps || !p.changesAt(step, steps) })
+	if len(at) == 0 {
+		return nil
 	}
 	slices.Sort(at)
 	return slices.Compact(at)
@@ -155,9 +164,12 @@ func (p Plan) changesAt(step, steps int) bool {
 			return true
 		}
 	}
-	after, _ := p.switchedTo(step, steps)
-	if before, ok := p.switchedTo(step-1, steps); ok {
-		return before.recipe != after.recipe
+	for pattern := -1; pattern < len(p.layers); pattern++ {
+		for _, first := range []bool{false, true} {
+			if p.choose(pattern, first, step-1, steps) != p.choose(pattern, first, step, steps) {
+				return true
+			}
+		}
 	}
-	return p.leading.recipe != after.recipe || slices.ContainsFunc(p.layers, func(rule layerRule) bool { return rule.recipe != after.recipe })
+	return false
 }

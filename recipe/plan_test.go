@@ -40,6 +40,12 @@ func TestSwitchesAreWhereForChanges(t *testing.T) {
 		"fp4:bf16-from=80:fp8-from=.5":       {50, 80},
 		"fp4:bf16-from=50:fp8-from=0.5":      {50},
 		"fp4:bf16-from=0:fp4-from=10":        {10},
+		"nvfp4-tuned":                        {90},
+		"nvfp4-tuned:pull=off":               {},
+		"nvfp4-tuned:pull-start=40":          {40},
+		"nvfp4-tuned:bf16-from=50":           {50},
+		"nvfp4-tuned:fprop=bf16":             {},
+		"bf16:nvfp4-tuned-from=10":           {10, 90},
 		"bf16:bf16-from=10":                  {},
 		"bf16:layer.h.0.*=fp8:bf16-from=0.1": {10},
 	} {
@@ -63,6 +69,29 @@ func TestWithSeedKeysOnlyStochasticRounding(t *testing.T) {
 	want.InputGrad.A.Spec.Seed, want.WeightGrad.A.Spec.Seed = 7, 7
 	assert.Equal(t, want, seeded.For("a", 0, 1))
 	assert.Equal(t, named(t, "fp8"), seeded.For("b", 0, 1))
+}
+
+func TestWithSeedKeysRandomSigns(t *testing.T) {
+	r := parse(t, "nvfp4-tuned").WithSeed(7).For("a", 0, 10)
+	assert.Equal(t, []uint64{0, 7, 7, 7, 7},
+		[]uint64{r.Forward.A.Spec.Seed, r.InputGrad.A.Spec.Seed, r.InputGrad.B.Spec.Seed, r.WeightGrad.A.Spec.Seed, r.WeightGrad.B.Spec.Seed})
+}
+
+func TestTheFirstBlock(t *testing.T) {
+	for _, c := range []struct{ text, layer, want string }{
+		{"fp8-tuned", "h.0.mlp.c_fc", "bf16"},
+		{"fp8-tuned", "layers.0.self_attn.o_proj", "bf16"},
+		{"fp8-tuned", "0.linear", "bf16"},
+		{"fp8-tuned", "h.10.mlp.c_fc", "fp8-tuned"},
+		{"fp8-tuned", "h.1.experts.0.up", "fp8-tuned"},
+		{"fp8-tuned:first-block=off", "h.0.mlp.c_fc", "fp8-tuned"},
+		{"fp8-tuned:layer.*.mlp.*=fp8", "h.0.mlp.c_fc", "fp8"},
+		{"nvfp4:first-block=fp8", "h.0.mlp.c_fc", "fp8"},
+		{"fp8:fp8-tuned-from=5", "h.0.mlp.c_fc", "bf16"},
+		{"fp8-tuned:fp8-from=5", "h.0.mlp.c_fc", "fp8"},
+	} {
+		assert.Equal(t, named(t, c.want), parse(t, c.text).For(c.layer, 5, 10), c)
+	}
 }
 
 func TestZeroPlanIsFP32(t *testing.T) {

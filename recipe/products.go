@@ -30,6 +30,9 @@ func combine(from [3]quant.Recipe) (quant.Recipe, error) {
 		{wgrad, &r.WeightGrad.A, from[wgrad].InputGrad.A, r.InputGrad.A},
 		{wgrad, &r.WeightGrad.B, from[wgrad].Forward.A, r.Forward.A},
 	} {
+		if second.nowFirst.Spec.Hadamard {
+			second.operand.Requantize = false // rotated values are not the tensor's
+		}
 		if !second.operand.Reuse || second.meant == second.nowFirst {
 			continue
 		}

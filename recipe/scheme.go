@@ -16,6 +16,7 @@ var (
 	mxfp4          = quant.Spec{Format: quant.E2M1, Block: quant.Block{Rows: 1, Cols: 32}, Scale: quant.ScaleMXDown}
 	nvfp4          = quant.Spec{Format: quant.E2M1, Block: quant.Block{Rows: 1, Cols: 16}, Scale: quant.ScaleTwoLevel}
 	nvfp4Tile      = quant.Spec{Format: quant.E2M1, Block: quant.Block{Rows: 16, Cols: 16}, Scale: quant.ScaleTwoLevel}
+	nvfp4Fitted    = quant.Spec{Format: quant.E2M1, Block: quant.Block{Rows: 1, Cols: 16}, Scale: quant.ScaleTwoLevel, FitScales: true}
 	e2m1Fitted     = quant.Spec{Format: quant.E2M1, Block: quant.Block{Rows: 1, Cols: 8}, Scale: quant.ScaleTwoLevel, FitScales: true}
 	e2m1Row        = quant.Spec{Format: quant.E2M1, Block: byRow}
 )

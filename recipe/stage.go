@@ -3,6 +3,7 @@ package recipe
 import (
 	"cmp"
 	"math"
+	"regexp"
 
 	"github.com/octocoral-ml/octocoral/quant"
 )
@@ -12,7 +13,23 @@ type stage struct {
 	recipe quant.Recipe
 	// castsHead gives the recipe to an output head of leastCastClasses or more.
 	castsHead bool
+	// firstBlock, if set, is the recipe of the layers whose first number is 0.
+	firstBlock *quant.Recipe
+	// pull joins the recipe at pullStart.
+	pull      float32
+	pullStart moment
 }
+
+// at returns the recipe at a step, outside the first block.
+func (s stage) at(step, steps int) quant.Recipe {
+	if s.pull != 0 && step >= s.pullStart.in(steps) {
+		s.recipe.Pull = s.pull
+	}
+	return s.recipe
+}
+
+// inFirstBlock matches such names as h.0.mlp.c_fc and layers.0.self_attn.o_proj.
+var inFirstBlock = regexp.MustCompile(`^(\D*\.)?0\.`).MatchString
 
 // leastCastClasses is where a head's products begin to repay their casts. A smaller head would only add to the loss.
 const leastCastClasses = 4096
@@ -23,8 +40,12 @@ func (s *stage) replace(products [3]*quant.Recipe) (err error) {
 	for i, r := range products {
 		from[i] = *cmp.Or(r, &s.recipe)
 	}
-	s.recipe, err = combine(from)
-	return err
+	if s.recipe, err = combine(from); err != nil {
+		return err
+	} else if products[fprop] != nil {
+		s.pull = 0 // like the estimator, it belongs to the forward weight's rounding
+	}
+	return s.at(math.MaxInt, 1).Validate()
 }
 
 // moment is a step or a share of a run: the other is zero.

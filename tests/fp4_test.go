@@ -79,7 +79,7 @@ func TestStochasticRoundingUnderReplay(t *testing.T) {
 				}
 				assert.Equal(e, runs[0], runs[1], name)
 			}
-		}, "nvfp4", "mxfp4")
+		}, "nvfp4", "nvfp4-tuned", "mxfp4")
 	})
 }
 
@@ -100,6 +100,46 @@ func TestGradientEstimator(t *testing.T) {
 			e.near(name+" slopes", slopes, estimated["dweight"], 1e-3)
 			for _, part := range []string{"y", "dx", "dbias"} {
 				e.same(name+" "+part, straight[part], estimated[part])
+			}
+		}
+	})
+}
+
+func TestRandomSignsAverageOut(t *testing.T) {
+	const passes = 32
+	onDevices(t, func(e *env) {
+		meanGradient := func(text string) []float32 {
+			l, mean := e.usual(e.linear("layer", parse(text))), make([]float32, rows*side)
+			l.useVM(autograd.VMOptions{})
+			for range passes {
+				l.run()
+				for i, value := range gradOf(l.x) {
+					mean[i] += value / passes
+				}
+			}
+			return mean
+		}
+		exact := meanGradient("fp32")
+		fixed := relativeError(exact, meanGradient("nvfp4-tuned:requantize=off:random-signs=off"))
+		assert.Less(e, relativeError(exact, meanGradient("nvfp4-tuned:requantize=off")), fixed/3)
+	})
+}
+
+func TestPull(t *testing.T) {
+	// The 6 makes the scale 1.
+	weights, offsets := []float32{0.125, 0.375, -0.125, 0.5, 6}, []float32{0.5, -0.5, -0.5, 0, 0}
+	onDevices(t, func(e *env) {
+		for _, microBatches := range []int{1, 4} {
+			w := e.param("weight", weights, 1, len(weights))
+			linear := &nn.Linear{Weight: w, Recipe: parse("fp4-ste:wgrad=fp32:pull=0.5:pull-start=0")}
+			l := e.apply(linear, quant.FP32, dense(filled(-1, len(weights)), 1, len(weights)), []float32{1})
+			l.useVM(autograd.VMOptions{Solver: e.adamW(optim.AdamWOptions{Rate: 1e-30}), MicroBatches: microBatches})
+			for range microBatches {
+				l.run()
+			}
+			got := gradOf(w)
+			for i, offset := range offsets {
+				assert.InDelta(e, 0.5*float64(offset)/math.Sqrt(float64(microBatches)), (got[4]-got[i])/got[4], 1e-6, "%d micro-batches", microBatches)
 			}
 		}
 	})

@@ -20,6 +20,7 @@ import (
 var variants = []string{
 	"fp8:format=e4m3", "fp8-delayed:margin=1:history=4", "fp4:format=e1m2", "fp4:granularity=tensor", "fp4:input-granularity=channel",
 	"fp8:dgrad=bf16:wgrad=bf16", "fp8-delayed:fprop=bf16", "bf16:wgrad=fp8-delayed", "fp8:dgrad=nvfp4", "fp4-tuned:fprop=fp32",
+	"nvfp4-tuned:requantize=off", "nvfp4-tuned:pull-start=0", "nvfp4:pull=0.5:pull-start=0", "bf16:wgrad=nvfp4-tuned", "mxfp8:hadamard=on",
 }
 
 // problem is a layer's shape, with x's leading axes in rows, and what it computes in.
@@ -228,7 +229,7 @@ func TestTapeEqualsVM(t *testing.T) {
 			l.run()
 			for name, got := range l.results(params) {
 				// The machines draw different random bits.
-				if name == "y" || name == "dbias" || r.InputGrad.A.Spec.Rounding != quant.RoundStochastic {
+				if g := r.InputGrad.A.Spec; name == "y" || name == "dbias" || g.Rounding != quant.RoundStochastic && !g.RandomSigns {
 					e.same(name, want[name], got)
 				}
 			}
@@ -241,7 +242,7 @@ func TestNative(t *testing.T) {
 	on(t, func(e *env) {
 		for _, name := range recipe.Names() {
 			want := all
-			if slices.Contains([]string{"mxfp8", "fp4", "fp4-ste", "fp4-tuned", "nvfp4", "mxfp4"}, name) {
+			if slices.Contains([]string{"mxfp8", "fp4", "fp4-ste", "fp4-tuned", "nvfp4", "nvfp4-tuned", "mxfp4"}, name) {
 				want = none
 			}
 			assert.Equal(e, want, autograd.Native(e.device, parse(name)), name)

@@ -99,7 +99,7 @@ func (o *oracle) quantize(x []float32, rows, cols int, spec quant.Spec) *quant.T
 	state := numeric.State{Stream: o.streams[spec], Draw: 1}
 	if spec.History.Length > 0 {
 		state.History, state.Observe = numeric.NewHistory(spec), true
-		numeric.TensorScale(spec, numeric.Amax(x), state)
+		numeric.Quantize(x, rows, cols, spec, state)
 		state.History.Update(spec)
 	}
 	return numeric.Quantize(x, rows, cols, spec, state)
@@ -135,6 +135,12 @@ func (o *oracle) operands(x []float32, rows, cols int, first, second quant.Opera
 	if second.Reuse {
 		return [2]bounded{asIs, asIs.transposed()}
 	}
+	if second.Requantize {
+		x = make([]float32, len(x))
+		for i, value := range asIs.values {
+			x[i] = quant.BF16.Round(float32(value))
+		}
+	}
 	return [2]bounded{asIs, o.operand(numeric.Transpose(x, rows, cols), cols, rows, second)}
 }
 
@@ -163,9 +169,9 @@ func (o *oracle) results() map[string]bounded {
 	return results
 }
 
-// estimate applies the gradient estimator, whose BF16 slope may be one place off.
+// estimate applies the gradient estimator, whose BF16 slope may be one place off, and the pull.
 func (o *oracle) estimate(dw bounded) bounded {
-	if o.recipe.Estimator == (quant.Estimator{}) {
+	if o.recipe.Estimator == (quant.Estimator{}) && o.recipe.Pull == 0 {
 		return dw
 	}
 	weight, spec := o.weight, o.recipe.Forward.B.Spec
@@ -174,9 +180,13 @@ func (o *oracle) estimate(dw bounded) bounded {
 	}
 	q := o.quantize(weight, o.n, o.k, spec)
 	for i, value := range weight {
-		slope := float64(fp4.Slope(value/(q.BlockScale(i/o.k, i%o.k)*q.Scale), spec.Format, o.recipe.Estimator))
-		dw.values[i] *= slope
-		dw.slack[i] = dw.slack[i]*slope*(1+0x1p-7) + 0x1p-7*math.Abs(dw.values[i])
+		y, slope := value/(q.BlockScale(i/o.k, i%o.k)*q.Scale), 1.0
+		if o.recipe.Estimator != (quant.Estimator{}) {
+			slope = float64(fp4.Slope(y, spec.Format, o.recipe.Estimator))
+		}
+		pull := float64(o.recipe.Pull * numeric.Offset(spec.Format, y))
+		dw.slack[i] = dw.slack[i]*(slope*(1+0x1p-7)+math.Abs(pull)) + 0x1p-7*math.Abs(dw.values[i]*slope)
+		dw.values[i] = dw.values[i]*slope + pull*math.Abs(dw.values[i])
 	}
 	return dw
 }

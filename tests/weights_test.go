@@ -89,6 +89,9 @@ func TestStaleWeightCopy(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			r.InputGrad.A.Spec.Rounding = quant.RoundNearestEven
+			for _, spec := range []*quant.Spec{&r.Forward.A.Spec, &r.Forward.B.Spec, &r.InputGrad.A.Spec, &r.InputGrad.B.Spec} {
+				spec.Hadamard, spec.RandomSigns = false, false // rotated, ±1 would be rounded
+			}
 			start := func() (layer, *autograd.Param) {
 				w := e.param("weight", times(2, identity(side)), side, side)
 				return e.apply(&nn.Linear{Weight: w, Recipe: r}, quant.FP32, dense(x, rows, side), dy), w

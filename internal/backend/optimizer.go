@@ -11,7 +11,9 @@ type Estimate struct {
 	Format    quant.Format
 	Quantized Packed
 	Estimator quant.Estimator
-	Out       Gradient
+	// Pull, unless it is zero, makes the result numeric.Pulled.
+	Pull float32
+	Out  Gradient
 }
 
 // Source returns the values that Quantized was cast from.

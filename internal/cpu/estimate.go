@@ -7,6 +7,7 @@ import (
 	"github.com/octocoral-ml/octocoral/fp4"
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/cpu/simd"
+	"github.com/octocoral-ml/octocoral/internal/numeric"
 	"github.com/octocoral-ml/octocoral/quant"
 )
 
@@ -15,6 +16,10 @@ func (p *program) estimate(k *backend.Estimate) {
 	b := newBands(k.Grad.Rows, cols, 1)
 	weights, scales, slopes := p.newSource(k.Source(), false), p.newScaleReader(k.Quantized), p.scratch.slopeTable(k.Estimator)
 	buffer, divisors := p.scratch.local(b.size()), p.scratch.local(cols)
+	var offsets span
+	if k.Pull != 0 {
+		offsets = p.scratch.local(b.size())
+	}
 	p.eachBand(b, func(w worker, r band) {
 		y := w.floats(buffer)[:r.rows*cols]
 		x := weights.evaluate(w, r.first*cols, y)
@@ -24,14 +29,28 @@ func (p *program) estimate(k *backend.Estimate) {
 			}
 			simd.Divide(y[i*cols:][:cols], x[i*cols:], w.floats(divisors))
 		}
-		simd.MidpointDistance(y, k.Quantized.Spec.Format)
+		grad, out, format := floats(r.of(k.Grad)), floats(r.of(k.Out.Tensor)), k.Quantized.Spec.Format
+		if k.Pull != 0 {
+			offset := w.floats(offsets)
+			for i, scaled := range y {
+				offset[i] = numeric.Offset(format, scaled)
+			}
+		}
+		simd.MidpointDistance(y, format)
 		slopes.lookUp(y)
-		grad, out := floats(r.of(k.Grad)), floats(r.of(k.Out.Tensor))
+		result := out
 		if k.Out.Accumulate {
-			simd.Multiply(y, y, grad)
-			simd.Add(out, out, y)
+			result = y
+		}
+		if k.Pull == 0 {
+			simd.Multiply(result, y, grad)
 		} else {
-			simd.Multiply(out, y, grad)
+			for i, offset := range w.floats(offsets)[:len(y)] {
+				result[i] = numeric.Pulled(grad[i], y[i], k.Pull, offset)
+			}
+		}
+		if k.Out.Accumulate {
+			simd.Add(out, out, result)
 		}
 	})
 }

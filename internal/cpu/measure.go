@@ -10,8 +10,8 @@ func (p *program) measure(k *backend.Measure) {
 	rounded, ceiling := k.Rounded.Codes, reference.CeilingOf(k)
 	b := newBands(rounded.Rows, rounded.Cols, tallBand)
 	// Compensated outliers are part of the comparison, so the loader does not clamp.
-	original := &quantizer{grid: grid{cols: rounded.Cols}, in: view{k.Original, k.Transposed}, values: p.scratch.local(b.size())}
-	original.Spec.Hadamard = k.Quantized.Spec.Hadamard
+	original := &quantizer{grid: grid{cols: rounded.Cols}, in: view{k.Original, k.Transposed}, control: p.control, values: p.scratch.local(b.size())}
+	original.Spec = k.Quantized.Spec
 	scales := p.newScaleReader(backend.Packed{Spec: k.Quantized.Spec, Codes: rounded, BlockScales: k.Quantized.BlockScales})
 	buffer, stepBuffer := p.scratch.local(b.size()), p.scratch.local(rounded.Cols)
 	tallies := make([]reference.Tally, b.count())

@@ -77,7 +77,7 @@ func (q *quantizer) load(w worker, r band) simd.Matrix {
 		for row := range r.rows {
 			clear(m.Row(row, q.cols)[cols:])
 		}
-		simd.Hadamard(m.Data)
+		simd.Hadamard(m.Data, numeric.SignsOf(*spec, q.control().Draw))
 	case q.bounds.Present():
 		clampBand(m, r, spec.Block, backend.Elements[bounds](q.bounds))
 	}

@@ -92,7 +92,8 @@ func (r *Recorder) cast(o *Operand, want weights.Want, how scaling, sums backend
 	rows, cols := o.matrix()
 	var forms weights.Forms
 	castsHere := r.CastsWeights && want.Delayed() && !want.Dense && !simulated
-	persistent := o.Resident != nil && !castsHere
+	// A copy would have the signs of the pass before.
+	persistent := o.Resident != nil && !castsHere && !want.Cols.RandomSigns
 	switch {
 	case want == weights.Want{} && !sums.Present():
 	case persistent:

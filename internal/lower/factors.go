@@ -1,6 +1,8 @@
 package lower
 
 import (
+	"gorgonia.org/tensor"
+
 	"github.com/octocoral-ml/octocoral/internal/backend"
 	"github.com/octocoral-ml/octocoral/internal/weights"
 	"github.com/octocoral-ml/octocoral/quant"
@@ -71,8 +73,8 @@ type prepared struct {
 }
 
 // prepare casts o for the uses that are needed, in one pass where it can, and
-// fills sums if it is present.
-func (r *Recorder) prepare(o *Operand, u uses, how scaling, sums backend.Gradient) (p prepared) {
+// fills sums if it is present. wide is that of o's first product.
+func (r *Recorder) prepare(o *Operand, u uses, how scaling, sums backend.Gradient, wide widened) (p prepared) {
 	asIs, transposed := u.asIs, u.transposed
 	if o.packed.Present() {
 		return prepared{asIs: factor{backend.Factor{Packed: o.packed}, asIs.native}}
@@ -80,14 +82,15 @@ func (r *Recorder) prepare(o *Operand, u uses, how scaling, sums backend.Gradien
 	// A product that is widened anyway can read the first cast, transposed.
 	shared := transposed.needed && transposed.Reuse && !transposed.native
 	first := weights.Want{Simulate: asIs.Simulate}
-	if asIs.needed || shared {
+	requantized := transposed.needed && transposed.Requantize
+	if asIs.needed || shared || requantized {
 		addForm(&first, asIs, &first.Rows)
 	}
 	var second weights.Want
 	separate := false
 	if transposed.needed && !shared {
 		// The stored copies of a weight are either quantized or dense, to be shared as such.
-		separate = !transposed.Reuse && (first.Simulate != quant.Spec{} || !asIs.quantized() || !transposed.quantized())
+		separate = requantized || !transposed.Reuse && (first.Simulate != quant.Spec{} || !asIs.quantized() || !transposed.quantized())
 		if separate {
 			addForm(&second, transposed, &second.Cols)
 		} else {
@@ -96,6 +99,9 @@ func (r *Recorder) prepare(o *Operand, u uses, how scaling, sums backend.Gradien
 	}
 	forms := r.cast(o, first, how, sums)
 	p.asIs, p.simulated = factor{backend.Factor{Packed: formFor(asIs, forms, forms.Rows)}, asIs.native}, forms.Simulated.Packed
+	if requantized {
+		o = r.valuesOf(p.asIs, wide)
+	}
 	if separate {
 		forms = r.cast(o, second, how, backend.Gradient{})
 	}
@@ -105,6 +111,15 @@ func (r *Recorder) prepare(o *Operand, u uses, how scaling, sums backend.Gradien
 		p.transposed = factor{backend.Factor{Packed: formFor(transposed, forms, forms.Cols), Transposed: !transposed.quantized()}, transposed.native}
 	}
 	return p
+}
+
+// valuesOf returns what a factor stands for, rounded to BF16.
+func (r *Recorder) valuesOf(f factor, wide widened) *Operand {
+	f.native = false
+	values := r.widen(f, f.factorsOut(), wide).Packed
+	o := Leaf(values, tensor.Shape{values.Codes.Rows, values.Codes.Cols})
+	o.Precision = BF16
+	return o
 }
 
 func addForm(want *weights.Want, u use, quantized *quant.Spec) {

@@ -52,7 +52,7 @@ func (h HeadLoss) record(r *Recorder, c *Call) (*Operand, backward) {
 	if c.Wanted[0] {
 		dx = c.inputs[0].like()
 	}
-	direct := seeded && weight.Rows == classes && h.Recipe.Estimator == quant.Estimator{}
+	direct := seeded && weight.Rows == classes && !correctsWeightGrad(h.Recipe)
 	if direct {
 		dw = r.gradient(c, 1)
 	} else if c.Wanted[1] {

@@ -57,7 +57,7 @@ func newCastHead(r *Recorder, c *Call, recipe quant.Recipe, weight backend.Tenso
 	recipe.InputGrad.FastAccumulation, recipe.WeightGrad.FastAccumulation = false, false
 	h := &castHead{recipe: recipe, uses: planUses(recipe, r.info, c.Wanted[0], c.Wanted[1]), how: r.scalings(c, recipe), dense: weight, wide: widened{}}
 	r.SharesScales = true
-	h.weight = r.prepare(written(weight), h.uses[weights.Weight], h.how[weights.Weight], backend.Gradient{})
+	h.weight = r.prepare(written(weight), h.uses[weights.Weight], h.how[weights.Weight], backend.Gradient{}, h.wide)
 	if !c.Training() {
 		return h
 	}
@@ -73,7 +73,7 @@ func newCastHead(r *Recorder, c *Call, recipe quant.Recipe, weight backend.Tenso
 }
 
 func (h *castHead) record(r *Recorder, c headChunk) {
-	input := r.prepare(written(c.x), h.uses[weights.Input], h.how[weights.Input], backend.Gradient{})
+	input := r.prepare(written(c.x), h.uses[weights.Input], h.how[weights.Input], backend.Gradient{}, h.wide)
 	r.multiply(c.logits, input.asIs, h.weight.asIs, h.recipe.Forward, h.wide)
 	c.loss.GradScale, c.loss.Factor = 0, backend.Tensor{} // the gradient's cast computes it
 	if h.share == nil {
@@ -82,7 +82,7 @@ func (h *castHead) record(r *Recorder, c headChunk) {
 	}
 	c.loss.LogSums = backend.NewTensor(quant.FP32, c.x.Rows, 1)
 	r.Emit(c.loss)
-	g := r.prepare(h.gradient(r, c), h.uses[weights.Gradient], h.how[weights.Gradient], backend.Gradient{})
+	g := r.prepare(h.gradient(r, c), h.uses[weights.Gradient], h.how[weights.Gradient], backend.Gradient{}, h.wide)
 	if c.dx.Present() {
 		r.multiply(&backend.MatMul{Out: c.dx}, g.asIs, h.weight.transposed, h.recipe.InputGrad, h.wide)
 	}
@@ -144,10 +144,10 @@ func dithered(x, row *expr.Expr, format quant.Format) *expr.Expr {
 }
 
 func (h *castHead) finish(r *Recorder, dw backend.Tensor) backend.Tensor {
-	if h.recipe.Estimator == (quant.Estimator{}) {
+	if !correctsWeightGrad(h.recipe) {
 		return dw
 	}
 	out := backend.Gradient{Tensor: backend.NewTensor(quant.FP32, dw.Rows, dw.Cols)}
-	r.estimate(&backend.Estimate{Grad: dw, Weight: backend.Plain(h.dense), Format: h.dense.Format, Estimator: h.recipe.Estimator, Out: out}, h.weight)
+	r.estimate(&backend.Estimate{Grad: dw, Weight: backend.Plain(h.dense), Format: h.dense.Format, Out: out}, h.recipe, h.weight)
 	return out.Tensor
 }

@@ -1,7 +1,9 @@
 package lower
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 
 	"gorgonia.org/tensor"
 
@@ -49,7 +51,7 @@ func checkVector(role string, inputs []tensor.Shape, index, length int) error {
 
 func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 	x, weight := c.inputs[0], c.inputs[1]
-	if c.Wanted[1] && weight.Resident == nil && l.Recipe.Estimator != (quant.Estimator{}) {
+	if c.Wanted[1] && weight.Resident == nil && correctsWeightGrad(l.Recipe) {
 		r.tensor(weight) // the estimator reads it from memory
 	}
 	rows, inner := x.matrix()
@@ -68,8 +70,9 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 		}
 	}
 	marks := r.markRows(z, weight, uses)
-	input := r.prepare(z, uses[weights.Input], how[weights.Input], backend.Gradient{})
-	w := r.prepare(weight, uses[weights.Weight], how[weights.Weight], backend.Gradient{})
+	wide := widened{}
+	input := r.prepare(z, uses[weights.Input], how[weights.Input], backend.Gradient{}, wide)
+	w := r.prepare(weight, uses[weights.Weight], how[weights.Weight], backend.Gradient{}, wide)
 	probes := r.probeLayer()
 	probes.measure(r, weights.Input, z, input)
 	probes.measure(r, weights.Weight, weight, w)
@@ -77,12 +80,12 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 	if l.Bias > 0 {
 		fprop.Bias = r.dense(c.inputs[l.Bias], format)
 	}
-	y := r.multiply(fprop, r.marked(input.asIs, marks), w.asIs, l.Recipe.Forward, widened{})
+	y := r.multiply(fprop, r.marked(input.asIs, marks), w.asIs, l.Recipe.Forward, wide)
 
 	return y, func(r *Recorder, grad *Operand) []*Operand {
-		g := r.prepare(grad, uses[weights.Gradient], how[weights.Gradient], r.gradient(c, l.Bias))
+		wide := widened{} // the forward pass's are too large to keep
+		g := r.prepare(grad, uses[weights.Gradient], how[weights.Gradient], r.gradient(c, l.Bias), wide)
 		probes.measure(r, weights.Gradient, grad, g)
-		wide := widened{}
 		if needDW {
 			l.recordWeightGrad(r, c, w, func(k *backend.MatMul) {
 				r.multiply(k, g.transposed, input.transposed, l.Recipe.WeightGrad, wide)
@@ -103,29 +106,41 @@ func (l Linear) record(r *Recorder, c *Call) (*Operand, backward) {
 // CastWeight records the cast of an FP32 weight, and returns the matrix that fprop multiplies.
 func (l Linear) CastWeight(r *Recorder, weight backend.Tensor, histories *weights.Histories) backend.Packed {
 	o, u := Leaf(backend.Plain(weight), tensor.Shape{weight.Rows, weight.Cols}), planUses(l.Recipe, r.info, false, false)
-	return r.prepare(o, u[weights.Weight], scaling{role: weights.Weight, histories: histories}, backend.Gradient{}).asIs.Packed
+	return r.prepare(o, u[weights.Weight], scaling{role: weights.Weight, histories: histories}, backend.Gradient{}, nil).asIs.Packed
 }
 
 // recordWeightGrad has wgrad fill the weight's gradient, by way of the estimator.
 func (l Linear) recordWeightGrad(r *Recorder, c *Call, w prepared, wgrad func(*backend.MatMul)) {
 	target := r.gradient(c, 1)
-	if l.Recipe.Estimator == (quant.Estimator{}) {
+	if !correctsWeightGrad(l.Recipe) {
 		wgrad(&backend.MatMul{Out: target.Tensor, Addend: addendOf(target)})
 		return
 	}
 	raw := backend.NewTensor(quant.FP32, target.Rows, target.Cols)
 	wgrad(&backend.MatMul{Out: raw})
-	k := &backend.Estimate{Grad: raw, Format: c.inputs[1].Format(), Estimator: l.Recipe.Estimator, Out: target}
+	k := &backend.Estimate{Grad: raw, Format: c.inputs[1].Format(), Out: target}
 	if weight := c.inputs[1]; weight.Resident != nil {
 		k.Weight = weight.Resident.Master
 	} else {
 		k.Weight = backend.Plain(r.tensor(weight))
 	}
-	r.estimate(k, w)
+	r.estimate(k, l.Recipe, w)
+}
+
+// correctsWeightGrad reports whether dW passes through a backend.Estimate.
+func correctsWeightGrad(recipe quant.Recipe) bool {
+	return recipe.Estimator != quant.Estimator{} || recipe.Pull != 0
 }
 
 // estimate completes and emits k, for a weight that was cast to w.
-func (r *Recorder) estimate(k *backend.Estimate, w prepared) {
+func (r *Recorder) estimate(k *backend.Estimate, recipe quant.Recipe, w prepared) {
+	k.Estimator = cmp.Or(recipe.Estimator, quant.Estimator{K: 1, Cap: 1})
+	// The pulls of a step's n parts add up as n, but their gradients, which are mostly noise, as √n.
+	parts := max(r.MicroBatches, 1)
+	if r.Link != nil {
+		parts *= r.Link.Size
+	}
+	k.Pull = recipe.Pull / float32(math.Sqrt(float64(parts)))
 	if k.Quantized = w.asIs.Packed; w.simulated.Present() {
 		k.Quantized, k.Format = w.simulated, quant.BF16
 	}

@@ -44,6 +44,8 @@ type Recorder struct {
 type Settings struct {
 	// Accumulate says that the parameters' gradients hold earlier micro-batches.
 	Accumulate bool
+	// MicroBatches is how many passes make a step. Zero stands for one.
+	MicroBatches int
 	// Sums stand in for the gradients that have too many terms to be added up in FP8.
 	Sums map[*weights.Resident]backend.Tensor
 	// Probes is set in a pass that samples telemetry, and Link where ranks train together.

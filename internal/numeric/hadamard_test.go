@@ -28,7 +28,7 @@ func TestHadamardMatchesItsMatrix(t *testing.T) {
 	for i := range x {
 		x[i] = float32(random.IntN(2001) - 1000) // whole numbers sum exactly in any order
 	}
-	got, padded := Hadamard(x, rows, cols)
+	got, padded := Hadamard(x, rows, cols, FixedSigns)
 	require.Equal(t, 48, padded)
 	want := make([]float32, rows*padded)
 	for at := range want {
@@ -47,6 +47,25 @@ func TestHadamardSaturates(t *testing.T) {
 		x[i] = 4 * rotation(i, 0) * math.MaxFloat32
 	}
 	want[0] = quant.BF16.Max()
-	got, _ := Hadamard(x, 1, 16)
+	got, _ := Hadamard(x, 1, 16, FixedSigns)
 	assert.Equal(t, want, got)
+}
+
+func TestRandomSignsDependOnTheSeedAndThePass(t *testing.T) {
+	assert.Equal(t, FixedSigns, SignsOf(quant.Spec{Hadamard: true, Seed: 3}, 5))
+	var negated [HadamardRun]int
+	seen := map[Signs]bool{}
+	for seed := range uint64(32) {
+		for draw := range uint32(32) {
+			z := SignsOf(quant.Spec{Hadamard: true, RandomSigns: true, Seed: seed}, draw)
+			seen[z] = true
+			for i := range negated {
+				negated[i] += int(z >> i & 1)
+			}
+		}
+	}
+	assert.Greater(t, len(seen), 1000)
+	for _, count := range negated {
+		assert.InDelta(t, 512, count, 64)
+	}
 }

@@ -34,7 +34,7 @@ func CheckMatrix(count, rows, cols int) error {
 func Quantize(x []float32, rows, cols int, spec quant.Spec, state State) *quant.Tensor {
 	t := &quant.Tensor{Spec: spec, Rows: rows, Cols: cols, Scale: 1}
 	if spec.Hadamard {
-		x, t.Cols = Hadamard(x, rows, cols)
+		x, t.Cols = Hadamard(x, rows, cols, SignsOf(spec, state.Draw))
 	}
 	if spec.Outliers.Quantile != 0 {
 		x = slices.Clone(x)

@@ -47,6 +47,30 @@ func Interval(format quant.Format, magnitude float32) (low, width float32) {
 	return min(float32(math.Floor(float64(magnitude/width)))*width, format.Max()-width), width
 }
 
+// Offset returns how far a scaled value lies above the nearest FP4 value, in halves of its
+// interval: from -1 to 1. It is 0 for NaN and beyond the format's range.
+func Offset(format quant.Format, y float32) float32 {
+	if y != y {
+		return 0
+	}
+	magnitude := min(abs(y), format.Max())
+	low, width := Interval(format, magnitude)
+	offset := 2 * (magnitude - low) / width
+	if offset > 1 {
+		offset -= 2
+	}
+	if y < 0 {
+		return -offset
+	}
+	return offset
+}
+
+// Pulled returns slope * grad + pull * |grad| * offset. Its size follows the gradient's, so
+// under Adam a weight moves toward the grid by about that share of the rate.
+func Pulled(grad, slope, pull, offset float32) float32 {
+	return float32(slope*grad) + float32(float32(pull*offset)*abs(grad))
+}
+
 // RoundToFP16Precision keeps 11 significant bits of a finite x, rounding up with
 // the chance that the 13 dropped bits give. The exponent is left alone, so the
 // result does not depend on the power-of-two scale that is chosen afterwards.

@@ -83,3 +83,11 @@ func TestRoundToFP16PrecisionIsUnbiased(t *testing.T) {
 		assert.InDelta(t, float64(x), sum/(1<<13), 0)
 	}
 }
+
+func TestOffsetPointsAwayFromTheNearestValue(t *testing.T) {
+	for y, want := range map[float32]float32{0: 0, 0.125: 0.5, 0.375: -0.5, 1.5: 0, 2.25: 0.5, 4.5: 0.5, 5.75: -0.25, 6: 0, 9: 0} {
+		assert.InDelta(t, want, Offset(quant.E2M1, y), 0, y)
+		assert.InDelta(t, -want, Offset(quant.E2M1, -y), 0, -y)
+	}
+	assert.Zero(t, Offset(quant.E2M1, float32(math.NaN())))
+}

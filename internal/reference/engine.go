@@ -85,7 +85,7 @@ func Run(kernel backend.Kernel, control *backend.Control) {
 	case *backend.UpdateHistories:
 		updateHistories(k, control)
 	case *backend.Measure:
-		measure(k)
+		measure(k, control)
 	case *backend.MatMul:
 		matMul(k)
 	case *backend.Chain:

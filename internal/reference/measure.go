@@ -51,13 +51,13 @@ func CeilingOf(k *backend.Measure) float32 {
 	return k.Quantized.Spec.Format.Max() * backend.SaturationSlack
 }
 
-func measure(k *backend.Measure) {
+func measure(k *backend.Measure, control *backend.Control) {
 	x, rows, cols := load(k.Original), k.Original.Rows, k.Original.Cols
 	if k.Transposed {
 		x, rows, cols = numeric.Transpose(x, rows, cols), cols, rows
 	}
 	if k.Quantized.Spec.Hadamard {
-		x, cols = numeric.Hadamard(x, rows, cols)
+		x, cols = numeric.Hadamard(x, rows, cols, numeric.SignsOf(k.Quantized.Spec, control.Draw))
 	}
 	steps := make([]float32, len(x))
 	for i := range steps {

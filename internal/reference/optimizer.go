@@ -15,7 +15,10 @@ func estimate(k *backend.Estimate) {
 	out := make([]float64, len(weight))
 	for i, grad := range load(k.Grad) {
 		y := weight[i] / (quantized.BlockScale(i/quantized.Cols, i%quantized.Cols) * quantized.Scale)
-		out[i] = float64(grad * fp4.Slope(y, quantized.Spec.Format, k.Estimator))
+		slope := fp4.Slope(y, quantized.Spec.Format, k.Estimator)
+		if out[i] = float64(grad * slope); k.Pull != 0 {
+			out[i] = float64(numeric.Pulled(grad, slope, k.Pull, numeric.Offset(quantized.Spec.Format, y)))
+		}
 	}
 	storeGradient(k.Out, out)
 }

@@ -165,7 +165,10 @@ func (b *build) record(p *Plan, shapes map[int]tensor.Shape) {
 }
 
 func (b *build) recordPass(p *Plan, accumulate bool, probes *lower.Probes) *pass {
-	settings := lower.Settings{Accumulate: accumulate, Sums: b.sums, Probes: probes, Link: b.Link, CountsSteps: b.Solver != nil, CastsWeights: b.castsWeights()}
+	settings := lower.Settings{
+		Accumulate: accumulate, MicroBatches: b.MicroBatches, Sums: b.sums, Probes: probes, Link: b.Link,
+		CountsSteps: b.Solver != nil, CastsWeights: b.castsWeights(),
+	}
 	recorded, err := record(p.scope, b.Graph, p.Inputs, b.residents, settings)
 	p.scope.Fail(err)
 	return &pass{Pass: recorded}

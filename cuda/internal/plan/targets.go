@@ -137,8 +137,20 @@ func (t target) specType() string {
 	if t.widen.Out.Present() {
 		widening = map[bool]string{false: "kWidened", true: "kWidenedUnscaled"}[t.widen.Unscaled]
 	}
-	return fmt.Sprintf("Spec<%d,%d,%d,%d,%d,%t,%s,%s,%t,%s,%t>",
-		spec.Format, spec.Block.Rows, spec.Block.Cols, spec.Scale, spec.Rounding, spec.Hadamard, clamp, delay, spec.FitScales, widening, !t.discard)
+	return fmt.Sprintf("Spec<%d,%d,%d,%d,%d,%s,%s,%s,%t,%s,%t>",
+		spec.Format, spec.Block.Rows, spec.Block.Cols, spec.Scale, spec.Rounding, rotationOf(spec), clamp, delay, spec.FitScales, widening, !t.discard)
+}
+
+// rotationOf spells a spec's transform as quantizer.cuh's Rotation.
+func rotationOf(spec quant.Spec) string {
+	switch {
+	case spec.RandomSigns:
+		return "kRandomSigns"
+	case spec.Hadamard:
+		return "kFixedSigns"
+	default:
+		return "kNotRotated"
+	}
 }
 
 func (t *targets) args() [2]targetArgs { return [2]targetArgs{t.rows.args(), t.cols.args()} }

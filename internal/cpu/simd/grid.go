@@ -45,18 +45,8 @@ func MidpointDistance(x []float32, format quant.Format) {
 	}
 }
 
-// hadamardSigns is the ±1/16 by which the transform first multiplies each element of a run.
-var hadamardSigns = func() (signs [numeric.HadamardRun]float32) {
-	for i := range signs {
-		var unit [numeric.HadamardRun]float32
-		unit[i] = 1
-		out, _ := numeric.Hadamard(unit[:], 1, len(unit))
-		signs[i] = out[0] / 4
-	}
-	return signs
-}()
-
 // Hadamard is numeric.HadamardInPlace.
-func Hadamard(x []float32) {
-	numeric.HadamardInPlace(x[hadamardAVX2(x, &hadamardSigns):])
+func Hadamard(x []float32, z numeric.Signs) {
+	factors := z.Sixteenths()
+	numeric.HadamardInPlace(x[hadamardAVX2(x, &factors):], z)
 }

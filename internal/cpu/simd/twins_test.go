@@ -61,7 +61,7 @@ func exactTwins() map[string]twin {
 			RandomBits(random[:len(a)&^7], 0xFEDCBA9876543210, 0x80000001, 77, len(a))
 			return numbers(random)
 		},
-		"Hadamard": inPlace(func(x []float32) { Hadamard(x[:len(x)&^15]) }),
+		"Hadamard": inPlace(func(x []float32) { Hadamard(x[:len(x)&^15], 0x9A53) }),
 		"Max":      reducing(func(x, _ []float32) float32 { return Max(x) + 0 }),
 		"Amax": func(a, _, _, _, _ []float32) []float32 {
 			amax, finite := Amax(a)

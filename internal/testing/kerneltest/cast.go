@@ -54,7 +54,7 @@ func castCases(o outputs, format quant.Format, samples []sample, short bool) (ca
 
 // schemeCases puts every scheme through every shape and every kind of data.
 func schemeCases() (cases []Case) {
-	short := []string{"e4m3", "row", "128x128", "quantile", "nvfp4-random", "fitted", "clamp-row-residual", "clamp-tensor-residual"}
+	short := []string{"e4m3", "row", "128x128", "quantile", "nvfp4-random", "fitted", "fitted-signs", "clamp-row-residual", "clamp-tensor-residual"}
 	shapes := randomSamples(shape{1, 1}, small, shape{1, 300}, shape{48, 80}, ragged, aligned, shape{3, 5003}, shape{2100, 8})
 	for _, name := range slices.Sorted(maps.Keys(schemes)) {
 		hard := hardSamples(schemes[name].Format)
@@ -78,6 +78,8 @@ func pairCases() (cases []Case) {
 		{outputs{"nvfp4", "nvfp4-hadamard"}, quant.BF16},
 		{outputs{"nvfp4-stochastic", "nvfp4-random"}, quant.BF16},
 		{outputs{"clamp-row-residual", "delayed"}, quant.BF16},
+		{outputs{"delayed-hadamard", "delayed"}, quant.FP32},
+		{outputs{cols: "fitted-signs"}, quant.BF16},
 		{outputs{rows: "e5m2"}, quant.BF16},
 		{outputs{rows: "clamp-row-residual"}, quant.BF16},
 		{outputs{cols: "e4m3"}, quant.BF16},

@@ -23,6 +23,7 @@ func measureCases() (cases []Case) {
 		{"", quant.FP32, false}, {"e4m3", quant.BF16, false}, {"delayed", quant.FP32, true}, {"1x128", quant.BF16, true},
 		{"column", quant.BF16, false}, {"mxfp4", quant.BF16, false}, {"nvfp4-16x16", quant.FP32, false},
 		{"nvfp4-random", quant.BF16, true}, {"nvfp4-hadamard", quant.FP32, false}, {"clamp-row-residual", quant.BF16, false},
+		{"fitted-signs", quant.BF16, false},
 	} {
 		for _, x := range samples {
 			name := fmt.Sprintf("Measure/%v by %q transposed=%t/%v", c.format, c.scheme, c.transposed, x)

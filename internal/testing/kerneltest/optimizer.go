@@ -24,13 +24,8 @@ func estimateCases() (cases []Case) {
 	} {
 		for j, x := range samples {
 			cases = append(cases, Case{fmt.Sprintf("Estimate/%s %v/%v", c.scheme, c.format, x), i == 0 && x.shape == ragged, func(s *Setup) {
-				target := s.Target("Quantized", scheme(c.scheme), x.rows, x.cols)
-				weight := identity(s, c.format, x.shape, x.data)
-				k := &backend.Estimate{
-					Grad: s.Input("Grad", quant.FP32, x.rows, x.cols, Normal(1)), Weight: matrixOf(weight), Format: weight.Format,
-					Quantized: target.Packed, Estimator: c.estimator, Out: s.Gradient("Out", x.rows, x.cols, (i+j)%2 == 1),
-				}
-				s.Given(&backend.Cast{Source: weight, Rows: target})
+				k := estimateOf(s, c.scheme, c.format, x, (i+j)%2 == 1)
+				k.Estimator = c.estimator
 				// The slope may be the next BF16 value.
 				bound := sumBound(k.Out, func([]float64) {})
 				bound.Relative, bound.Absolute = 0x1p-7, 0x1p-7
@@ -38,7 +33,29 @@ func estimateCases() (cases []Case) {
 			}})
 		}
 	}
+	// With a slope of 1, every device gives the pull's bits.
+	for i, name := range []string{"fitted", "e2m1", "e1m2"} {
+		for j, x := range samples {
+			cases = append(cases, Case{fmt.Sprintf("Estimate/%s pull/%v", name, x), i == 0 && x.shape == ragged, func(s *Setup) {
+				k := estimateOf(s, name, quant.FP32, x, (i+j)%2 == 1)
+				k.Estimator, k.Pull = quant.Estimator{K: 1, Cap: 1}, 0.15
+				s.Run(k)
+			}})
+		}
+	}
 	return cases
+}
+
+// estimateOf casts a sample by a scheme, and returns the kernel for that weight, with no estimator yet.
+func estimateOf(s *Setup, name string, format quant.Format, x sample, accumulate bool) *backend.Estimate {
+	target := s.Target("Quantized", scheme(name), x.rows, x.cols)
+	weight := identity(s, format, x.shape, x.data)
+	k := &backend.Estimate{
+		Grad: s.Input("Grad", quant.FP32, x.rows, x.cols, Normal(1)), Weight: matrixOf(weight), Format: weight.Format,
+		Quantized: target.Packed, Out: s.Gradient("Out", x.rows, x.cols, accumulate),
+	}
+	s.Given(&backend.Cast{Source: weight, Rows: target})
+	return k
 }
 
 // stored returns the spec of optimizer state in a format.
@@ -103,6 +120,7 @@ var parameters = []parameter{
 	{"fp32 bf16", fullLevel, true, outputs{}},
 	{"fp32 e4m3", fullLevel, false, outputs{"e4m3", "e4m3"}},
 	{"fp32 bf16 delayed", fullLevel, true, outputs{"delayed", "delayed"}},
+	{"fp32 delayed-hadamard", fullLevel, false, outputs{"delayed-hadamard", "delayed"}},
 	{"fp32 row", fullLevel, false, outputs{"row", "row"}},
 	{"fp32 128x128", fullLevel, false, outputs{"128x128", "128x128"}},
 	{"fp32 e2m1-row", fullLevel, false, outputs{rows: "e2m1-row"}},

@@ -26,9 +26,10 @@ var schemes = map[string]quant.Spec{
 	"pow2":    {Format: quant.E4M3, Scale: powerOfTwo},
 	"epsilon": {Format: quant.E5M2, Epsilon: 0.3},
 
-	"delayed":         {Format: quant.E4M3, History: quant.History{Length: 3}},
-	"delayed-margin":  {Format: quant.E5M2, History: quant.History{Length: 1024, Margin: 2, MostRecent: true}},
-	"delayed-warm-up": {Format: quant.E4M3, Scale: powerOfTwo, History: quant.History{Length: 2, WarmUp: true}},
+	"delayed":          {Format: quant.E4M3, History: quant.History{Length: 3}},
+	"delayed-margin":   {Format: quant.E5M2, History: quant.History{Length: 1024, Margin: 2, MostRecent: true}},
+	"delayed-hadamard": {Format: quant.E4M3, History: quant.History{Length: 3}, Hadamard: true},
+	"delayed-warm-up":  {Format: quant.E4M3, Scale: powerOfTwo, History: quant.History{Length: 2, WarmUp: true}},
 
 	"row":          {Format: quant.E4M3, Block: byRow, Scale: powerOfTwo, Epsilon: 1e-12},
 	"column":       {Format: quant.E4M3, Block: byColumn},
@@ -50,6 +51,7 @@ var schemes = map[string]quant.Spec{
 	"fitted":          {Format: quant.E2M1, Block: strip8, Scale: quant.ScaleTwoLevel, FitScales: true},
 	"1x8":             {Format: quant.E2M1, Block: strip8, Scale: quant.ScaleTwoLevel},
 	"fitted-hadamard": {Format: quant.E1M2, Block: strip16, Scale: quant.ScaleTwoLevel, FitScales: true, Hadamard: true},
+	"fitted-signs":    {Format: quant.E2M1, Block: strip16, Scale: quant.ScaleTwoLevel, FitScales: true, Hadamard: true, RandomSigns: true, Seed: seed},
 	"fitted-residual": {Format: quant.E2M1, Block: strip16, Scale: quant.ScaleTwoLevel, FitScales: true, Outliers: compensated},
 
 	"e2m1":     {Format: quant.E2M1},

@@ -52,7 +52,7 @@ struct Weight {
   __device__ void finish(Patch<kFP32>& patch) const {
     state.finish(at.first());
     if constexpr (KEEP_PATCH) {
-      Targets{t.targets[0], t.targets[1]}.measure(patch, at);
+      Targets{t.targets[0], t.targets[1]}.measure(patch, at, draw);
     } else if constexpr (MEASURE && (MEASURE_ROWS || MEASURE_COLS)) {
       float* amax = t.targets[MEASURE_ROWS ? 0 : 1].amax;
       state.kScaled ? warp_raise_to(amax, state.amax, state.found) : block_raise_to<0>(amax, state.amax);

@@ -68,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, BLOCKS)
     }
     if constexpr (DENSE == ROUND) store_patch(dense, at, patch);
     if constexpr (MEASURE) {
-      targets->measure(patch, at);
+      targets->measure(patch, at, control->draw);
     } else if constexpr (Targets::present) {
       const float probed = patch.probed();
       const Targets own = *targets;

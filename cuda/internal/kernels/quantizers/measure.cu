@@ -25,16 +25,17 @@ __device__ inline Place<Transposed> oriented(const Place<false>& at) {
 // ceiling is the magnitude beyond which a value saturates, at a step of 1.
 extern "C" __global__ void __launch_bounds__(kTileThreads)
     measure_tiles(Size rows, Size cols, const void* original, const void* rounded, const float* rounded_scale,
-                  const void* factors, int row_shift, int col_shift, const float* scale, float ceiling,
-                  Tally* tallies) {
+                  const void* factors, int row_shift, int col_shift, const float* scale, float ceiling, Seed seed,
+                  const Control* control, Tally* tallies) {
   const Place<false> place = place_in(blockIdx.x, rows, cols);
   Patch<ORIGINAL> patch;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) patch.rows[i] = Matrix<ORIGINAL>{original, rows, cols}.load(place.row + i, place.col);
   // A quantizer starts by transposing and transforming its patch, which is all that is wanted of it here.
-  const TargetArgs none = {};
+  TargetArgs seeded = {};
+  seeded.seed = seed;
   const Quantizer<Spec<kE4M3, 0, 0, kExact, kNearestEven, HADAMARD>, TRANSPOSED, ORIGINAL> cast(
-      none, patch, oriented<TRANSPOSED>(place));
+      seeded, patch, oriented<TRANSPOSED>(place), control->draw);
   const auto& at = cast.at;
   const BlockScales<FACTORS> blocks{factors, row_shift, col_shift, at.cols};
   const float factor = rounded_scale ? *rounded_scale : 1.0f, tensor = scale ? *scale : 1.0f;

@@ -10,19 +10,20 @@
 #include "quantizers/widened.cuh"
 
 enum Clamping { kNoClamp, kClampRows, kClampCols, kClampTensor };
+enum Rotation { kNotRotated, kFixedSigns, kRandomSigns };
 enum Delay { kCurrent, kDelayed, kDelayedAfterWarmUp };
 // A cast may also be the backend.Widen of its codes to BF16.
 enum Widening { kNotWidened, kWidened, kWidenedUnscaled };
 
 // What a quant.Spec fixes at compile time. A block side of 0 is the whole axis.
-template <int F, int Rows = 0, int Cols = 0, int Rule = 0, int Round = 0, bool Hadamard = false, int Clamp = 0,
+template <int F, int Rows = 0, int Cols = 0, int Rule = 0, int Round = 0, int Hadamard = kNotRotated, int Clamp = 0,
           int Timing = 0, bool Fit = false, int Widen = kNotWidened, bool Codes = true>
 struct Spec {
   static constexpr int format = F, rows = Rows, cols = Cols, rule = Rule, rounding = Round, clamp = Clamp;
-  static constexpr int delay = Timing, widening = Widen;
-  static constexpr bool present = F != kAbsent, hadamard = Hadamard, fit = Fit, writes_codes = Codes;
+  static constexpr int delay = Timing, widening = Widen, rotation = Hadamard;
+  static constexpr bool present = F != kAbsent, fit = Fit, writes_codes = Codes;
   static constexpr bool per_tensor = Rows == 0 && Cols == 0, fits_tile = Rows != 0 && Cols != 0;
-  static constexpr bool plain_blocks = present && fits_tile && !Hadamard && Clamp == kNoClamp && !Fit;
+  static constexpr bool plain_blocks = present && fits_tile && Hadamard == kNotRotated && Clamp == kNoClamp && !Fit;
   // The blocks that cross a patch.
   static constexpr int down = Rows == 1 ? kRun : 1, across = Cols == 1 ? kRun : 1;
 };
@@ -38,9 +39,10 @@ struct Quantizer {
   Patch<F> x;
   float seen = 0.0f;
 
-  __device__ Quantizer(const TargetArgs& target, const Patch<F>& patch, const At& place)
+  __device__ Quantizer(const TargetArgs& target, const Patch<F>& patch, const At& place, unsigned draw)
       : target(target), at(place), x(Transposed ? patch.transposed() : patch) {
-    if constexpr (S::hadamard) rotate();
+    if constexpr (S::rotation == kFixedSigns) rotate(0b1101011111101000);
+    if constexpr (S::rotation == kRandomSigns) rotate(RandomBits(target.seed, ~0u, draw, 0, 0)[0]);
     if constexpr (S::clamp != kNoClamp) clamp();
   }
 
@@ -118,9 +120,8 @@ struct Quantizer {
   }
 
  private:
-  // numeric.Hadamard. A run of 16 is this thread's eight and its neighbour's.
-  __device__ void rotate() {
-    constexpr unsigned kFlips = 0b1101011111101000;
+  // numeric.Hadamard, by the bits of numeric.SignsOf. A run of 16 is this thread's eight and its neighbour's.
+  __device__ void rotate(unsigned flips) {
     // Signs are set by bits: given a choice, the compiler would branch, and the two threads would run in turn.
     const auto signed_by = [](unsigned bit, float x) { return __uint_as_float(bit << 31 | __float_as_uint(x)); };
     unsigned start = at.col & kRun;
@@ -131,7 +132,7 @@ struct Quantizer {
       Values v;
       x.rows[i].unpack(v);
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) v[j] *= signed_by(kFlips >> start >> j, 0.0625f);
+      for (int j = 0; j < kRun; ++j) v[j] *= signed_by(flips >> start >> j, 0.0625f);
 #pragma unroll
       for (int stride = 1; stride < kRun; stride *= 2) {
 #pragma unroll

@@ -12,10 +12,10 @@ struct TargetPair {
   TargetArgs rows, cols;
 
   template <int F>
-  __device__ void measure(const Patch<F>& patch, const Place<false>& at) const {
-    if constexpr (Rows::present && MEASURE_ROWS) Quantizer<Rows, false, F>(rows, patch, at).measure();
+  __device__ void measure(const Patch<F>& patch, const Place<false>& at, unsigned draw) const {
+    if constexpr (Rows::present && MEASURE_ROWS) Quantizer<Rows, false, F>(rows, patch, at, draw).measure();
     if constexpr (Cols::present && MEASURE_COLS && !Mirror)
-      Quantizer<Cols, true, F>(cols, patch, at.transposed()).measure();
+      Quantizer<Cols, true, F>(cols, patch, at.transposed(), draw).measure();
   }
 
   template <int F>
@@ -29,7 +29,7 @@ struct TargetPair {
       __syncthreads();
     }
     if constexpr (Rows::present) {
-      Quantizer<Rows, false, F> quantizer(rows, patch, at);
+      Quantizer<Rows, false, F> quantizer(rows, patch, at, draw);
       const auto codes = quantizer.template write<kTogether>(draw);
       if constexpr (Mirror) {
         store_patch(cols.codes, at.transposed(), codes.transposed());
@@ -38,7 +38,7 @@ struct TargetPair {
       quantizer.observe();
     }
     if constexpr (Cols::present && !Mirror) {
-      Quantizer<Cols, true, F> quantizer(cols, patch, at.transposed());
+      Quantizer<Cols, true, F> quantizer(cols, patch, at.transposed(), draw);
       quantizer.template write<kTogether>(draw);
       quantizer.observe();
     }
