@@ -4,6 +4,8 @@ import (
 	"context"
 	_ "embed"
 	"io"
+	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/embed/internal/classifier"
 	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 func openCPU(t *testing.T) *autograd.Device {
@@ -36,6 +39,42 @@ func TestEveryModelLearns(t *testing.T) {
 	}
 	t.Run("cpu", func(t *testing.T) { check(t, openCPU(t)) })
 	t.Run("cuda", func(t *testing.T) { check(t, gputest.Open(t)) })
+}
+
+func TestAStudyOfTheClassifierStopsAndGrows(t *testing.T) {
+	check := func(t *testing.T, device string) {
+		options := study.Options{Recipes: []string{"bf16", "fp8-delayed:lr=0.02", "nvfp4-tuned"}, Seeds: 2, Steps: 20, TelemetryEvery: 10, Device: device}
+		whole, err := classifier.Study(t.Context(), options)
+		require.NoError(t, err)
+		require.Len(t, whole.Summary, 3)
+		for _, s := range whole.Summary[1:] {
+			assert.Less(t, float64(s.ValLoss), math.Log(8)*0.8, s.Recipe)
+			assert.Less(t, s.GapLow, s.GapHigh, s.Recipe)
+		}
+
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		first := options
+		first.Folder, first.Seeds = t.TempDir(), 1
+		first.OnStep = func(line study.Metrics) {
+			if line.Recipe == "nvfp4-tuned" && line.Step == 7 {
+				cancel()
+			}
+		}
+		_, err = classifier.Study(ctx, first)
+		require.ErrorIs(t, err, study.ErrInterrupted)
+		options.Folder, options.Resume = first.Folder, true
+		grown, err := classifier.Study(t.Context(), options)
+		require.NoError(t, err)
+		require.Len(t, grown.Runs, 6)
+		for i, run := range grown.Runs {
+			assert.Equal(t, whole.Runs[i].History, run.History)
+			assert.Equal(t, whole.Runs[i].Casts, run.Casts)
+		}
+		assert.FileExists(t, filepath.Join(first.Folder, "report.html"))
+	}
+	t.Run("cpu", func(t *testing.T) { check(t, "cpu") })
+	t.Run("cuda", func(t *testing.T) { check(t, gputest.Open(t).Name()) })
 }
 
 func TestCompareStops(t *testing.T) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -14,30 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 )
-
-// savedStep requires a whole checkpoint, and metrics of whole lines that reach it.
-func savedStep(t *testing.T, out string) (saved, recorded int) {
-	c, err := resume.Open(filepath.Join(out, resume.FileName))
-	require.NoError(t, err)
-	defer c.Close()
-	lines := metrics(t, out)
-	require.GreaterOrEqual(t, len(lines), len(c.History))
-	for i, line := range lines {
-		require.Equal(t, i+1, line.Step)
-	}
-	return len(c.History), len(lines)
-}
-
-// requireCatchesUp resumes the run in out, and holds it to an unbroken one.
-func requireCatchesUp(t *testing.T, line, out string, step int) {
-	line += fmt.Sprint(" --stop-after ", step)
-	succeed(t, line+" --resume --out "+out)
-	succeed(t, line+" --out whole")
-	requireSameRun(t, out)
-}
 
 func TestSignalsSaveAndExit(t *testing.T) {
 	// A child would inherit that SIGHUP is ignored, as it is if these tests run under nohup.

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/xml"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 )
 
 const endless = stateful + "--steps 1000000"
@@ -47,7 +50,7 @@ func TestNothingStaleOutlivesOverwrite(t *testing.T) {
 	line := endless + " --model other"
 	kill(t, startAndAwait(t, line+" --overwrite", 4))
 	for name := range contents(t, "out") {
-		assert.True(t, name == "metrics.jsonl" || strings.HasPrefix(name, "."), name)
+		assert.True(t, name == "metrics.jsonl" || strings.HasPrefix(name, ".") || strings.HasPrefix(name, "tensorboard/fp8-delayed,"), name)
 	}
 	refuse(t, endless+" --out out --resume --stop-after 6", "another run")
 	succeed(t, line+" --out out --resume --stop-after 6")
@@ -118,4 +121,25 @@ func TestControlCharactersGiveValidFiles(t *testing.T) {
 		assert.Contains(t, read(t, name), `[0\x01\ufffe]`, name)
 	}
 	assert.Contains(t, metrics(t, "out")[0].Recipe, "\x01")
+}
+
+// savedStep requires a whole checkpoint, and metrics of whole lines that reach it.
+func savedStep(t *testing.T, out string) (saved, recorded int) {
+	c, err := resume.Open(filepath.Join(out, resume.FileName))
+	require.NoError(t, err)
+	defer c.Close()
+	lines := metrics(t, out)
+	require.GreaterOrEqual(t, len(lines), len(c.History))
+	for i, line := range lines {
+		require.Equal(t, i+1, line.Step)
+	}
+	return len(c.History), len(lines)
+}
+
+// requireCatchesUp resumes the run in out, and holds it to an unbroken one.
+func requireCatchesUp(t *testing.T, line, out string, step int) {
+	line += fmt.Sprint(" --stop-after ", step)
+	succeed(t, line+" --resume --out "+out)
+	succeed(t, line+" --out whole")
+	requireSameRun(t, out)
 }

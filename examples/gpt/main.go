@@ -26,6 +26,7 @@ import (
 
 type flags struct {
 	Compare command.Compare `cmd:"" help:"Train several recipes from the same weights on the same batches, and plot their losses."`
+	Report  command.Report  `cmd:"" help:"Make a comparison's tables, plots and page again, against any baseline."`
 	Train   command.Train   `cmd:"" help:"Train one recipe, and save the model."`
 	Eval    command.Eval    `cmd:"" help:"Measure a model's mean loss over all of a text."`
 	Sample  command.Sample  `cmd:"" help:"Continue a prompt, or answer it."`

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"encoding/csv"
 	"errors"
+	"fmt"
 	"html"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,6 +52,47 @@ func TestCompareSummarizesItsSeeds(t *testing.T) {
 
 	assert.Regexp(t, `95% interval(.*\n)+fp4:k=2: .*one seed cannot tell`, succeed(t, line+" --seeds 1").stdout)
 	assert.NoDirExists(t, "out/tensorboard/fp4,k=2,seed=2")
+}
+
+func TestReportRebuildsEverythingAgainstAnyBaseline(t *testing.T) {
+	enterSandbox(t)
+	line := "compare --json" + quick + "--recipes bf16,fp8,fp4:k=2 --seeds 2 --eval-every 1 "
+	compared, before := succeed(t, line+"--out out"), contents(t, "out")
+	for _, name := range []string{"report.html", "loss.png", "loss.svg", "summary.json", "summary.csv"} {
+		require.NoError(t, os.Remove("out/"+name))
+	}
+	assert.Equal(t, compared.stdout, succeed(t, "report out --json").stdout)
+	assert.Equal(t, before, contents(t, "out"))
+
+	rebuilt := decode[summariesJSON](t, succeed(t, "report out --json --baseline", "FP4: k=2").stdout)
+	assert.Equal(t, decode[summariesJSON](t, succeed(t, line+"--baseline fp4:k=2").stdout), rebuilt)
+	assert.Equal(t, rebuilt, decode[summariesJSON](t, read(t, "out/summary.json")))
+	assert.InDelta(t, 100*(*rebuilt.Runs[0].ValLoss / *rebuilt.Runs[2].ValLoss - 1), rebuilt.Summary[0].Gaps[0], 1e-9)
+	rows, err := csv.NewReader(strings.NewReader(read(t, "out/summary.csv"))).ReadAll()
+	require.NoError(t, err)
+	require.Len(t, rows, 4)
+	assert.Equal(t, []string{"bf16", "fp4:k=2", fmt.Sprint(*rebuilt.Summary[0].Gap)}, []string{rows[1][0], rows[1][1], rows[1][slices.Index(rows[0], "gap_percent")]})
+	assert.Contains(t, read(t, "out/report.html"), "Does it match fp4:k=2?")
+	assert.Contains(t, read(t, "out/loss.svg"), "gap to fp4:k=2")
+
+	refuse(t, "report out --baseline fp32", `choose one of ["bf16" "fp8" "fp4:k=2"]`)
+	refuse(t, "report typo", "is not a folder")
+	refuse(t, "report small", "holds no comparison")
+	write(t, "out/results.jsonl", before["results.jsonl"]+"{")
+	refuse(t, "report out", "line 7")
+}
+
+func TestTheReportDoesNotMislead(t *testing.T) {
+	enterSandbox(t)
+	o := succeed(t, "compare"+quick+"--model tiny --layers 1 --width 16 --heads 2 --context 8 --recipes bf16,fp4 --out out")
+	assert.Regexp(t, `(?m)^fp4 +1 of 1 .* emulated +[\d.]+$`, o.stdout)
+	assert.Regexp(t, `"speedup": \d`, read(t, "out/summary.json"))
+	page := read(t, "out/report.html")
+	assert.Contains(t, page, "<h1>GPT-2 of 0.01M parameters (layers 1, width 16, heads 2, context 8, vocabulary 256) on text.txt</h1>")
+	for _, warning := range []string{"too short to rank recipes", "The loss of fp4 has not left the unigram entropy"} {
+		assert.Contains(t, o.stdout, warning)
+		assert.Contains(t, page, warning)
+	}
 }
 
 func TestReportNamesTheLayerWithAnOutlier(t *testing.T) {

@@ -44,7 +44,8 @@ func requireSameRun(t *testing.T, got string) {
 	events, err := fs.Glob(os.DirFS(want), "tensorboard/*/*")
 	require.NoError(t, err)
 	require.Len(t, events, 1)
-	for _, name := range []string{"model.safetensors", "checkpoint.safetensors", events[0]} {
+	require.Equal(t, timeless(wantFiles[events[0]]), timeless(gotFiles[events[0]]))
+	for _, name := range []string{"model.safetensors", "checkpoint.safetensors"} {
 		require.NotEmpty(t, wantFiles[name])
 		if wantFiles[name] != gotFiles[name] {
 			t.Fatalf("%s differs between %s and %s", name, want, got)
@@ -54,7 +55,7 @@ func requireSameRun(t *testing.T, got string) {
 
 func TestResumingInANewProcessGivesTheSameBits(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, device string) {
-		for _, name := range []string{"fp8-delayed", "fp8-fast", "fp8-fast:head=fp8-fast", "nvfp4"} {
+		for _, name := range []string{"fp8-delayed", "fp8-fast", "fp8-fast:head=fp8-fast", "nvfp4", "fp8-tuned:first-block=off", "nvfp4-tuned:pull-start=5"} {
 			t.Run(name, func(t *testing.T) { checkHalves(t, stateful+"--json --recipe "+name+" --device "+device) })
 		}
 	})

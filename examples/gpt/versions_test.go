@@ -85,3 +85,26 @@ func TestResumesRunFoldersOfVersion1(t *testing.T) {
 		})
 	}
 }
+
+func TestReportsOnAComparisonOfVersion1(t *testing.T) {
+	enterSandbox(t)
+	folders, err := fs.Sub(version1Folders, "testdata/version-1")
+	require.NoError(t, err)
+	require.NoError(t, os.CopyFS(".", folders))
+	want, before := decode[summariesJSON](t, read(t, "compared.json")), contents(t, "compared")
+	// The second time, the page that held the times and the settings has been replaced.
+	for range 2 {
+		o := succeed(t, "report compared --json")
+		got := decode[summariesJSON](t, o.stdout)
+		assert.Equal(t, want.Runs, got.Runs)
+		assert.Equal(t, want.DeviceModel, got.DeviceModel)
+		assert.Equal(t, want.Summary[1].Gaps, got.Summary[1].Gaps)
+		assert.NotContains(t, o.stdout, `"ms_per_step": null`)
+		assert.Contains(t, read(t, "compared/report.html"), "gpt compare --json --model tiny")
+		assert.Contains(t, read(t, "compared/report.html"), "h.0.mlp.c_fc")
+	}
+	after := contents(t, "compared")
+	assert.Equal(t, before["metrics.jsonl"], after["metrics.jsonl"])
+	assert.Equal(t, before["telemetry.jsonl"], after["telemetry.jsonl"])
+	refuse(t, "compare"+quick+"--out compared --resume", "no record of a comparison's settings")
+}

@@ -38,6 +38,16 @@ func (c *clouds) batch(rows int) (points, labels []float32) {
 	return points, labels
 }
 
+// at returns the batch of a seed and a step, with each point's class as a number.
+func (c *clouds) at(seed, step uint64) (points []float32, targets []int32) {
+	c.random = rand.New(rand.NewPCG(seed, step))
+	points, labels := c.batch(batch)
+	for row := range slices.Chunk(labels, classes) {
+		targets = append(targets, int32(slices.Index(row, 1)))
+	}
+	return points, targets
+}
+
 // accuracy returns the share of rows whose largest logit is their label's.
 func accuracy(logits, labels []float32) float64 {
 	rows, right := len(labels)/classes, 0

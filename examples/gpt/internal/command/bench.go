@@ -9,9 +9,9 @@ import (
 
 	"github.com/octocoral-ml/octocoral/dist"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
 	"github.com/octocoral-ml/octocoral/model"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 // Bench times whole training steps on random tokens.
@@ -25,19 +25,19 @@ type Bench struct {
 
 type benchResult struct {
 	subject
-	Recipe      string        `json:"recipe"`
-	Optimizer   string        `json:"optimizer"`
-	Steps       int           `json:"steps"`
-	MsPerStep   report.Number `json:"ms_per_step"`
-	TokensPerS  report.Number `json:"tokens_per_s"`
-	PeakGiB     report.Number `json:"peak_gib"`
-	SentPerStep int64         `json:"sent_bytes_per_step"`
+	Recipe      string       `json:"recipe"`
+	Optimizer   string       `json:"optimizer"`
+	Steps       int          `json:"steps"`
+	MsPerStep   study.Number `json:"ms_per_step"`
+	TokensPerS  study.Number `json:"tokens_per_s"`
+	PeakGiB     study.Number `json:"peak_gib"`
+	SentPerStep int64        `json:"sent_bytes_per_step"`
 	// Utilisation is a share of the peak BF16 rate: null for an unknown device.
-	Utilisation report.Number `json:"utilisation"`
+	Utilisation study.Number `json:"utilisation"`
 	// FirstStepS runs from the program's start to the end of its first step.
-	FirstStepS float64             `json:"first_step_s"`
-	Loss       float64             `json:"loss"`
-	Ledger     []report.LedgerLine `json:"ledger"`
+	FirstStepS float64      `json:"first_step_s"`
+	Loss       float64      `json:"loss"`
+	Ledger     []ledgerLine `json:"ledger"`
 }
 
 // Run runs the command.
@@ -75,12 +75,13 @@ func (c *Bench) Run(ctx context.Context, console *Console) (err error) {
 	}
 	defer func() { err = s.closeTrainer(t, err) }()
 	result := benchResult{subject: s.subject(), Recipe: settings.Plan.String(), Optimizer: settings.Level.String(), Steps: c.Steps}
+	result.Solver = string(settings.Solver)
 	if err := c.measure(ctx, s.group, t, console.Started, &result); err != nil {
 		return err
 	}
 	memory := s.device.Memory()
-	result.Utilisation = utilisation(m.Config(), s.context, result.TokensPerS/report.Number(result.Ranks), s.device.Model())
-	result.PeakGiB, result.Ledger = report.GiB(memory.Peak), report.Ledger(memory, result.Parameters)
+	result.Utilisation = utilisation(m.Config(), s.context, result.TokensPerS/study.Number(result.Ranks), s.device.Model())
+	result.PeakGiB, result.Ledger = study.Number(gib(memory.Peak)), ledgerOf(memory, result.Parameters)
 	return console.result(result, result.write)
 }
 
@@ -103,8 +104,8 @@ func (c *Bench) measure(ctx context.Context, group *dist.Group, t *trainer.Train
 		}
 		times, result.Loss = append(times, step.Took), step.Loss
 	}
-	result.MsPerStep = report.MedianMs(times[c.Warmup:])
-	result.TokensPerS = report.Number(result.Ranks*result.Batch*result.Accumulate*result.Context) * 1000 / result.MsPerStep
+	result.MsPerStep = study.Number(trainer.MedianMs(times[c.Warmup:]))
+	result.TokensPerS = study.Number(result.Ranks*result.Batch*result.Accumulate*result.Context) * 1000 / result.MsPerStep
 	result.SentPerStep = (group.Sent() - sent) / int64(len(times))
 	return nil
 }
@@ -117,5 +118,5 @@ func (r benchResult) write(out io.Writer) error {
 	}
 	fmt.Fprintf(out, "utilisation: %s\n", describeUtilisation(r.Utilisation))
 	fmt.Fprintf(out, "%.2f s from the start to the end of the first step\n\n", r.FirstStepS)
-	return report.WriteLedger(out, r.Ledger)
+	return writeLedger(out, r.Ledger)
 }

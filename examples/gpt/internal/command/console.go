@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 // ErrInterrupted ends a command that was asked to stop, after it has saved its work.
-var ErrInterrupted = errors.New("interrupted")
+var ErrInterrupted = study.ErrInterrupted
 
 // interrupted turns the error of a cancelled context into ErrInterrupted.
 func interrupted(err error) error {

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/cuda"
 	"github.com/octocoral-ml/octocoral/dist"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
@@ -38,7 +38,7 @@ func (*Doctor) Run(console *Console) error {
 	d := diagnosis{CUDA: cuda.Probe(), Dist: dist.Probe(), Devices: []deviceFinding{examine("cpu", "")}}
 	for _, gpu := range d.CUDA.GPUs {
 		finding := examine(fmt.Sprintf("cuda:%d", gpu.Ordinal), gpu.Name)
-		finding.hardware = fmt.Sprintf(", compute capability %s, %.0f GiB", gpu.ComputeCapability, report.GiB(gpu.MemoryBytes))
+		finding.hardware = fmt.Sprintf(", compute capability %s, %.0f GiB", gpu.ComputeCapability, gib(gpu.MemoryBytes))
 		d.Devices = append(d.Devices, finding)
 	}
 	return console.result(d, d.write)
@@ -72,7 +72,7 @@ func examine(name, model string) deviceFinding {
 }
 
 func (d diagnosis) write(out io.Writer) error {
-	table := report.NewTable(out)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(label, text string) {
 		if text != "" {
 			fmt.Fprintf(table, "  %s\t%s\n", label, text)

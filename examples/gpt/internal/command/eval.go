@@ -8,8 +8,9 @@ import (
 	"math"
 
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/examples/gpt/internal/progress"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 // Eval measures a model's mean loss over all of a text, or over all replies.
@@ -21,11 +22,11 @@ type Eval struct {
 
 type evalResult struct {
 	inferenceSubject
-	Data       string        `json:"data"`
-	Batch      int           `json:"batch"`
-	Tokens     int           `json:"tokens"`
-	Loss       float64       `json:"loss"`
-	Perplexity report.Number `json:"perplexity"`
+	Data       string       `json:"data"`
+	Batch      int          `json:"batch"`
+	Tokens     int          `json:"tokens"`
+	Loss       float64      `json:"loss"`
+	Perplexity study.Number `json:"perplexity"`
 }
 
 // Run runs the command.
@@ -53,22 +54,22 @@ func (c *Eval) Run(ctx context.Context, console *Console) (err error) {
 	for _, rows := range lists {
 		allBatches += (rows.Len() + result.Batch - 1) / result.Batch
 	}
-	progress := report.NewProgress(console.Err, "eval", allBatches)
+	bar := progress.New(console.Err, "eval", allBatches)
 	evaluator, batches := trainer.NewEvaluator(m, result.Batch), 0
 	evaluator.OnBatch = func(loss float64) {
 		batches++
-		progress.Step(report.Metrics{Step: batches, Loss: report.Number(loss)})
+		bar.Step(study.Metrics{Step: batches, Loss: study.Number(loss)})
 	}
 	sum, targets, err := evaluator.Sum(ctx, lists...)
 	result.Loss, result.Tokens = sum/float64(targets), targets
-	progress.Clear()
+	bar.Clear()
 	if err = errors.Join(err, evaluator.Close()); err != nil {
 		return err
 	}
 	if math.IsNaN(result.Loss) || math.IsInf(result.Loss, 0) {
 		return errors.New("the model met NaN or Inf: check its weights, or use a --recipe of more precision")
 	}
-	result.Perplexity = report.Number(math.Exp(result.Loss))
+	result.Perplexity = study.Number(math.Exp(result.Loss))
 	return console.result(result, func(out io.Writer) error {
 		_, err := fmt.Fprintf(out, "loss %.6f, perplexity %.3f, over %d tokens\n", result.Loss, result.Perplexity, result.Tokens)
 		return err

@@ -91,7 +91,7 @@ func (c *Export) checkOut(source model.Source) error {
 	}
 	for _, name := range model.Files() {
 		if !c.Overwrite && holds(name) {
-			return fmt.Errorf("%q already holds %s: %w", c.Out, name, errOccupied)
+			return fmt.Errorf("%q already holds %s: choose another --out, or pass --overwrite", c.Out, name)
 		}
 	}
 	return nil

@@ -62,6 +62,8 @@ type RunFlags struct {
 	Clip        *float64 `help:"Largest global norm of the gradients; 0 for no clipping. Default: 1." placeholder:"X"`
 	Out         string   `help:"Folder for the results. Default: a new one under runs/." placeholder:"FOLDER"`
 	Overwrite   bool     `help:"Replace an earlier run in --out, with its checkpoint and its model."`
+	Resume      bool     `help:"Go on with what --out holds, or the latest runs/COMMAND-N. A comparison keeps its runs, and adds any new --recipes and --seeds."`
+	SaveEvery   *int     `help:"Save a checkpoint every N steps. Default: every five minutes." placeholder:"N"`
 }
 
 var sizeDefaults = map[string]trainer.Settings{
@@ -116,6 +118,7 @@ func (f RunFlags) adjust(s *trainer.Settings) error {
 	return cmp.Or(
 		within("--steps", s.Steps, 1, mostSteps), within("--warmup", s.Warmup, 0, mostSteps),
 		within("--eval-every", f.EvalEvery, 0, mostSteps), within("--val-rows", or(f.ValRows, 1), 1, mostSteps),
+		within("--save-every", or(f.SaveEvery, 1), 1, mostSteps),
 		within("--weight-decay", s.WeightDecay, 0, 1e9), within("--clip", s.Clip, 0, 1e30),
 		survivesFloat32("--weight-decay", s.WeightDecay), survivesFloat32("--clip", s.Clip),
 	)

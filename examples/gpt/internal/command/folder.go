@@ -3,11 +3,12 @@ package command
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
+	"time"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
 	"github.com/octocoral-ml/octocoral/model"
 )
@@ -15,61 +16,52 @@ import (
 // runsFolder holds the folders of commands that were given no --out.
 const runsFolder = "runs"
 
-// What train adds to the report's files. The checkpoint is the last to be removed:
+const weightsFile, metricsFile = "model.safetensors", "metrics.jsonl"
+
+// trainFiles are what train adds to a study's. The checkpoint is the last to be removed:
 // with it, all the others can be made again.
-var (
-	modelFiles = model.Files()
-	trainFiles = append(slices.Clip(modelFiles), resume.FileName)
-)
+var trainFiles = append(model.Files(), resume.FileName)
 
-const weightsFile = "model.safetensors"
-
-// errOccupied is in the error that keeps an earlier run from being replaced.
-var errOccupied = errors.New("choose another --out, or pass --overwrite")
-
-// openFolder takes out, or else a new folder named after the command, from other commands.
-func (s *study) openFolder(command, out string) (err error) {
-	if out == "" {
-		s.folder, err = report.NewFolder(filepath.Join(runsFolder, command))
-	} else {
-		s.folder, err = report.OpenFolder(out)
+// trainFilesIn leaves out the model that this command starts from, which stays until a trained one replaces it.
+func (s *setup) trainFilesIn(folder string) []string {
+	if s.modelIsIn(folder) {
+		return []string{resume.FileName}
 	}
-	if err == nil && s.folder.Unlocked != nil {
-		s.notify("%s cannot be locked (%v), so nothing keeps a second command out of it", s.folder.Path, s.folder.Unlocked)
-	}
-	return err
+	return trainFiles
 }
 
-// beginFolder is openFolder for a new run. files are those that the command adds to the report's.
-func (s *study) beginFolder(origin report.Origin, flags RunFlags, files ...string) error {
-	if err := s.openFolder(origin.Command, flags.Out); err != nil {
-		return err
+// newFolder creates the first of runs/COMMAND-1, runs/COMMAND-2 and so on that does not exist.
+func newFolder(command string) (path string, err error) {
+	err = os.MkdirAll(runsFolder, 0o777)
+	for number := 1; err == nil; number++ {
+		path = filepath.Join(runsFolder, fmt.Sprintf("%s-%d", command, number))
+		if err = os.Mkdir(path, 0o777); err == nil {
+			return path, nil
+		} else if errors.Is(err, fs.ErrExist) {
+			err = nil
+		}
 	}
-	replacesModel := s.modelIsIn(flags.Out) && slices.Contains(files, weightsFile)
-	switch occupant := s.folder.Occupant(files...); {
-	case !flags.Overwrite && replacesModel:
-		return fmt.Errorf("%q is the --model folder, so training would replace the source model: %w", s.folder.Path, errOccupied)
-	case !flags.Overwrite && occupant != "":
-		return fmt.Errorf("%q already holds %s: %w", s.folder.Path, occupant, errOccupied)
-	case !flags.Overwrite:
-		s.folder.Begin(origin)
-		return nil
-	case replacesModel:
-		s.notify("the trained model will replace the source model in %s", s.folder.Path)
+	return "", fmt.Errorf("%w: give --out a folder that can be written, on a disk with room", err)
+}
+
+// latestFolder returns the one of newFolder's folders whose metrics were written
+// last, or "". Numbers are reused, so the highest need not be the latest.
+func latestFolder(command string) (latest string) {
+	var written time.Time
+	entries, _ := os.ReadDir(runsFolder) // what cannot be read holds no run
+	for _, entry := range entries {
+		path := filepath.Join(runsFolder, entry.Name())
+		info, err := os.Stat(filepath.Join(path, metricsFile))
+		if err == nil && strings.HasPrefix(entry.Name(), command+"-") && !info.ModTime().Before(written) {
+			latest, written = path, info.ModTime()
+		}
 	}
-	// An earlier run of either command goes whole, but the model that this one starts from stays.
-	stale := slices.Clone(files)
-	if s.folder.HasMetrics() {
-		stale = slices.Insert(stale, 0, report.PageFile)
-	}
-	if s.folder.Holds(resume.FileName) {
-		stale = append(stale, trainFiles...)
-	}
-	if s.modelIsIn(flags.Out) {
-		stale = slices.DeleteFunc(stale, func(name string) bool { return slices.Contains(modelFiles, name) })
-	}
-	s.folder.Begin(origin, stale...)
-	return nil
+	return latest
+}
+
+func holds(folder, name string) bool {
+	_, err := os.Lstat(filepath.Join(folder, name))
+	return err == nil
 }
 
 // modelIsIn reports whether --model's weights are a folder's, under any name.
@@ -82,12 +74,4 @@ func isIn(source model.Source, folder string) bool {
 		return os.SameFile(own, theirs)
 	}
 	return source.Folder != "" && folder != "" && (same(".") || same(weightsFile))
-}
-
-func originOf(command string, settings []resume.Setting) report.Origin {
-	origin := report.Origin{Command: command, Settings: map[string]string{}}
-	for _, setting := range settings {
-		origin.Settings[setting.Flag] = setting.Value
-	}
-	return origin
 }

@@ -27,18 +27,18 @@ func (s *setup) stepIdentity(settings trainer.Settings) []resume.Setting {
 		all = append(all, optional(side.flag, *side.size, 0))
 	}
 	return append(all, optional("solver", settings.Solver, trainer.AdamW), optional("dropout", settings.Dropout, 0),
-		setting("recipe", settings.Plan), setting("optimizer", settings.Level), setting("seed", settings.Seed), setting("steps", settings.Steps),
+		setting("recipe", settings.Plan.ID()), setting("optimizer", settings.Level), setting("seed", settings.Seed), setting("steps", settings.Steps),
 		setting("batch", settings.Batch), setting("accumulate", settings.Accumulate), setting("lr", settings.Rate),
 		setting("warmup", settings.Warmup), setting("weight-decay", settings.WeightDecay), setting("clip", settings.Clip))
 }
 
 // identity adds the text and the first weights. The other flags may change when a run
 // is resumed, and its files may move.
-func (s *study) identity(settings trainer.Settings) []resume.Setting {
+func (s *experiment) identity(settings trainer.Settings) []resume.Setting {
 	return append(s.stepIdentity(settings), setting("data", s.corpus.Fingerprint), s.validationSetting(), setting(resume.Weights, s.weights))
 }
 
-func (s *study) validationSetting() resume.Setting {
+func (s *experiment) validationSetting() resume.Setting {
 	if s.validation == nil {
 		return setting("val-data", "none")
 	}
@@ -47,7 +47,7 @@ func (s *study) validationSetting() resume.Setting {
 
 // firstWeights returns their checksum, for a loaded model. A run that goes on keeps the
 // one that it has, if it has none, or if --model is by now the run's own.
-func (s *study) firstWeights(out string, from *resume.Checkpoint) (string, error) {
+func (s *experiment) firstWeights(out string, from *resume.Checkpoint) (string, error) {
 	if from != nil && (from.BeganInVersion1 || s.modelIsIn(out)) {
 		return from.Setting(resume.Weights), nil
 	}
@@ -55,13 +55,14 @@ func (s *study) firstWeights(out string, from *resume.Checkpoint) (string, error
 }
 
 // start has the ranks agree on a run, and on when they will wait for each other.
-func (s *study) start(settings trainer.Settings, more ...resume.Setting) error {
+func (s *experiment) start(settings trainer.Settings, flags RunFlags, more ...resume.Setting) error {
 	return s.setup.start(slices.Concat(s.identity(settings), more,
-		[]resume.Setting{setting("eval-every", s.evalEvery), setting("val-rows", s.heldOut.Len()), setting("recompute", settings.Recompute)}))
+		[]resume.Setting{setting("eval-every", s.evalEvery), setting("val-rows", s.heldOut.Len()), setting("recompute", settings.Recompute)},
+		[]resume.Setting{setting("resume", flags.Resume), setting("save-every", or(flags.SaveEvery, 0))}))
 }
 
 // keepsOwnHistories reports whether each rank has amax histories of its own at a step.
-func (s *study) keepsOwnHistories(settings trainer.Settings, step int) bool {
+func (s *experiment) keepsOwnHistories(settings trainer.Settings, step int) bool {
 	own := func(r quant.Recipe) bool { return !r.ReduceAmax && r.Forward.A.Spec.History.Length > 0 }
 	head := settings.Plan.Head(s.source.Config.Vocabulary, step, settings.Steps)
 	return s.group.Size() > 1 && (head != nil && own(*head) || slices.ContainsFunc(s.source.Config.Linears(), func(layer string) bool {
@@ -72,7 +73,7 @@ func (s *study) keepsOwnHistories(settings trainer.Settings, step int) bool {
 // adoptBatch keeps the rows of each step those of a checkpoint that another number
 // of ranks began. Given the flags that those had, it deals the rows anew. It returns
 // the settings as that run's flags gave them.
-func (s *study) adoptBatch(from *resume.Checkpoint, settings *trainer.Settings) (first trainer.Settings, err error) {
+func (s *experiment) adoptBatch(from *resume.Checkpoint, settings *trainer.Settings) (first trainer.Settings, err error) {
 	first, size := *settings, s.group.Size()
 	batch, _ := strconv.ParseUint(from.Setting("batch"), 10, 17)
 	accumulate, _ := strconv.ParseUint(from.Setting("accumulate"), 10, 17)

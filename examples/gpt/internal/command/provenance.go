@@ -2,17 +2,35 @@ package command
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/trainer"
+	"github.com/octocoral-ml/octocoral/model"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
+// title gives the dimensions that the model really has, as flags may have replaced a size's.
+func (s *experiment) title() string {
+	c := s.source.Config
+	name := filepath.Base(s.source.Name)
+	if !s.pretrained() {
+		name = map[model.Architecture]string{model.GPT2: "GPT-2", model.Llama: "Llama"}[c.Architecture]
+	}
+	return fmt.Sprintf("%s of %.2fM parameters (layers %d, width %d, heads %d, context %d, vocabulary %d) on %s",
+		name, float64(c.Parameters())/1e6, c.Layers, c.Width, c.Heads, s.context, c.Vocabulary, filepath.Base(s.corpus.Name))
+}
+
+func (s *experiment) describeData() string {
+	return fmt.Sprintf("%s, %d tokens with a unigram entropy of %.4f nats; %d rows to train on, %d to validate on",
+		s.corpus.Name, s.corpus.Len(), s.corpus.UnigramEntropy, s.training.Len(), s.heldOut.Len())
+}
+
 // facts says what ran where, with the defaults that the command line leaves out.
-func (s *study) facts() (facts []report.Fact) {
+func (s *experiment) facts() (facts []study.Fact) {
 	add := func(name, format string, args ...any) {
-		facts = append(facts, report.Fact{Name: name, Value: fmt.Sprintf(format, args...)})
+		facts = append(facts, study.Fact{Name: name, Value: fmt.Sprintf(format, args...)})
 	}
 	c, t := s.source.Config, s.settings
 	add("Device", "%s (%s)", s.device.Name(), s.device.Model())
@@ -31,9 +49,6 @@ func (s *study) facts() (facts []report.Fact) {
 		t.Steps, t.Batch, t.Accumulate, t.Rate, t.Warmup, t.WeightDecay, t.Clip)
 	if t.Solver != trainer.AdamW || t.Dropout != 0 {
 		add("Solver", "%s, with a dropout of %g", t.Solver, t.Dropout)
-	}
-	for _, plan := range s.plans {
-		add("GEMMs of "+plan.String(), "%s", describeGEMMs(s.device, plan, c, t.Steps))
 	}
 	for _, notice := range s.notices {
 		add("Notice", "%s", notice)

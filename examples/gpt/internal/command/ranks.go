@@ -42,7 +42,7 @@ func (s *setup) shareConsole(ctx context.Context, console *Console) {
 		context.AfterFunc(ctx, func() {
 			if time.Sleep(patience); !s.stopping.Load() {
 				fmt.Fprintf(stderr, "gpt: rank %d was told to stop, and is waiting for the step to end on all ranks. "+
-					"If the job ends first, train goes on from its last checkpoint with --resume.\n", rank)
+					"If the job ends first, the run goes on from its last checkpoint with --resume.\n", rank)
 			}
 		})
 	}
@@ -95,7 +95,7 @@ func (s *setup) closeTrainer(t *trainer.Trainer, err error) error {
 }
 
 // compareWeights makes sure that the ranks trained one model, as nothing else would show a drift.
-func (s *study) compareWeights(m *model.Model) error {
+func (s *experiment) compareWeights(m *model.Model) error {
 	if s.group.Size() == 1 {
 		return nil
 	}

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"time"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/model"
+	"github.com/octocoral-ml/octocoral/study"
 	"github.com/octocoral-ml/octocoral/tokenizer"
 )
 
@@ -32,8 +33,8 @@ type sampleResult struct {
 	Continuation string  `json:"continuation"`
 	IDs          []int32 `json:"ids"`
 	// The prompt's time ends with the first new token, and that of the others starts there.
-	TokensPerS       report.Number `json:"tokens_per_s"`
-	PromptTokensPerS report.Number `json:"prompt_tokens_per_s"`
+	TokensPerS       study.Number `json:"tokens_per_s"`
+	PromptTokensPerS study.Number `json:"prompt_tokens_per_s"`
 }
 
 // Run runs the command.
@@ -126,10 +127,10 @@ func (c *Sample) generate(ctx context.Context, g *model.Generator, prompt []int3
 			first = cmp.Or(first, last)
 		},
 	})
-	result.TokensPerS, result.PromptTokensPerS = report.Missing(), report.Missing()
+	result.TokensPerS, result.PromptTokensPerS = study.Number(math.NaN()), study.Number(math.NaN())
 	if len(result.IDs) > 0 {
-		result.PromptTokensPerS = report.Number(float64(min(len(prompt), result.Context)) / first.Sub(start).Seconds())
-		result.TokensPerS = report.Number(float64(len(result.IDs)-1) / last.Sub(first).Seconds())
+		result.PromptTokensPerS = study.Number(float64(min(len(prompt), result.Context)) / first.Sub(start).Seconds())
+		result.TokensPerS = study.Number(float64(len(result.IDs)-1) / last.Sub(first).Seconds())
 	}
 	return err
 }

@@ -114,7 +114,7 @@ func (s *setup) close(err error) error {
 		s.group.Abort()
 	}
 	if errors.Is(err, dist.ErrLost) {
-		err = fmt.Errorf("%w (--rank-timeout): train goes on from its last checkpoint with --resume", err)
+		err = fmt.Errorf("%w (--rank-timeout): the run goes on from its last checkpoint with --resume", err)
 	}
 	if err != nil {
 		s.stopping.Store(true) // the error explains the signal that a launcher now sends
@@ -132,10 +132,10 @@ func (s *setup) notify(format string, args ...any) {
 	s.notices = append(s.notices, fmt.Sprintf(format, args...))
 }
 
-// settingsFor returns the settings of a plan's run. Its own optimizer key outranks the flag.
+// settingsFor returns the settings of a plan's run. Its own keys outrank the flags.
 func (s *setup) settingsFor(plan recipe.Plan) (settings trainer.Settings, err error) {
 	settings = s.settings
-	settings.Plan = plan
+	settings.Plan, settings.Rate, settings.Solver = plan, cmp.Or(plan.Rate(), settings.Rate), cmp.Or(trainer.Solver(plan.Solver()), settings.Solver)
 	if level := plan.Optimizer(); level != "" {
 		settings.Level, err = optim.ParseLevel(level)
 	}

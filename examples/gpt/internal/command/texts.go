@@ -8,8 +8,8 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/resume"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 // cpuValidationTokens keeps validation on a CPU to the cost of about ten steps of tiny.
@@ -45,7 +45,7 @@ func (s *setup) read(ctx context.Context, pattern *string, options data.Options)
 		corpus, err = data.Default(ctx, options)
 	} else {
 		options.LeaveOut = func(path string) bool {
-			return results.note(path, path != *pattern && report.Wrote(path, trainFiles...)) || leaveOut != nil && leaveOut(path)
+			return results.note(path, path != *pattern && study.Wrote(path, trainFiles...)) || leaveOut != nil && leaveOut(path)
 		}
 		corpus, err = data.Read(ctx, *pattern, options)
 	}
@@ -76,7 +76,7 @@ func (t *tally) note(path string, counts bool) bool {
 }
 
 // readTexts reads both texts, and cuts them into rows. from is the run that goes on, if any.
-func (s *study) readTexts(ctx context.Context, flags RunFlags, from *resume.Checkpoint) (err error) {
+func (s *experiment) readTexts(ctx context.Context, flags RunFlags, from *resume.Checkpoint) (err error) {
 	length, options := s.context, s.dataOptions(flags.DataFlag, s.console)
 	options.Version1 = from != nil && from.BeganInVersion1
 	var shared tally
@@ -114,7 +114,7 @@ func (s *study) readTexts(ctx context.Context, flags RunFlags, from *resume.Chec
 }
 
 // holdOut settles the rows to validate on.
-func (s *study) holdOut(validationRows *int) {
+func (s *experiment) holdOut(validationRows *int) {
 	switch {
 	case s.validation != nil:
 		if s.validation.Fingerprint == s.corpus.Fingerprint {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/model"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 // peakRates are dense BF16 operations a second, from NVIDIA's datasheets, by the
@@ -20,16 +20,16 @@ var peakRates = map[string]float64{
 // utilisation is the share of a device's peak BF16 rate that training at that speed
 // needs, or NaN for a device that is not in the table. A token takes six operations
 // for each weight, and 6*T*C in each layer's causal attention.
-func utilisation(c model.Config, context int, tokensPerS report.Number, device string) report.Number {
+func utilisation(c model.Config, context int, tokensPerS study.Number, device string) study.Number {
 	peak, known := peakRates[device]
 	if !known {
-		return report.Number(math.NaN())
+		return study.Number(math.NaN())
 	}
 	operations := 6 * (float64(c.Parameters()) + float64(c.Layers*context*c.Width))
-	return tokensPerS * report.Number(operations/peak)
+	return tokensPerS * study.Number(operations/peak)
 }
 
-func describeUtilisation(share report.Number) string {
+func describeUtilisation(share study.Number) string {
 	if math.IsNaN(float64(share)) {
 		return "unknown"
 	}

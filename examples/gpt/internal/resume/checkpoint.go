@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/octocoral-ml/octocoral/checkpoint"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 // FileName is the checkpoint's name in a run's folder.
@@ -41,9 +42,9 @@ type State struct {
 	// Device is the hardware, on which the last bits of every sum depend.
 	Device string
 	// History has a line for each step that is done.
-	History []report.Metrics
+	History []study.Metrics
 	// FirstValLoss is a loaded model's, before its first step.
-	FirstValLoss report.Number
+	FirstValLoss study.Number
 	// BeganInVersion1 marks a run that reads its text as that version did, and has no Weights.
 	BeganInVersion1 bool
 }
@@ -64,16 +65,6 @@ func (s Setting) Label() string {
 		return "the checksum of --model's weights"
 	}
 	return "--" + s.Flag
-}
-
-// Compare returns an error that names each setting whose value is not the saved one.
-func Compare(saved map[string]string, settings []Setting) (differences error) {
-	for _, s := range settings {
-		if was := cmp.Or(saved[s.Flag], s.Usual); was != s.Value {
-			differences = errors.Join(differences, fmt.Errorf("%s was %.200q, and is now %q", s.Label(), was, s.Value))
-		}
-	}
-	return differences
 }
 
 // Write saves a state with a solver's snapshot. It leaves path as it was, or whole.
@@ -101,9 +92,9 @@ type Checkpoint struct {
 	Path, Device string
 	Ranks        int
 	// History lacks each line's recipe and seed, which are settings.
-	History []report.Metrics
+	History []study.Metrics
 	// These two are State's.
-	FirstValLoss    report.Number
+	FirstValLoss    study.Number
 	BeganInVersion1 bool
 
 	settings map[string]string
@@ -153,9 +144,9 @@ func (c *Checkpoint) read() error {
 	if err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
 	}
-	c.FirstValLoss = report.Missing()
+	c.FirstValLoss = study.Number(math.NaN())
 	if loss, err := strconv.ParseFloat(metadata[firstValKey], 64); err == nil {
-		c.FirstValLoss = report.Number(loss)
+		c.FirstValLoss = study.Number(loss)
 	}
 	c.Device, c.History = metadata[deviceKey], decodeHistory(stored)
 	return nil
@@ -172,7 +163,13 @@ func (c *Checkpoint) Replaced() bool {
 
 // Check refuses settings that differ from the checkpoint's, and names each.
 func (c *Checkpoint) Check(settings []Setting) error {
-	if differences := Compare(c.settings, settings); differences != nil {
+	var differences error
+	for _, s := range settings {
+		if was := cmp.Or(c.settings[s.Flag], s.Usual); was != s.Value {
+			differences = errors.Join(differences, fmt.Errorf("%s was %.200q, and is now %q", s.Label(), was, s.Value))
+		}
+	}
+	if differences != nil {
 		return fmt.Errorf("%s is of another run: %w: repeat the first command's flags, or give --model that run's folder to train on from its weights",
 			c.Path, differences)
 	}

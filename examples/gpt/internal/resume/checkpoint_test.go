@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,16 +15,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/octocoral-ml/octocoral/checkpoint"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
+	"github.com/octocoral-ml/octocoral/study"
 )
 
 var state = State{
 	Settings: []Setting{{Flag: "lr", Value: "0.1"}, {Flag: "seed", Value: "1"}, {Flag: "clip", Value: "1"}},
 	Device:   "an abacus",
-	History: []report.Metrics{
+	History: []study.Metrics{
 		{Step: 1, Loss: 1.0 / 3, Rate: 0.1, GradNorm: 2},
-		{Step: 2, Loss: report.Missing(), GradNorm: report.Missing(), ValLoss: new(report.Missing())},
-		{Step: 3, ValLoss: new(report.Number(0))},
+		{Step: 2, Loss: study.Number(math.NaN()), GradNorm: study.Number(math.NaN()), ValLoss: new(study.Number(math.NaN()))},
+		{Step: 3, ValLoss: new(study.Number(0))},
 	},
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/octocoral-ml/octocoral/autograd"
 	"github.com/octocoral-ml/octocoral/examples/gpt/internal/data"
-	"github.com/octocoral-ml/octocoral/examples/gpt/internal/report"
 	"github.com/octocoral-ml/octocoral/internal/testing/gputest"
 	"github.com/octocoral-ml/octocoral/model"
 	"github.com/octocoral-ml/octocoral/recipe"
@@ -60,7 +59,7 @@ func BenchmarkTelemetry(b *testing.B) {
 					require.NoError(b, err)
 					times[step.Number%2] = append(times[step.Number%2], step.Took)
 				}
-				b.ReportMetric(float64(100*(report.MedianMs(times[0])/report.MedianMs(times[1])-1)/defaultInterval), "%-at-default-interval")
+				b.ReportMetric(100*(MedianMs(times[0])/MedianMs(times[1])-1)/defaultInterval, "%-at-default-interval")
 			})
 		}
 	}

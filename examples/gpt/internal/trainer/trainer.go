@@ -50,6 +50,7 @@ type Trainer struct {
 	switches   []int
 	done       int // steps, skipped ones included
 	training   *machine
+	compiledAt int
 	evaluating *Evaluator
 }
 
@@ -78,7 +79,7 @@ func Resume(m *model.Model, rows data.Rows, s Settings, snapshot *checkpoint.Fil
 	}
 	if err == nil {
 		// As in an unbroken run, the latest step's recipes hold until the next step begins.
-		err = t.compile(max(t.done-1, 0))
+		err = t.Compile(max(t.done-1, 0))
 	}
 	if err != nil {
 		return nil, errors.Join(err, t.Close())
@@ -102,9 +103,13 @@ func (t *Trainer) restore(snapshot *checkpoint.File, done int) error {
 	return nil
 }
 
-// compile builds the training machine for the recipes of a step, from 0. The weights
-// belong to the model and the moments to the solver, so both outlive any machine.
-func (t *Trainer) compile(step int) (err error) {
+// Compile builds the training machine for the recipes of a step, from 0, unless it has just done so.
+// The weights belong to the model and the moments to the solver, so both outlive any machine.
+func (t *Trainer) Compile(step int) (err error) {
+	if t.training != nil && t.compiledAt == step {
+		return nil
+	}
+	t.compiledAt = step
 	if err := t.closeMachines(); err != nil {
 		return err
 	}
@@ -131,6 +136,12 @@ type Step struct {
 	Took           time.Duration
 }
 
+// MedianMs returns the median of one or more times, in milliseconds.
+func MedianMs(times []time.Duration) float64 {
+	sorted := slices.Sorted(slices.Values(times))
+	return float64(sorted[(len(sorted)-1)/2]+sorted[len(sorted)/2]) / 2 / float64(time.Millisecond)
+}
+
 // Skipped reports whether the step met a NaN or an Inf, and so changed nothing.
 func (s Step) Skipped() bool { return math.IsNaN(s.Loss) }
 
@@ -138,7 +149,7 @@ func (s Step) Skipped() bool { return math.IsNaN(s.Loss) }
 // returns the step, which is the last of many that were skipped.
 func (t *Trainer) Step() (Step, error) {
 	if slices.Contains(t.switches, t.done) {
-		if err := t.compile(t.done); err != nil {
+		if err := t.Compile(t.done); err != nil {
 			return Step{}, err
 		}
 	}

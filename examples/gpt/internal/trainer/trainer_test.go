@@ -3,6 +3,7 @@ package trainer
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -87,7 +88,7 @@ func TestNewMachinesKeepTheWeightsAndTheMoments(t *testing.T) {
 		adjust := func(s *Settings) { s.Level = level }
 		rebuilt := start(t, "fp8", adjust)
 		want := losses(t, start(t, "fp8", adjust), nil)
-		assert.Equal(t, want, losses(t, rebuilt, func() { require.NoError(t, rebuilt.compile(rebuilt.done)) }), level)
+		assert.Equal(t, want, losses(t, rebuilt, func() { require.NoError(t, rebuilt.Compile(rebuilt.done)) }), level)
 	}
 }
 
@@ -105,4 +106,9 @@ func TestOnlyMatricesDecay(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, len(p.Shape()) == 1, slices.Equal(with, without), p.Name())
 	}
+}
+
+func TestMedianMs(t *testing.T) {
+	assert.Equal(t, 2000.0, MedianMs([]time.Duration{9 * time.Second, time.Second, 2 * time.Second}))
+	assert.Equal(t, 1500.0, MedianMs([]time.Duration{2 * time.Second, time.Second}))
 }
