@@ -16,13 +16,13 @@ func TestAProductTakesItsOwnRecipe(t *testing.T) {
 	byChannel := quant.Operand{Spec: quant.Spec{Format: quant.E2M1, Block: quant.Block{Cols: 1}}}
 	fitted := named(t, "fp4-tuned").Forward.B
 	for text, want := range map[string][6]quant.Operand{ // X, W; G, Wᵀ; Gᵀ, Xᵀ
-		"fp8:dgrad=bf16:wgrad=bf16":        {e4m3, e4m3, bf16, bf16, reuse, bf16},
-		"fp8:dgrad=bf16":                   {e4m3, e4m3, bf16, bf16, e5m2, reuse},
-		"fp8:fprop=bf16":                   {bf16, bf16, e5m2, e4m3, reuse, e4m3},
-		"bf16:wgrad=fp8":                   {bf16, bf16, bf16, reuse, e5m2, e4m3},
-		"fp8:format=e4m3:dgrad=fp8":        {e4m3, e4m3, e5m2, reuse, e4m3, reuse},
-		"bf16:dgrad=fp4":                   {bf16, bf16, e5m2, byChannel, bf16, reuse},
-		"bf16:dgrad=fp4-tuned:wgrad=bf16 ": {bf16, bf16, e5m2, fitted, bf16, reuse},
+		"fp8:dgrad=bf16:wgrad=bf16":       {e4m3, e4m3, bf16, bf16, reuse, bf16},
+		"fp8:dgrad=bf16":                  {e4m3, e4m3, bf16, bf16, e5m2, reuse},
+		"fp8:fprop=bf16":                  {bf16, bf16, e5m2, e4m3, reuse, e4m3},
+		"bf16:wgrad=fp8":                  {bf16, bf16, bf16, reuse, e5m2, e4m3},
+		"fp8:format=e4m3:dgrad=fp8":       {e4m3, e4m3, e5m2, reuse, e4m3, reuse},
+		"bf16:dgrad=fp4":                  {bf16, bf16, e5m2, byChannel, bf16, reuse},
+		"bf16:dgrad=fp4-tuned:wgrad=bf16": {bf16, bf16, e5m2, fitted, bf16, reuse},
 	} {
 		r := parse(t, text).For("any", 0, 1)
 		assert.Equal(t, want, [6]quant.Operand{r.Forward.A, r.Forward.B, r.InputGrad.A, r.InputGrad.B, r.WeightGrad.A, r.WeightGrad.B}, text)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints the lines of cuda/internal/cublaslt/tuned.txt for this GPU and cuBLASLt.
 # The lines change the low bits of results, so they are committed, never made at run time.
-# Leave out a new line for a product of the runs in docs/study, which would no longer repeat:
+# Leave out a new line for a product of the runs in docs/accuracy.md, which would no longer repeat:
 # 1152x384x16384 in FP8 is one.
 #
 #   scripts/tune.sh PROFILE    (a built examples/gpt/internal/profile)

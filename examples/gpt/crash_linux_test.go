@@ -28,11 +28,11 @@ func TestSignalsSaveAndExit(t *testing.T) {
 		require.Error(t, child.Wait())
 		assert.Equal(t, exitInterrupted, child.ProcessState.ExitCode())
 		var recorded int
-		saved, recorded = savedStep(t, "out")
+		saved, recorded = savedStep(t)
 		assert.Equal(t, recorded, saved)
 		line = endless + " --resume"
 	}
-	requireCatchesUp(t, endless, "out", saved+2)
+	requireCatchesUp(t, saved+2)
 }
 
 // inShell is process, after a command of the shell.
@@ -99,7 +99,7 @@ func TestFiftyKills(t *testing.T) {
 		require.NoError(t, child.Process.Kill())
 		require.EqualError(t, child.Wait(), "signal: killed")
 		before := saved
-		saved, recorded = savedStep(t, "out")
+		saved, recorded = savedStep(t)
 		require.GreaterOrEqual(t, saved, before)
 		require.LessOrEqual(t, recorded, saved+2)
 		partial, err := filepath.Glob("out/.*partial*")
@@ -108,7 +108,7 @@ func TestFiftyKills(t *testing.T) {
 		midWrite += len(partial)
 	}
 	t.Logf("%d steps were saved; %d kills left half a checkpoint beside the whole one", saved, midWrite)
-	requireCatchesUp(t, endless, "out", saved+2)
+	requireCatchesUp(t, saved+2)
 }
 
 // fillDisk makes a folder, and returns a function that runs a command while the folder
@@ -153,11 +153,11 @@ func TestAFullDisk(t *testing.T) {
 		t.Log(o.stderr[strings.LastIndex(o.stderr, "gpt: "):])
 		assert.Equal(t, exitFailure, o.status)
 		assert.Contains(t, o.stderr, c.want)
-		saved, _ := savedStep(t, "out")
+		saved, _ := savedStep(t)
 		assert.Equal(t, 5, saved)
 		after := contents(t, "out")
 		after["metrics.jsonl"] = before["metrics.jsonl"]
 		assert.Equal(t, before, after)
 	}
-	requireCatchesUp(t, endless, "out", 10)
+	requireCatchesUp(t, 10)
 }

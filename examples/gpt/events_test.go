@@ -41,8 +41,8 @@ func TestTensorBoardIsLive(t *testing.T) {
 		assert.InDelta(t, start.Unix(), at, 3600)
 	}
 
-	_, recorded := savedStep(t, "out")
-	requireCatchesUp(t, endless, "out", recorded+2)
+	_, recorded := savedStep(t)
+	requireCatchesUp(t, recorded+2)
 	resumed, _ := readEvents(read(t, path))
 	assert.Equal(t, times[:5], resumed[:5], "steps before the checkpoint keep their times")
 }

@@ -124,7 +124,8 @@ func TestControlCharactersGiveValidFiles(t *testing.T) {
 }
 
 // savedStep requires a whole checkpoint, and metrics of whole lines that reach it.
-func savedStep(t *testing.T, out string) (saved, recorded int) {
+func savedStep(t *testing.T) (saved, recorded int) {
+	const out = "out"
 	c, err := resume.Open(filepath.Join(out, resume.FileName))
 	require.NoError(t, err)
 	defer c.Close()
@@ -136,10 +137,10 @@ func savedStep(t *testing.T, out string) (saved, recorded int) {
 	return len(c.History), len(lines)
 }
 
-// requireCatchesUp resumes the run in out, and holds it to an unbroken one.
-func requireCatchesUp(t *testing.T, line, out string, step int) {
-	line += fmt.Sprint(" --stop-after ", step)
-	succeed(t, line+" --resume --out "+out)
+// requireCatchesUp resumes the endless run in "out", and holds it to an unbroken one.
+func requireCatchesUp(t *testing.T, step int) {
+	line := fmt.Sprint(endless, " --stop-after ", step)
+	succeed(t, line+" --resume --out out")
 	succeed(t, line+" --out whole")
-	requireSameRun(t, out)
+	requireSameRun(t, "out")
 }

@@ -127,3 +127,13 @@ func TestAStudyGrowsFromItsTwoSmallFiles(t *testing.T) {
 	assert.Equal(t, []string{"fp8, seed 1"}, trained(grown))
 	assert.Equal(t, timeFields.ReplaceAllString(whole.stdout, ""), timeFields.ReplaceAllString(grown.stdout, ""))
 }
+
+func TestAComparisonGrowsUnderRanks(t *testing.T) {
+	enterSandbox(t)
+	for _, flags := range []string{"--out whole --recipes bf16,nvfp4-tuned", "--out out --recipes nvfp4-tuned", "--out out --resume --recipes bf16,nvfp4-tuned"} {
+		o := finish(t, job(t, repeat(growing+flags, 2)...))
+		require.Zero(t, o.status, o.stderr)
+	}
+	requireSameStudy(t, "out")
+	refuse(t, growing+"--out out --resume", "the number of ranks was")
+}

@@ -70,13 +70,15 @@ func (s *experiment) options(command string, flags RunFlags, settings []resume.S
 		Folder: flags.Out, Resume: flags.Resume, Overwrite: flags.Overwrite && !flags.Resume, Settings: map[string]string{},
 		About: study.About{
 			Title: s.title(), Facts: s.facts(), Entropy: s.corpus.UnigramEntropy, Details: s.subject(),
-			Parameters: c.Parameters(), TokensPerStep: s.settings.Batch * s.settings.Accumulate * s.group.Size() * s.training.Context(),
 		},
 		OnStep: func(line study.Metrics) { s.bar.Step(line) },
 		Notify: func(line string) {
 			s.bar.Clear()
 			s.console.sayf("%s", line)
 		},
+	}
+	if !s.pretrained() { // tokens a parameter say nothing of how long a tuning is
+		o.About.Parameters, o.About.TokensPerStep = c.Parameters(), s.settings.Batch*s.settings.Accumulate*s.group.Size()*s.training.Context()
 	}
 	for _, plan := range s.plans {
 		o.Recipes = append(o.Recipes, plan.String())

@@ -15,7 +15,7 @@ import (
 func (s *experiment) startRun(ctx context.Context, job study.Job, settings trainer.Settings) (*model.Model, study.Trainer, error) {
 	// Only now has the folder passed too.
 	if s.bar == nil {
-		s.setup.announce(s.console, s.training.Context())
+		s.announce(s.console, s.training.Context())
 		s.console.sayf("data:   %s", s.describeData())
 	}
 	s.bar = progress.New(s.console.Err, fmt.Sprintf("%s, seed %d", job.Plan, job.Seed), settings.Steps)
