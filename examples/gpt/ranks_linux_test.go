@@ -68,6 +68,7 @@ func TestRanksOutliveOneOfThem(t *testing.T) {
 		if silenced := strings.Contains(stderr.String(), "An error occurred in Socket closed"); !silenced || c.signal != syscall.SIGKILL {
 			assert.Contains(t, stderr.String(), c.says)
 		}
+		assert.NotContains(t, stderr.String(), "rank 1: interrupted")
 
 		end := fmt.Sprint(" --stop-after ", strings.Count(read(t, out+"/metrics.jsonl"), "\n")+7)
 		trainOn(t, 2, flags+out+" --resume"+end)

@@ -115,7 +115,10 @@ func (s *experiment) subject() experimentSubject {
 func (s *experiment) conclude(report *study.Report, result any, asked []study.Run, ended error) error {
 	saved := ended == nil || errors.Is(ended, ErrInterrupted)
 	if saved {
-		s.phase = done
+		// A launcher would answer another rank's failing exit by killing rank 0, which may still be writing.
+		if s.phase = done; s.group.Rank() > 0 {
+			return nil
+		}
 	}
 	if report == nil {
 		return withFlags(ended)
