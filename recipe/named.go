@@ -96,7 +96,7 @@ func blockFP4(activations, weights quant.Spec) design {
 }
 
 // tunedFP8 spares X in fprop, whose rounding causes most of FP8's gap. The rotation spreads a
-// token's few large channels, and their error, over their neighbours.
+// token's few large channels over their neighbours.
 func tunedFP8() design {
 	bf16 := design{specs: alike(quant.Spec{Format: quant.BF16})}
 	return design{
