@@ -156,7 +156,11 @@ func TestAFullDisk(t *testing.T) {
 		saved, _ := savedStep(t)
 		assert.Equal(t, 5, saved)
 		after := contents(t, "out")
-		after["metrics.jsonl"] = before["metrics.jsonl"]
+		// These two grow as steps end.
+		for _, name := range []string{"metrics.jsonl", "tensorboard/fp8-delayed,seed=1/events.out.tfevents.gpt"} {
+			assert.True(t, strings.HasPrefix(after[name], before[name]), name)
+			after[name] = before[name]
+		}
 		assert.Equal(t, before, after)
 	}
 	requireCatchesUp(t, 10)
