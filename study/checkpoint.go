@@ -66,10 +66,8 @@ func (c *comparison) stoppedRuns() (jobs []Job, err error) {
 		return nil, nil
 	}
 	asked := map[string]bool{}
-	for i := range uint64(c.Seeds) {
-		for _, plan := range c.plans {
-			asked[folder.CheckpointPath(c.Folder, plan.ID(), c.Seed+i)] = true
-		}
+	for _, job := range c.asked() {
+		asked[folder.CheckpointPath(c.Folder, job.Plan.ID(), job.Seed)] = true
 	}
 	for _, path := range folder.Checkpoints(c.Folder) {
 		if asked[path] {

@@ -17,7 +17,8 @@ import (
 var ErrInterrupted = errors.New("interrupted")
 
 // Compare runs each recipe with each seed, unless Options.Resume finds that the run has ended.
-// Before those, it goes on with any other run that has a checkpoint. The report is of all the folder's runs, named by this call or not.
+// Before those, it goes on with any other run that has a checkpoint. The report is of all the
+// folder's runs, named by this call or not.
 //
 // A run that diverges is a result, and no error. After an error, such as [ErrInterrupted],
 // there is still a report if there is any run.
@@ -36,7 +37,7 @@ func Compare(ctx context.Context, options Options) (_ *Report, err error) {
 	if err := s.Group.Check(unreadable); err != nil {
 		return nil, err
 	}
-	err = c.runAll(ctx, stopped)
+	err = c.runAll(ctx, append(stopped, c.asked()...))
 	var result *Report
 	var unsaved error
 	sound := err == nil || errors.Is(err, ErrInterrupted)
@@ -70,13 +71,17 @@ type comparison struct {
 	begun bool
 }
 
-// runAll goes seed by seed, so that what an interruption leaves is paired.
-func (c *comparison) runAll(ctx context.Context, jobs []Job) error {
+// asked returns this call's runs seed by seed, so that what an interruption leaves is paired.
+func (c *comparison) asked() (jobs []Job) {
 	for i := range uint64(c.Seeds) {
 		for _, plan := range c.plans {
 			jobs = append(jobs, Job{Plan: plan, Seed: c.Seed + i})
 		}
 	}
+	return jobs
+}
+
+func (c *comparison) runAll(ctx context.Context, jobs []Job) error {
 	for _, job := range jobs {
 		if err := c.runOne(ctx, job.Plan, job.Seed); errors.Is(err, ErrInterrupted) {
 			return err

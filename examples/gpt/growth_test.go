@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"regexp"
@@ -66,16 +65,10 @@ func TestAComparisonGoesOnAfterAnInterruptAtAnyPoint(t *testing.T) {
 	line := growing + "--steps 2 --eval-every 1 --val-rows 4 --recipes bf16,fp8-delayed --out "
 	succeed(t, line+"whole")
 	resumed := 0
-	for asked := 0; ; asked++ {
-		out := fmt.Sprint("after", asked)
-		status := run(lateCancel{t.Context(), new(asked)}, strings.Fields(line+out), io.Discard, io.Discard)
-		if status == 0 {
-			break
-		}
-		require.Equal(t, exitInterrupted, status)
+	interruptEverywhere(t, line, func(out string) {
 		resumed += strings.Count(succeed(t, line+out+" --resume").stderr, "resuming after")
 		requireSameStudy(t, out)
-	}
+	})
 	assert.Equal(t, 6, resumed, "in each validation, and between the steps of each run")
 }
 

@@ -119,24 +119,32 @@ func (c lateCancel) Err() error {
 	return nil
 }
 
+// interruptEverywhere runs a line that ends in --out once for each point at which it can stop,
+// and gives check the folder that each run leaves.
+func interruptEverywhere(t *testing.T, line string, check func(out string)) {
+	for asked := 0; ; asked++ {
+		out := fmt.Sprint("after", asked)
+		status := run(lateCancel{t.Context(), new(asked)}, strings.Fields(line+out), io.Discard, io.Discard)
+		if status == 0 {
+			return
+		}
+		require.Equal(t, exitInterrupted, status)
+		check(out)
+	}
+}
+
 func TestResumingAfterAnInterruptAtAnyPoint(t *testing.T) {
 	enterSandbox(t)
 	line := stateful + "--steps 2 --eval-every 1 --out "
 	succeed(t, line+"whole")
 	resumed := 0
-	for asked := 0; ; asked++ {
-		out := fmt.Sprint("after", asked)
-		status := run(lateCancel{t.Context(), new(asked)}, strings.Fields(line+out), io.Discard, io.Discard)
-		if status == 0 {
-			break
-		}
-		require.Equal(t, exitInterrupted, status)
+	interruptEverywhere(t, line, func(out string) {
 		if _, err := os.Stat(out + "/metrics.jsonl"); err == nil {
 			assert.Contains(t, succeed(t, line+out+" --resume").stderr, "resuming after")
 			requireSameRun(t, out)
 			resumed++
 		}
-	}
+	})
 	assert.Equal(t, 3, resumed, "in each validation, and between the steps")
 }
 

@@ -32,7 +32,6 @@ func Study(ctx context.Context, options study.Options) (*study.Report, error) {
 // subject is the model of one run, with a machine that trains it and one that only measures its loss.
 type subject struct {
 	first, second, head  *nn.Linear
-	solver               *optim.AdamW
 	training, validation *lossMachine
 }
 
@@ -43,7 +42,7 @@ func start(job study.Job, steps int) (study.Trainer, error) {
 	s := &subject{first: layer("first", features, hidden), second: layer("second", hidden, hidden), head: layer("head", hidden, classes)}
 	runRate := cmp.Or(job.Plan.Rate(), rate)
 	solver, err := optim.NewAdamW(optim.AdamWOptions{Rate: runRate, Schedule: optim.WarmupCosine(0, steps, 0.1), Seed: job.Seed})
-	if s.solver = solver; err == nil && job.Checkpoint != nil {
+	if err == nil && job.Checkpoint != nil {
 		err = solver.Restore(job.Checkpoint, s.params())
 	}
 	data := newClouds()

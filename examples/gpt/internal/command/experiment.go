@@ -19,8 +19,7 @@ import (
 // experiment is what the runs of one command share: the setup and the text. Package study does the runs.
 type experiment struct {
 	*setup
-	console   *Console
-	evalEvery int
+	console *Console
 	// validation is nil where the rows held out come from corpus.
 	corpus, validation *data.Corpus
 	training, heldOut  data.Rows
@@ -38,7 +37,7 @@ func newExperiment(ctx context.Context, console *Console, flags RunFlags, recipe
 	if err != nil {
 		return nil, err
 	}
-	s := &experiment{setup: setup, console: console, evalEvery: flags.EvalEvery}
+	s := &experiment{setup: setup, console: console}
 	if err = flags.adjust(&s.settings); err == nil {
 		err = s.checkTrainingMemory()
 	}
@@ -66,7 +65,7 @@ func (s *experiment) options(command string, flags RunFlags, settings []resume.S
 	c := s.source.Config
 	o := study.Options{
 		Steps: s.settings.Steps, Seed: s.settings.Seed, Layers: c.Linears(), Classes: c.Vocabulary, Pretrained: s.pretrained(),
-		EvalEvery: s.evalEvery, SaveEvery: or(flags.SaveEvery, 0), Group: s.group,
+		EvalEvery: flags.EvalEvery, SaveEvery: or(flags.SaveEvery, 0), Group: s.group,
 		Folder: flags.Out, Resume: flags.Resume, Overwrite: flags.Overwrite && !flags.Resume, Settings: map[string]string{},
 		About: study.About{
 			Title: s.title(), Facts: s.facts(), Entropy: s.corpus.UnigramEntropy, Details: s.subject(),

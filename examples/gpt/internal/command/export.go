@@ -77,20 +77,16 @@ func (c *Export) Run(ctx context.Context, console *Console) error {
 }
 
 func (c *Export) checkOut(source model.Source) error {
-	holds := func(name string) bool {
-		_, err := os.Lstat(filepath.Join(c.Out, name))
-		return err == nil
-	}
 	switch {
 	case c.Out == "":
 		return fmt.Errorf("--out is empty: name a folder, such as %s-%s", filepath.Base(source.Name), c.Format)
 	case isIn(source, c.Out):
 		return fmt.Errorf("%q is the --model folder, whose weights an export would round for good: choose another --out", c.Out)
-	case holds(resume.FileName):
+	case holds(c.Out, resume.FileName):
 		return fmt.Errorf("%q holds a run of train: choose another --out", c.Out)
 	}
 	for _, name := range model.Files() {
-		if !c.Overwrite && holds(name) {
+		if !c.Overwrite && holds(c.Out, name) {
 			return fmt.Errorf("%q already holds %s: choose another --out, or pass --overwrite", c.Out, name)
 		}
 	}

@@ -57,7 +57,7 @@ func (s *experiment) firstWeights(out string, from *resume.Checkpoint) (string, 
 // start has the ranks agree on a run, and on when they will wait for each other.
 func (s *experiment) start(settings trainer.Settings, flags RunFlags, more ...resume.Setting) error {
 	return s.setup.start(slices.Concat(s.identity(settings), more,
-		[]resume.Setting{setting("eval-every", s.evalEvery), setting("val-rows", s.heldOut.Len()), setting("recompute", settings.Recompute)},
+		[]resume.Setting{setting("eval-every", flags.EvalEvery), setting("val-rows", s.heldOut.Len()), setting("recompute", settings.Recompute)},
 		[]resume.Setting{setting("resume", flags.Resume), setting("save-every", or(flags.SaveEvery, 0))}))
 }
 

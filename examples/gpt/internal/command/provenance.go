@@ -18,8 +18,12 @@ func (s *experiment) title() string {
 	if !s.pretrained() {
 		name = map[model.Architecture]string{model.GPT2: "GPT-2", model.Llama: "Llama"}[c.Architecture]
 	}
-	return fmt.Sprintf("%s of %.2fM parameters (layers %d, width %d, heads %d, context %d, vocabulary %d) on %s",
-		name, float64(c.Parameters())/1e6, c.Layers, c.Width, c.Heads, s.context, c.Vocabulary, filepath.Base(s.corpus.Name))
+	return fmt.Sprintf("%s of %.2fM parameters (%s) on %s", name, float64(c.Parameters())/1e6, s.dimensions(), filepath.Base(s.corpus.Name))
+}
+
+func (s *experiment) dimensions() string {
+	c := s.source.Config
+	return fmt.Sprintf("layers %d, width %d, heads %d, context %d, vocabulary %d", c.Layers, c.Width, c.Heads, s.context, c.Vocabulary)
 }
 
 func (s *experiment) describeData() string {
@@ -39,8 +43,7 @@ func (s *experiment) facts() (facts []study.Fact) {
 	}
 	add("Host", "%s/%s, %d threads", runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
 	add("Build", "%s", describeBuild())
-	add("Model", "%s: %.2fM parameters; layers %d, width %d, heads %d, context %d, vocabulary %d",
-		s.source.Name, float64(c.Parameters())/1e6, c.Layers, c.Width, c.Heads, s.context, c.Vocabulary)
+	add("Model", "%s: %.2fM parameters; %s", s.source.Name, float64(c.Parameters())/1e6, s.dimensions())
 	add("Data", "%s", s.describeData())
 	if s.validation != nil {
 		add("Validation data", "%s", s.validation.Name)
