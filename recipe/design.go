@@ -36,15 +36,15 @@ type design struct {
 	reduceAmax bool
 	// head gives a large output head this recipe too.
 	head bool
-	// firstBlock, if set, is the recipe of a model's first block.
-	firstBlock *quant.Recipe
+	// sensitive, if set, is the recipe whose fprop the sensitive layers take.
+	sensitive *quant.Recipe
 	// pull is quant.Recipe's, from pullStart on.
 	pull      float32
 	pullStart moment
 }
 
 func (d *design) stage() stage {
-	return stage{recipe: d.recipe(), castsHead: d.head, firstBlock: d.firstBlock, pull: d.pull, pullStart: d.pullStart}
+	return stage{recipe: d.recipe(), castsHead: d.head, sensitive: d.sensitive, pull: d.pull, pullStart: d.pullStart}
 }
 
 func (d *design) recipe() quant.Recipe {

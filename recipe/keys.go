@@ -40,7 +40,7 @@ var keys = slices.Concat(
 		{name: "cap", applies: estimates, set: func(d *design, v string) error { return positive(&d.estimator.Cap, v) }},
 		{name: "pull", applies: fourBitWeights, set: setPull},
 		{name: "pull-start", applies: pulls, set: func(d *design, v string) (err error) { d.pullStart, err = parseMoment(v); return err }},
-		{name: "first-block", applies: func(d *design) bool { return scaled(d, d.specs[weight]) }, set: setFirstBlock},
+		{name: "sensitive-fprop", applies: func(d *design) bool { return scaled(d, d.specs[weight]) }, set: setSensitive},
 	},
 )
 
@@ -195,9 +195,9 @@ func setPull(d *design, value string) error {
 	return nil
 }
 
-func setFirstBlock(d *design, value string) (err error) {
-	if d.firstBlock = nil; value != "off" {
-		d.firstBlock, err = namedAt(value)
+func setSensitive(d *design, value string) (err error) {
+	if d.sensitive = nil; value != "off" {
+		d.sensitive, err = namedAt(value)
 	}
 	return err
 }

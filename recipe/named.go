@@ -43,7 +43,8 @@ var designs = catalog[design]{
 func Names() []string { return designs.names() }
 
 // Named returns the recipe of that name, in any letter case. What depends on the layer or the step
-// needs a [Plan]: the BF16 first block of fp8-tuned, and the pull that ends a run of nvfp4-tuned.
+// needs a [Plan]: the BF16 fprop of fp8-tuned's sensitive layers, and the pull that ends a run of
+// nvfp4-tuned.
 func Named(name string) (quant.Recipe, error) {
 	d, err := designs.find("recipe", name)
 	if err != nil {
@@ -95,24 +96,18 @@ func blockFP4(activations, weights quant.Spec) design {
 	return d
 }
 
-// tunedFP8 spares X in fprop, whose rounding causes most of FP8's gap. The rotation spreads a
-// token's few large channels over their neighbours.
+// tunedFP8 spares the few forward products that cause most of FP8's gap.
 func tunedFP8() design {
 	bf16 := design{specs: alike(quant.Spec{Format: quant.BF16})}
-	return design{
-		specs:      hybrid(quant.History{Length: delayedHistory}),
-		fast:       fastForward,
-		hadamard:   [3]bool{fprop: true},
-		firstBlock: new(bf16.recipe()),
-		reduceAmax: true,
-	}
+	return design{specs: hybrid(quant.History{Length: delayedHistory}), fast: fastForward, reduceAmax: true, sensitive: new(bf16.recipe())}
 }
 
 // tunedNVFP4 rounds gradients to the nearest, which has half the squared error of stochastic
 // rounding. New signs in each pass keep that error from pointing the same way at every step.
+// Fitting G's scales would take a fifth of the step, and the backward pass causes little of the gap.
 func tunedNVFP4() design {
 	return design{
-		specs:       alike(nvfp4Fitted),
+		specs:       [3]quant.Spec{nvfp4Fitted, nvfp4Fitted, nvfp4},
 		estimator:   gentleEstimator,
 		hadamard:    [3]bool{dgrad: true, wgrad: true},
 		randomSigns: true,

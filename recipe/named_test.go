@@ -1,6 +1,7 @@
 package recipe_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,13 +23,14 @@ func TestEveryRecipeIsValidAndDistinct(t *testing.T) {
 		"fp32", "bf16", "fp8", "fp8-delayed", "fp8-rowwise", "fp8-blockwise", "mxfp8", "fp8-quantile",
 		"fp4", "fp4-ste", "fp4-tuned", "fp4-msamp", "nvfp4", "mxfp4",
 	})
-	seen := map[quant.Recipe]string{}
+	seen := map[[2]quant.Recipe]string{}
 	for _, name := range recipe.Names() {
-		r := named(t, name)
-		require.NoError(t, r.Validate(), name)
-		require.Empty(t, seen[r], "is the same as %s", name)
-		seen[r] = name
-		assert.Equal(t, r, parse(t, name).For("any", 0, 10))
+		plan := parse(t, name)
+		layers := [2]quant.Recipe{plan.For("any", 0, 10), plan.For("qkv", 0, 10)}
+		require.NoError(t, errors.Join(layers[0].Validate(), layers[1].Validate()), name)
+		require.Empty(t, seen[layers], "is the same as %s", name)
+		seen[layers] = name
+		assert.Equal(t, named(t, name), layers[0])
 	}
 }
 
@@ -80,6 +82,7 @@ func TestRecipesAsPublished(t *testing.T) {
 		"bf16":          {operands: operands{bf16, bf16, bf16, reuse, reuse, reuse}},
 		"fp8":           {operands: operands{e4m3, e4m3, e5m2, reuse, reuse, reuse}, fast: true},
 		"fp8-delayed":   {operands: operands{with(e4m3, delay), with(e4m3, delay), with(e5m2, delay), reuse, reuse, reuse}, fast: true},
+		"fp8-tuned":     {operands: operands{with(e4m3, delay), with(e4m3, delay), with(e5m2, delay), reuse, reuse, reuse}, fast: true},
 		"fp8-rowwise":   {operands: operands{row, row, row, row, row, row}, fast: true},
 		"fp8-blockwise": {operands: operands{strip, cast(quant.E4M3, 128, 128, quant.ScalePowerOfTwo), strip, reuse, strip, strip}},
 		"mxfp8":         {operands: operands{mx8, mx8, mx8, mx8, mx8, mx8}, fast: true},
@@ -91,11 +94,8 @@ func TestRecipesAsPublished(t *testing.T) {
 		"nvfp4": {operands: operands{
 			nv, cast(quant.E2M1, 16, 16, quant.ScaleTwoLevel), with(nv, dither), reuse, with(nv, dither, rotate), with(nv, rotate),
 		}},
-		"fp8-tuned": {fast: true, operands: operands{
-			with(e4m3, delay, rotate), with(e4m3, delay, rotate), with(e5m2, delay), with(e4m3, delay), reuse, with(e4m3, delay),
-		}},
 		"nvfp4-tuned": {estimator: quant.Estimator{K: 1.25, Cap: 3}, operands: operands{
-			nvFitted, nvFitted, with(nvFitted, signs), again, with(nvFitted, signs), again,
+			nvFitted, nvFitted, with(nv, signs), again, with(nv, signs), again,
 		}},
 		"mxfp4": {operands: operands{mx4, mx4, with(mx4, dither), mx4, with(mx4, dither, rotate), with(mx4, rotate)}},
 	} {

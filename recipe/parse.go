@@ -169,8 +169,12 @@ func (p *Plan) addSwitchRule(name, when string) error {
 	if err != nil {
 		return err
 	}
-	from, err := parseMoment(when)
-	p.switches = append(p.switches, switchRule{from, d.stage()})
+	rule := switchRule{stage: d.stage()}
+	if rule.from, err = parseMoment(when); err != nil {
+		return err
+	}
+	err = rule.replace([3]*quant.Recipe{})
+	p.switches = append(p.switches, rule)
 	return err
 }
 

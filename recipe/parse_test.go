@@ -76,8 +76,9 @@ var adjustments = map[string]func(r *quant.Recipe, x, w, g *quant.Spec){
 	"fp8:reduce-amax=on":          func(r *quant.Recipe, _, _, _ *quant.Spec) { r.ReduceAmax = true },
 	"fp8-delayed:reduce-amax=off": func(r *quant.Recipe, _, _, _ *quant.Spec) { r.ReduceAmax = false },
 	"nvfp4:occ=0.99":              func(_ *quant.Recipe, x, _, _ *quant.Spec) { x.Outliers.Quantile = 0.99 },
-	"fp8-tuned:hadamard=off": func(r *quant.Recipe, x, w, _ *quant.Spec) {
-		x.Hadamard, w.Hadamard, r.InputGrad.B, r.WeightGrad.B = false, false, quant.Operand{Reuse: true}, quant.Operand{Reuse: true}
+	"fp8-delayed:fprop-hadamard=on": func(r *quant.Recipe, x, w, _ *quant.Spec) {
+		r.InputGrad.B, r.WeightGrad.B = quant.Operand{Spec: *w}, quant.Operand{Spec: *x}
+		x.Hadamard, w.Hadamard = true, true
 	},
 	"nvfp4:random-signs=on": func(r *quant.Recipe, _, _, _ *quant.Spec) {
 		r.WeightGrad.A.Spec.RandomSigns, r.WeightGrad.B.Spec.RandomSigns = true, true
@@ -85,7 +86,9 @@ var adjustments = map[string]func(r *quant.Recipe, x, w, g *quant.Spec){
 	"nvfp4-tuned:requantize=off": func(r *quant.Recipe, _, _, _ *quant.Spec) {
 		r.InputGrad.B.Requantize, r.WeightGrad.B.Requantize = false, false
 	},
-	"nvfp4-tuned:dgrad-hadamard=off":    func(r *quant.Recipe, x, _, g *quant.Spec) { *g, r.InputGrad.B.Spec = *x, *x },
+	"nvfp4-tuned:dgrad-hadamard=off": func(r *quant.Recipe, x, _, g *quant.Spec) {
+		g.Hadamard, g.RandomSigns, r.InputGrad.B.Spec = false, false, *x
+	},
 	"nvfp4-tuned:pull=0.5:pull-start=0": func(r *quant.Recipe, _, _, _ *quant.Spec) { r.Pull = 0.5 },
 	"nvfp4:hadamard=off:stochastic=off": func(r *quant.Recipe, x, _, g *quant.Spec) {
 		*g, r.WeightGrad.A.Spec, r.WeightGrad.B.Spec = *x, *x, *x
@@ -160,7 +163,8 @@ var refusals = map[string]string{
 	"nvfp4-tuned:pull=2":               "must be from 0 to 1",
 	"nvfp4-tuned:hadamard=off:random-signs=on": `key "random-signs" does not apply`,
 	"nvfp4-tuned:fprop-hadamard=on":            "needs weights with no Hadamard transform",
-	"fp8-tuned:first-block=fp9":                `key "first-block": unknown recipe "fp9"`,
+	"fp8-tuned:sensitive-fprop=fp9":            `key "sensitive-fprop": unknown recipe "fp9"`,
+	"fp4-msamp:sensitive-fprop=bf16":           "in the sensitive layers: dgrad reuses simulated FP4 values",
 	"fp8-quantile:gradient-quantile=0.99":      `key "gradient-quantile" does not apply`,
 }
 

@@ -61,18 +61,18 @@ func (p Plan) WithSeed(seed uint64) Plan {
 
 // For returns a layer's recipe at a step, counted from 0, of a run that has
 // that many steps. A switch that has begun overrides the layer patterns,
-// and a pattern overrides the first block's own recipe.
+// and a pattern overrides a sensitive layer's own recipe.
 func (p Plan) For(layer string, step, steps int) quant.Recipe {
-	return p.seeded(p.choose(p.match(layer), inFirstBlock(layer), step, steps))
+	return p.seeded(p.choose(p.match(layer), isSensitive(layer), step, steps))
 }
 
 // choose is For, given the index of the layer's pattern or -1.
-func (p Plan) choose(pattern int, first bool, step, steps int) quant.Recipe {
+func (p Plan) choose(pattern int, sensitive bool, step, steps int) quant.Recipe {
 	switch s, switched := p.switchedTo(step, steps); {
 	case !switched && pattern >= 0:
 		return p.layers[pattern].recipe
-	case first && s.firstBlock != nil:
-		return *s.firstBlock
+	case sensitive && s.sensitive != nil:
+		return *s.sensitive
 	default:
 		return s.at(step, steps)
 	}
@@ -165,8 +165,8 @@ func (p Plan) changesAt(step, steps int) bool {
 		}
 	}
 	for pattern := -1; pattern < len(p.layers); pattern++ {
-		for _, first := range []bool{false, true} {
-			if p.choose(pattern, first, step-1, steps) != p.choose(pattern, first, step, steps) {
+		for _, sensitive := range []bool{false, true} {
+			if p.choose(pattern, sensitive, step-1, steps) != p.choose(pattern, sensitive, step, steps) {
 				return true
 			}
 		}

@@ -77,20 +77,28 @@ func TestWithSeedKeysRandomSigns(t *testing.T) {
 		[]uint64{r.Forward.A.Spec.Seed, r.InputGrad.A.Spec.Seed, r.InputGrad.B.Spec.Seed, r.WeightGrad.A.Spec.Seed, r.WeightGrad.B.Spec.Seed})
 }
 
-func TestTheFirstBlock(t *testing.T) {
+func TestSensitiveLayers(t *testing.T) {
+	const spared, plain = "fp8-delayed:fprop=bf16", "fp8-delayed"
 	for _, c := range []struct{ text, layer, want string }{
-		{"fp8-tuned", "h.0.mlp.c_fc", "bf16"},
-		{"fp8-tuned", "layers.0.self_attn.o_proj", "bf16"},
-		{"fp8-tuned", "0.linear", "bf16"},
-		{"fp8-tuned", "h.10.mlp.c_fc", "fp8-tuned"},
-		{"fp8-tuned", "h.1.experts.0.up", "fp8-tuned"},
-		{"fp8-tuned:first-block=off", "h.0.mlp.c_fc", "fp8-tuned"},
+		{"fp8-tuned", "h.0.mlp.c_fc", spared},
+		{"fp8-tuned", "layers.0.self_attn.o_proj", spared},
+		{"fp8-tuned", "0.linear", spared},
+		{"fp8-tuned", "h.3.attn.c_attn", spared},
+		{"fp8-tuned", "layers.3.self_attn.qkv_proj", spared},
+		{"fp8-tuned", "encoder.layer.3.attention.self.Key", spared},
+		{"fp8-tuned", "qkv", spared},
+		{"fp8-tuned", "h.3.attn.c_proj", plain},
+		{"fp8-tuned", "h.10.mlp.c_fc", plain},
+		{"fp8-tuned", "h.1.experts.0.up", plain},
+		{"fp8-tuned", "h.1.monkey", plain},
+		{"fp8-tuned:sensitive-fprop=off", "h.0.mlp.c_fc", plain},
+		{"fp8-tuned:history=4:dgrad=mxfp8", "qkv", spared + ":history=4:dgrad=mxfp8"},
 		{"fp8-tuned:layer.*.mlp.*=fp8", "h.0.mlp.c_fc", "fp8"},
-		{"nvfp4:first-block=fp8", "h.0.mlp.c_fc", "fp8"},
-		{"fp8:fp8-tuned-from=5", "h.0.mlp.c_fc", "bf16"},
+		{"nvfp4-tuned:pull-start=0:sensitive-fprop=fp8", "qkv", "nvfp4-tuned:fprop=fp8"},
+		{"fp8:fp8-tuned-from=5", "h.0.mlp.c_fc", spared},
 		{"fp8-tuned:fp8-from=5", "h.0.mlp.c_fc", "fp8"},
 	} {
-		assert.Equal(t, named(t, c.want), parse(t, c.text).For(c.layer, 5, 10), c)
+		assert.Equal(t, parse(t, c.want).For(c.layer, 5, 10), parse(t, c.text).For(c.layer, 5, 10), c)
 	}
 }
 

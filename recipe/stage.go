@@ -2,6 +2,7 @@ package recipe
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"regexp"
 
@@ -13,14 +14,14 @@ type stage struct {
 	recipe quant.Recipe
 	// castsHead gives the recipe to an output head of leastCastClasses or more.
 	castsHead bool
-	// firstBlock, if set, is the recipe of the layers whose first number is 0.
-	firstBlock *quant.Recipe
+	// sensitive, if set, is the recipe of the sensitive layers. Until replace, only its fprop is.
+	sensitive *quant.Recipe
 	// pull joins the recipe at pullStart.
 	pull      float32
 	pullStart moment
 }
 
-// at returns the recipe at a step, outside the first block.
+// at returns the recipe at a step, outside the sensitive layers.
 func (s stage) at(step, steps int) quant.Recipe {
 	if s.pull != 0 && step >= s.pullStart.in(steps) {
 		s.recipe.Pull = s.pull
@@ -28,8 +29,9 @@ func (s stage) at(step, steps int) quant.Recipe {
 	return s.recipe
 }
 
-// inFirstBlock matches such names as h.0.mlp.c_fc and layers.0.self_attn.o_proj.
-var inFirstBlock = regexp.MustCompile(`^(\D*\.)?0\.`).MatchString
+// isSensitive matches the layers whose fprop loses most by rounding: those whose first number is 0,
+// and those that make attention's queries or keys, whose errors the softmax exponentiates.
+var isSensitive = regexp.MustCompile(`(?i)^(\D*\.)?0\.|(^|\.)(c_attn|qkv|qkv_proj|q_proj|k_proj|query|key)$`).MatchString
 
 // leastCastClasses is where a head's products begin to repay their casts. A smaller head would only add to the loss.
 const leastCastClasses = 4096
@@ -44,6 +46,13 @@ func (s *stage) replace(products [3]*quant.Recipe) (err error) {
 		return err
 	} else if products[fprop] != nil {
 		s.pull = 0 // like the estimator, it belongs to the forward weight's rounding
+	}
+	if s.sensitive != nil {
+		spared, err := combine([3]quant.Recipe{*s.sensitive, s.recipe, s.recipe})
+		if err != nil {
+			return fmt.Errorf("in the sensitive layers: %w", err)
+		}
+		s.sensitive = &spared
 	}
 	return s.at(math.MaxInt, 1).Validate()
 }

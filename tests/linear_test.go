@@ -21,7 +21,7 @@ var variants = []string{
 	"fp8:format=e4m3", "fp8-delayed:margin=1:history=4", "fp4:format=e1m2", "fp4:granularity=tensor", "fp4:input-granularity=channel",
 	"fp8:dgrad=bf16:wgrad=bf16", "fp8-delayed:fprop=bf16", "bf16:wgrad=fp8-delayed", "fp8:dgrad=nvfp4", "fp4-tuned:fprop=fp32",
 	"nvfp4-tuned:requantize=off", "nvfp4-tuned:pull-start=0", "nvfp4:pull=0.5:pull-start=0", "bf16:wgrad=nvfp4-tuned", "mxfp8:hadamard=on",
-	"fp8-rowwise:hadamard=on", "fp8-blockwise:hadamard=on",
+	"fp8-rowwise:hadamard=on", "fp8-blockwise:hadamard=on", "fp8-delayed:fprop-hadamard=on",
 }
 
 // problem is a layer's shape, with x's leading axes in rows, and what it computes in.

@@ -218,6 +218,25 @@ func TestFrozenLayersFollowTheirDelayedScales(t *testing.T) {
 	})
 }
 
+// Under a BF16 fprop, X and W are cast for the backward pass alone. At a scale of 1, both round to zero.
+func TestBackwardCastsKeepTheirOwnHistories(t *testing.T) {
+	onLowerings(t, func(e *env) {
+		for _, solver := range []gorgonia.Solver{nil, e.adamW(optim.AdamWOptions{Rate: 0x1p-60})} {
+			weight := e.param("small", times(0x1p-12, identity(side)), side, side)
+			l := e.usual(&nn.Linear{Weight: weight, Recipe: parse("fp8-delayed:fprop=bf16")})
+			l.let(l.x, filled(0x1p-12, rows*side))
+			l.let(l.dy, filled(1, rows*side))
+			l.useVM(autograd.VMOptions{Solver: solver})
+			for pass, want := range []float32{0, 0x1p-12, 0x1p-12} {
+				l.run()
+				got := l.results(map[string]*autograd.Param{"dw": weight})
+				e.near(fmt.Sprint("dX in pass ", pass), filled(want, rows*side), got["dx"], 0x1p-30)
+				e.near(fmt.Sprint("dW in pass ", pass), filled(rows*want, side*side), got["dw"], 0x1p-30)
+			}
+		}
+	})
+}
+
 // Evaluation cannot wait for a history, as it makes none. At a scale of 1, this
 // layer's input and weights would round to zero.
 func TestEvaluationBeforeADelayedScaleIsSet(t *testing.T) {

@@ -55,7 +55,7 @@ func requireSameRun(t *testing.T, got string) {
 
 func TestResumingInANewProcessGivesTheSameBits(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, device string) {
-		for _, name := range []string{"fp8-delayed", "fp8-fast", "fp8-fast:head=fp8-fast", "nvfp4", "fp8-tuned:first-block=off", "nvfp4-tuned:pull-start=5"} {
+		for _, name := range []string{"fp8-delayed", "fp8-fast", "fp8-fast:head=fp8-fast", "nvfp4", "fp8-tuned", "fp8-delayed:fprop-hadamard=on", "nvfp4-tuned:pull-start=5"} {
 			t.Run(name, func(t *testing.T) { checkHalves(t, stateful+"--json --recipe "+name+" --device "+device) })
 		}
 	})
