@@ -95,6 +95,15 @@ func (l layer) results(params map[string]*autograd.Param) map[string][]float32 {
 	return results
 }
 
+// leftFormats returns the format of each product's first operand: X in fprop, and G in the others.
+func leftFormats(r quant.Recipe) [3]quant.Format {
+	formats := [3]quant.Format{r.Forward.A.Spec.Format, r.InputGrad.A.Spec.Format, r.WeightGrad.A.Spec.Format}
+	if r.WeightGrad.A.Reuse {
+		formats[2] = formats[1]
+	}
+	return formats
+}
+
 // solve runs a layer twice under our VM, and tells the oracle what only a run can.
 func (e *env) solve(o *oracle, leading ...int) map[string][]float32 {
 	forwarder, params := e.layerOf(o)
@@ -105,7 +114,7 @@ func (e *env) solve(o *oracle, leading ...int) map[string][]float32 {
 		o.streams[cast.Rows.Spec], o.streams[cast.Cols.Spec] = cast.Rows.Stream, cast.Cols.Stream
 	}
 	for i, native := range autograd.Native(e.device, o.recipe) {
-		o.narrow[i] = e.kind == onGPU && native && o.recipe.Forward.A.Spec.Format.Bits() <= 8
+		o.narrow[i] = e.kind == onGPU && native && leftFormats(o.recipe)[i].Bits() <= 8
 	}
 	return l.results(params)
 }
