@@ -104,7 +104,7 @@ func tunedFP8() design {
 
 // tunedNVFP4 rounds gradients to the nearest, which has half the squared error of stochastic
 // rounding. New signs in each pass keep that error from pointing the same way at every step.
-// Fitting G's scales would take a fifth of the step, and the backward pass causes little of the gap.
+// Fitting G's scales would add a fifth to the step, and the backward pass causes little of the gap.
 func tunedNVFP4() design {
 	return design{
 		specs:       [3]quant.Spec{nvfp4Fitted, nvfp4Fitted, nvfp4},
