@@ -169,12 +169,8 @@ func (p *Plan) addSwitchRule(name, when string) error {
 	if err != nil {
 		return err
 	}
-	rule := switchRule{stage: d.stage()}
-	if rule.from, err = parseMoment(when); err != nil {
-		return err
-	}
-	err = rule.replace([3]*quant.Recipe{})
-	p.switches = append(p.switches, rule)
+	from, err := parseMoment(when)
+	p.switches = append(p.switches, switchRule{from, d.stage()})
 	return err
 }
 

@@ -72,7 +72,8 @@ func (p Plan) choose(pattern int, sensitive bool, step, steps int) quant.Recipe 
 	case !switched && pattern >= 0:
 		return p.layers[pattern].recipe
 	case sensitive && s.sensitive != nil:
-		return *s.sensitive
+		r, _ := s.spared() // Parse has refused any that fails
+		return r
 	default:
 		return s.at(step, steps)
 	}

@@ -14,7 +14,7 @@ type stage struct {
 	recipe quant.Recipe
 	// castsHead gives the recipe to an output head of leastCastClasses or more.
 	castsHead bool
-	// sensitive, if set, is the recipe of the sensitive layers. Until replace, only its fprop is.
+	// sensitive, if set, is the recipe whose fprop the sensitive layers take.
 	sensitive *quant.Recipe
 	// pull joins the recipe at pullStart.
 	pull      float32
@@ -27,6 +27,11 @@ func (s stage) at(step, steps int) quant.Recipe {
 		s.recipe.Pull = s.pull
 	}
 	return s.recipe
+}
+
+// spared returns the recipe of the sensitive layers, of a stage that has one.
+func (s stage) spared() (quant.Recipe, error) {
+	return combine([3]quant.Recipe{*s.sensitive, s.recipe, s.recipe})
 }
 
 // isSensitive matches the layers whose fprop loses most by rounding: those whose first number is 0,
@@ -48,11 +53,9 @@ func (s *stage) replace(products [3]*quant.Recipe) (err error) {
 		s.pull = 0 // like the estimator, it belongs to the forward weight's rounding
 	}
 	if s.sensitive != nil {
-		spared, err := combine([3]quant.Recipe{*s.sensitive, s.recipe, s.recipe})
-		if err != nil {
+		if _, err := s.spared(); err != nil {
 			return fmt.Errorf("in the sensitive layers: %w", err)
 		}
-		s.sensitive = &spared
 	}
 	return s.at(math.MaxInt, 1).Validate()
 }
