@@ -119,9 +119,11 @@ func TestResumeUnderOtherRanks(t *testing.T) {
 
 func TestResumeTellsOfLostHistories(t *testing.T) {
 	enterSandbox(t)
-	const line = "train" + quick + "--recipe fp8-delayed:reduce-amax=off --out run "
-	require.Zero(t, finish(t, job(t, repeat(line+"--stop-after 1", 2)...)).status)
-	assert.Contains(t, finish(t, job(t, repeat(line+"--resume", 2)...)).stderr, "only rank 0's amax histories were saved")
+	for _, recipe := range []string{"fp8-delayed:reduce-amax=off", "fp8-delayed:reduce-amax=off:fprop=bf16"} {
+		line := "train" + quick + "--recipe " + recipe + " --out run "
+		require.Zero(t, finish(t, job(t, repeat(line+"--overwrite --stop-after 1", 2)...)).status)
+		assert.Contains(t, finish(t, job(t, repeat(line+"--resume", 2)...)).stderr, "only rank 0's amax histories were saved", recipe)
+	}
 }
 
 func TestRanksRefuseTogether(t *testing.T) {

@@ -63,7 +63,11 @@ func (s *experiment) start(settings trainer.Settings, flags RunFlags, more ...re
 
 // keepsOwnHistories reports whether each rank has amax histories of its own at a step.
 func (s *experiment) keepsOwnHistories(settings trainer.Settings, step int) bool {
-	own := func(r quant.Recipe) bool { return !r.ReduceAmax && r.Forward.A.Spec.History.Length > 0 }
+	own := func(r quant.Recipe) bool {
+		// The operands that are X or G. W is the same on every rank.
+		operands := []quant.Operand{r.Forward.A, r.InputGrad.A, r.WeightGrad.A, r.WeightGrad.B}
+		return !r.ReduceAmax && slices.ContainsFunc(operands, func(o quant.Operand) bool { return o.Spec.History.Length > 0 })
+	}
 	head := settings.Plan.Head(s.source.Config.Vocabulary, step, settings.Steps)
 	return s.group.Size() > 1 && (head != nil && own(*head) || slices.ContainsFunc(s.source.Config.Linears(), func(layer string) bool {
 		return own(settings.Plan.For(layer, step, settings.Steps))
