@@ -74,8 +74,8 @@ const (
 	ScaleQuantile
 )
 
-// History configures delayed scaling. A cast uses the stored scale, at first 1,
-// and notes its amax; once a step, the scale becomes F / 2^Margin / amax.
+// History configures delayed scaling. A cast uses the stored scale and notes
+// its amax; once a step, the scale becomes F / 2^Margin / amax.
 type History struct {
 	// Length is how many steps' amaxes are kept, the current one included.
 	Length int
@@ -85,6 +85,8 @@ type History struct {
 	MostRecent bool
 	// WarmUp scales by the current amax until Length steps have passed.
 	WarmUp bool
+	// FirstExponent makes the scale 2^FirstExponent until an amax is known.
+	FirstExponent int
 }
 
 // Outliers configures outlier clamping and compensation. The values are clamped
@@ -180,14 +182,16 @@ func (s Spec) checkScale() error {
 }
 
 func (s Spec) checkHistory() error {
-	const longest, widestMargin = 1 << 16, 30
+	const longest, mostPowers = 1 << 16, 30
 	switch h := s.History; {
 	case h == History{}:
 		return nil
 	case h.Length < 1 || h.Length > longest:
 		return fmt.Errorf("amax history length %d is outside 1 to %d", h.Length, longest)
-	case h.Margin < 0 || h.Margin > widestMargin:
-		return fmt.Errorf("scale margin %d is outside 0 to %d", h.Margin, widestMargin)
+	case h.Margin < 0 || h.Margin > mostPowers:
+		return fmt.Errorf("scale margin %d is outside 0 to %d", h.Margin, mostPowers)
+	case h.FirstExponent < 0 || h.FirstExponent > mostPowers:
+		return fmt.Errorf("the first scale's exponent %d is outside 0 to %d", h.FirstExponent, mostPowers)
 	case s.Block != Block{} || s.Scale > ScalePowerOfTwo || s.Format.Bits() != 8:
 		return errors.New("delayed scaling needs FP8 with one exact or power-of-two scale for the tensor")
 	}

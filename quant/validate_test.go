@@ -49,6 +49,7 @@ func TestSpecValidateRefusesByName(t *testing.T) {
 			{Format: quant.E4M3, History: quant.History{Length: 1, Margin: -1}},
 			{Format: quant.E4M3, History: quant.History{Length: 1, Margin: 31}},
 		},
+		"the first scale's exponent": {{Format: quant.E4M3, History: quant.History{Length: 1, FirstExponent: -1}}},
 		"delayed scaling needs FP8": {
 			{Format: quant.E2M1, History: history},
 			{Format: quant.E4M3, History: history, Block: row},

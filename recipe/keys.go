@@ -17,6 +17,7 @@ var keys = slices.Concat(
 	tensorKeys("pow2", amaxScaled, setPowerOfTwo),
 	tensorKeys("history", delayed, setHistory),
 	tensorKeys("margin", delayed, setMargin),
+	tensorKeys("first-exponent", delayed, setFirstExponent),
 	tensorKeys("algorithm", delayed, setAlgorithm),
 	tensorKeys("quantile", quantileScaled, setQuantile),
 	tensorKeys("granularity", vectorScaledFP4, setGranularity),
@@ -112,6 +113,10 @@ func setPowerOfTwo(s *quant.Spec, _ role, value string) error {
 
 func setHistory(s *quant.Spec, _ role, value string) error { return count(&s.History.Length, value, 1) }
 func setMargin(s *quant.Spec, _ role, value string) error  { return count(&s.History.Margin, value, 0) }
+
+func setFirstExponent(s *quant.Spec, _ role, value string) error {
+	return count(&s.History.FirstExponent, value, 0)
+}
 
 func setAlgorithm(s *quant.Spec, _ role, value string) error {
 	return choose(&s.History.MostRecent, value, catalog[bool]{{"max", false}, {"most-recent", true}})

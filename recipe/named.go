@@ -96,10 +96,14 @@ func blockFP4(activations, weights quant.Spec) design {
 	return d
 }
 
-// tunedFP8 spares the few forward products that cause most of FP8's gap.
+// tunedFP8 spares the few forward products that cause most of FP8's gap, and rounds gradients to E4M3,
+// which has a quarter of E5M2's squared error. Its range is narrow: a long history would let the
+// large gradients of early steps flush later ones, and a first scale of 1 would flush them all.
 func tunedFP8() design {
 	bf16 := design{specs: alike(quant.Spec{Format: quant.BF16})}
-	return design{specs: hybrid(quant.History{Length: delayedHistory}), fast: fastForward, reduceAmax: true, sensitive: new(bf16.recipe())}
+	d := design{specs: hybrid(quant.History{Length: delayedHistory}), reduceAmax: true, sensitive: new(bf16.recipe())}
+	d.specs[gradient] = quant.Spec{Format: quant.E4M3, History: quant.History{Length: 64, FirstExponent: 16}}
+	return d
 }
 
 // tunedNVFP4 rounds gradients to the nearest, which has half the squared error of stochastic

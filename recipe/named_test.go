@@ -47,6 +47,7 @@ func TestRecipesAsPublished(t *testing.T) {
 	}
 	var (
 		delay    = func(s *quant.Spec) { s.History.Length = 1024 }
+		brief    = func(s *quant.Spec) { s.History = quant.History{Length: 64, FirstExponent: 16} }
 		window   = func(s *quant.Spec) { s.History = quant.History{Length: 16, WarmUp: true} }
 		rotate   = func(s *quant.Spec) { s.Hadamard = true }
 		signs    = func(s *quant.Spec) { s.Hadamard, s.RandomSigns = true, true }
@@ -82,7 +83,7 @@ func TestRecipesAsPublished(t *testing.T) {
 		"bf16":          {operands: operands{bf16, bf16, bf16, reuse, reuse, reuse}},
 		"fp8":           {operands: operands{e4m3, e4m3, e5m2, reuse, reuse, reuse}, fast: true},
 		"fp8-delayed":   {operands: operands{with(e4m3, delay), with(e4m3, delay), with(e5m2, delay), reuse, reuse, reuse}, fast: true},
-		"fp8-tuned":     {operands: operands{with(e4m3, delay), with(e4m3, delay), with(e5m2, delay), reuse, reuse, reuse}, fast: true},
+		"fp8-tuned":     {operands: operands{with(e4m3, delay), with(e4m3, delay), with(e4m3, brief), reuse, reuse, reuse}},
 		"fp8-rowwise":   {operands: operands{row, row, row, row, row, row}, fast: true},
 		"fp8-blockwise": {operands: operands{strip, cast(quant.E4M3, 128, 128, quant.ScalePowerOfTwo), strip, reuse, strip, strip}},
 		"mxfp8":         {operands: operands{mx8, mx8, mx8, mx8, mx8, mx8}, fast: true},

@@ -78,7 +78,10 @@ func TestWithSeedKeysRandomSigns(t *testing.T) {
 }
 
 func TestSensitiveLayers(t *testing.T) {
-	const spared, plain = "fp8-delayed:fprop=bf16", "fp8-delayed"
+	const (
+		plain  = "fp8-delayed:accumulation=split:gradient-format=e4m3:gradient-history=64:gradient-first-exponent=16"
+		spared = plain + ":fprop=bf16"
+	)
 	for _, c := range []struct{ text, layer, want string }{
 		{"fp8-tuned", "h.0.mlp.c_fc", spared},
 		{"fp8-tuned", "layers.0.self_attn.o_proj", spared},
@@ -92,7 +95,7 @@ func TestSensitiveLayers(t *testing.T) {
 		{"fp8-tuned", "h.1.experts.0.up", plain},
 		{"fp8-tuned", "h.1.monkey", plain},
 		{"fp8-tuned:sensitive-fprop=off", "h.0.mlp.c_fc", plain},
-		{"fp8-tuned:history=4:dgrad=mxfp8", "qkv", spared + ":history=4:dgrad=mxfp8"},
+		{"fp8-tuned:margin=4:dgrad=mxfp8", "qkv", spared + ":margin=4:dgrad=mxfp8"},
 		{"fp8-tuned:layer.*.mlp.*=fp8", "h.0.mlp.c_fc", "fp8"},
 		{"nvfp4-tuned:pull-start=0:sensitive-fprop=fp8", "qkv", "nvfp4-tuned:fprop=fp8"},
 		{"fp8:fp8-tuned-from=5", "h.0.mlp.c_fc", spared},

@@ -88,6 +88,7 @@ func TestTelemetryMeasuresEachCast(t *testing.T) {
 func TestTelemetryOfAFirstLayer(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
+			r.InputGrad.A.Spec.History.FirstExponent = 0 // dy is far larger than a mean loss's
 			l, g := e.linear("first", r), e.graph()
 			g.seed(must(l.Forward(g.input("x", dense(normal(1, rows*side), rows, side)))), normal(2, rows*side), g.nodes(l.Params()...)...)
 			var stats []autograd.CastStats

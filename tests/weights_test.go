@@ -89,6 +89,7 @@ func TestStaleWeightCopy(t *testing.T) {
 	onLowerings(t, func(e *env) {
 		e.eachRecipe(func(e *env, r quant.Recipe) {
 			r.InputGrad.A.Spec.Rounding = quant.RoundNearestEven
+			r.InputGrad.A.Spec.History.FirstExponent = 0 // dy is far larger than a mean loss's
 			for _, spec := range []*quant.Spec{&r.Forward.A.Spec, &r.Forward.B.Spec, &r.InputGrad.A.Spec, &r.InputGrad.B.Spec} {
 				spec.Hadamard, spec.RandomSigns = false, false // rotated, ±1 would be rounded
 			}
@@ -255,5 +256,27 @@ func TestEvaluationBeforeADelayedScaleIsSet(t *testing.T) {
 			gives("the first step, at a scale of 1", train, 0x1p-12, 0)
 			gives("evaluation, clipped at the step's amax", eval, 0x1p-10, 0x1p-24)
 		})
+	})
+}
+
+// A mean over thousands of tokens gives gradients of about 2^-17, which E4M3 flushes at a scale of 1.
+func TestTheFirstScaleOfGradients(t *testing.T) {
+	onLowerings(t, func(e *env) {
+		for _, c := range []struct {
+			recipe            string
+			dy, first, second float32
+		}{
+			{"fp8-tuned", 0x1p-17, 0x1p-17, 0x1p-17},
+			{"fp8-tuned:first-exponent=0", 0x1p-17, 0, 0x1p-17},
+			{"fp8-tuned", 1, 448 * 0x1p-16, 1},
+		} {
+			linear := &nn.Linear{Weight: e.param("weight", identity(side), side, side), Recipe: parse(c.recipe)}
+			l := e.apply(linear, quant.FP32, dense(filled(1, rows*side), rows, side), filled(c.dy, rows*side))
+			l.useVM(autograd.VMOptions{})
+			for _, want := range []float32{c.first, c.second} {
+				l.run()
+				e.near(c.recipe+": dx", filled(want, rows*side), gradOf(l.x), float64(c.dy)*0x1p-16)
+			}
+		}
 	})
 }

@@ -23,7 +23,7 @@ const PendingAmax = historyPending
 // NewHistory returns the state before the first step.
 func NewHistory(spec quant.Spec) History {
 	h := make(History, historyPending+spec.History.Length)
-	h[historyScale] = 1
+	h[historyScale] = float32(math.Ldexp(1, spec.History.FirstExponent))
 	return h
 }
 

@@ -37,8 +37,8 @@ type Histories struct {
 	all   map[string]*history // by historyName
 }
 
-// historyName spells all that sets one history of a layer apart from another.
-// Snapshots store it, so it must not change.
+// historyName spells all that sets one history of a layer apart from another
+// once it has been updated. Snapshots store it, so it must not change.
 func historyName(role Role, spec quant.Spec) string {
 	return fmt.Sprintf("%s,%v,length=%d,margin=%d,recent=%t,warmup=%t,pow2=%t,epsilon=%g,hadamard=%t",
 		role, spec.Format, spec.History.Length, spec.History.Margin, spec.History.MostRecent, spec.History.WarmUp,
