@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The runs of docs/accuracy.md. Stop it at any time: it does only those that runs/accuracy lacks.
 #   scripts/accuracy.sh GPT GROUP --data FILE [more of compare's flags]
-# GPT is a built examples/gpt. GROUP is long, llama, estimator, short, head or large.
+# GPT is a built examples/gpt. GROUP is long, llama, seeds, switch, estimator, short, head or large.
 set -euo pipefail
 gpt=${1:?give a built examples/gpt} group=${2:?give a group of runs}
 flags=("${@:3}")
@@ -13,6 +13,8 @@ long=(--steps 13200 --lr 1e-3 --telemetry-every 1000)
 case $group in
   long) compare 10m bf16,fp8-fast,fp8-tuned,nvfp4,nvfp4-tuned --model 10m "${long[@]}" --seeds 3 ;;
   llama) compare llama-10m bf16,fp8-fast,fp8-tuned,nvfp4-tuned --model llama-10m "${long[@]}" ;;
+  seeds) compare 10m-seeds bf16,fp8-fast,fp8-tuned --model 10m "${long[@]}" --seed 5 --seeds 3 ;;
+  switch) compare 10m-switch bf16,bf16:fp8-fast-from=0.1,bf16:fp8-tuned-from=0.1 --model 10m "${long[@]}" --seed 4 ;;
   estimator) compare 10m bf16,fp4,fp4-ste,fp4-tuned,fp4-tuned:dge=off --model 10m "${long[@]}" ;;
   short)
     compare short bf16,fp8,fp8-delayed,fp8-blockwise,fp8:optimizer=o2,fp4,fp4-tuned,fp4-tuned:bf16-from=0.9 --model 10m --seeds 3
@@ -26,7 +28,7 @@ case $group in
     ;;
   large) compare 124m bf16,fp4-ste,fp4 --model 124m --steps 600 --seeds 2 ;;
   *)
-    echo "there is no group $group: choose long, llama, estimator, short, head or large" >&2
+    echo "there is no group $group: choose long, llama, seeds, switch, estimator, short, head or large" >&2
     exit 2
     ;;
 esac
