@@ -100,7 +100,8 @@ func (c *comparison) runOne(ctx context.Context, plan recipe.Plan, seed uint64) 
 		saved = err == nil
 	}
 	votes, err := c.anyRank(at >= 0 && c.runs[at].Status != Interrupted, saved, ctx.Err() != nil)
-	switch ended, saved, stop := votes[0], votes[1], votes[2]; {
+	ended, saved, stop := votes[0], votes[1], votes[2]
+	switch {
 	case err != nil:
 		return err
 	case ended && saved: // a kill came just after its result
@@ -117,7 +118,7 @@ func (c *comparison) runOne(ctx context.Context, plan recipe.Plan, seed uint64) 
 			return cmp.Or(c.folder.PrepareCheckpoints(), writeCheckpoint(path, r.job, p, tensors, metadata))
 		}
 	}
-	if votes[1] {
+	if saved {
 		if r.job.Checkpoint, r.from, err = openCheckpoint(path, c.Steps); err == nil {
 			defer r.job.Checkpoint.Close()
 		}
