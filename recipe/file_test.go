@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/octocoral-ml/octocoral/quant"
 	"github.com/octocoral-ml/octocoral/recipe"
 )
 
@@ -31,15 +30,15 @@ func jsonOf(t *testing.T, name string) string {
 }
 
 func TestEveryRecipeComesBackFromAFile(t *testing.T) {
-	digests, recipes := map[string]bool{}, map[quant.Recipe]bool{}
+	digests := map[string]bool{}
 	for _, name := range recipe.Names() {
 		text := saved(t, jsonOf(t, name))
 		plan := parse(t, text)
 		assert.Equal(t, named(t, name), plan.For("any", 0, 1), name)
 		assert.Equal(t, text, plan.String())
-		digests[plan.ID()], recipes[named(t, name)] = true, true
+		digests[plan.ID()] = true
 	}
-	assert.Len(t, digests, len(recipes))
+	assert.Len(t, digests, len(recipe.Names()))
 	assert.Equal(t, "fp8:pow2=on", parse(t, "FP8:pow2=on").ID())
 }
 

@@ -1,7 +1,6 @@
 package recipe_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -23,14 +22,14 @@ func TestEveryRecipeIsValidAndDistinct(t *testing.T) {
 		"fp32", "bf16", "fp8", "fp8-delayed", "fp8-rowwise", "fp8-blockwise", "mxfp8", "fp8-quantile",
 		"fp4", "fp4-ste", "fp4-tuned", "fp4-msamp", "nvfp4", "mxfp4",
 	})
-	seen := map[[2]quant.Recipe]string{}
+	seen := map[quant.Recipe]string{}
 	for _, name := range recipe.Names() {
-		plan := parse(t, name)
-		layers := [2]quant.Recipe{plan.For("any", 0, 10), plan.For("qkv", 0, 10)}
-		require.NoError(t, errors.Join(layers[0].Validate(), layers[1].Validate()), name)
-		require.Empty(t, seen[layers], "is the same as %s", name)
-		seen[layers] = name
-		assert.Equal(t, named(t, name), layers[0])
+		r, plan := named(t, name), parse(t, name)
+		require.NoError(t, r.Validate(), name)
+		require.NoError(t, plan.For("qkv", 0, 10).Validate(), name)
+		require.Empty(t, seen[r], "is the same as %s", name)
+		seen[r] = name
+		assert.Equal(t, r, plan.For("any", 0, 10))
 	}
 }
 
